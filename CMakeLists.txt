@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(proa VERSION 0.1.0 LANGUAGES CXX)
+
+option(PROA_TESTS "Build the tests and benchmarks" ON)
+option(PROA_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Modules.cmake)
+
+# Each module links only to those above it.
+proa_module(core      fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+proa_module(graph     proa_core)
+proa_module(ops       proa_graph)
+proa_module(autodiff  proa_ops)
+proa_module(device    proa_ops PkgConfig::hwy)
+proa_module(compiler  proa_device)
+proa_module(nn        proa_autodiff proa_compiler)
+proa_module(formats   proa_core CURL::libcurl)
+proa_module(text      proa_core PkgConfig::pcre2 PkgConfig::utf8proc)
+proa_module(data      proa_text)
+proa_module(models    proa_nn proa_formats)
+proa_module(infer     proa_models proa_text)
+proa_module(recipe    proa_core PkgConfig::yaml)
+proa_module(train     proa_models proa_data proa_recipe PkgConfig::xxhash)
+proa_module(convert   proa_models)
+
+proa_sources(cli_sources src/cli)
+if(cli_sources)
+  add_executable(proa ${cli_sources})
+  target_link_libraries(proa PRIVATE proa_train proa_infer proa_convert CLI11::CLI11)
+  install(TARGETS proa)
+endif()

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <utility>
+
+namespace proa {
+
+// A failure that is not the caller's fault: a full disk, a lost connection. Exit status 1.
+class Error : public std::runtime_error {
+ public:
+  template <class... Args>
+  explicit Error(fmt::format_string<Args...> message, Args&&... args)
+      : std::runtime_error(fmt::format(message, std::forward<Args>(args)...)) {}
+};
+
+// Bad usage or input. The message gives the place, the cause and the remedy. Exit status 2.
+class InputError : public Error {
+ public:
+  using Error::Error;
+};
+
+// Operands whose element types do not go together.
+class TypeError : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+}  // namespace proa

@@ -1,0 +1,33 @@
+#include "core/log.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <string>
+
+namespace proa {
+namespace {
+
+constexpr std::string_view kClearLine = "\r\033[K";
+
+// One write keeps lines from different threads whole. A closed stream is no reason to stop a run.
+void write_to_stderr(const std::string& text) {
+  std::fwrite(text.data(), 1, text.size(), stderr);
+}
+
+}  // namespace
+
+bool stderr_is_terminal() {
+  static const bool terminal = isatty(STDERR_FILENO) == 1;
+  return terminal;
+}
+
+void show_status(std::string_view text) {
+  if (stderr_is_terminal()) write_to_stderr(fmt::format("{}{}", kClearLine, text));
+}
+
+void log_line(std::string_view prefix, std::string_view text) {
+  write_to_stderr(fmt::format("{}{}{}\n", stderr_is_terminal() ? kClearLine : "", prefix, text));
+}
+
+}  // namespace proa

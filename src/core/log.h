@@ -1,0 +1,29 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string_view>
+#include <utility>
+
+namespace proa {
+
+// Whether standard error is a terminal, so that a line can be redrawn in place.
+bool stderr_is_terminal();
+
+// Draws a line on the terminal that the next status or log line replaces. Empty text clears it.
+void show_status(std::string_view text);
+
+// Writes a line to standard error.
+void log_line(std::string_view prefix, std::string_view text);
+
+template <class... Args>
+void inform(fmt::format_string<Args...> message, Args&&... args) {
+  log_line("", fmt::format(message, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+void warn(fmt::format_string<Args...> message, Args&&... args) {
+  log_line("warning: ", fmt::format(message, std::forward<Args>(args)...));
+}
+
+}  // namespace proa

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace proa {
+
+// These treat only ASCII as letters and spaces.
+std::string lower_case(std::string_view text);
+std::string_view trim(std::string_view text);
+
+// The trimmed, non-empty parts of "a, b,c".
+std::vector<std::string> split_list(std::string_view text, char separator = ',');
+
+// "a, b or c"
+std::string list_choices(std::span<const std::string_view> choices);
+
+// "1.50 GiB"
+std::string format_bytes(int64_t bytes);
+
+// "12s", "3m05s", "2h04m"
+std::string format_duration(double seconds);
+
+}  // namespace proa
