@@ -90,6 +90,7 @@ void AtomicFile::write(std::string_view bytes) {
     const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
     if (count >= 0) {
       bytes.remove_prefix(count);
+      size_ += count;
     } else if (errno != EINTR) {
       fail_to_write(target_);
     }

@@ -41,10 +41,14 @@ class AtomicFile {
   void write(std::string_view bytes);
   void commit();
 
+  // The bytes written so far.
+  size_t size() const { return size_; }
+
  private:
   fs::path target_;
   fs::path partial_;
   int descriptor_ = -1;
+  size_t size_ = 0;
 };
 
 // The suffix of a file or folder that is still being written.

@@ -1,0 +1,158 @@
+#include "formats/hub.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "core/host.h"
+#include "core/log.h"
+#include "core/strings.h"
+#include "formats/hub_cache.h"
+#include "formats/hub_client.h"
+#include "formats/safetensors.h"
+
+namespace proa {
+namespace {
+
+struct ModelId {
+  std::string repository;
+  std::string revision;
+};
+
+// The number of parts in "a/b/c", or 0 if any of them is not a safe name.
+size_t safe_parts(std::string_view path) {
+  const std::vector<std::string> parts = split_list(path, '/');
+  size_t length = 0;
+  for (const std::string& part : parts) length += part.size() + 1;
+  return length == path.size() + 1 && std::ranges::all_of(parts, is_safe_name) ? parts.size() : 0;
+}
+
+std::optional<ModelId> parse_id(const std::string& text) {
+  const size_t at = text.find('@');
+  ModelId id{text.substr(0, at), at == std::string::npos ? "main" : text.substr(at + 1)};
+  const size_t parts = safe_parts(id.repository);
+  if (parts == 0 || parts > 2 || safe_parts(id.revision) == 0) return std::nullopt;
+  return id;
+}
+
+bool offline() {
+  const std::set<std::string> yes{"1", "true", "yes", "on"};
+  return yes.contains(lower_case(environment("HF_HUB_OFFLINE").value_or("")));
+}
+
+// A repository that can serve `parts` has at least one of these.
+std::vector<std::string> leading_files(ModelParts parts) {
+  if (parts == ModelParts::tokenizer) {
+    return {"config.json", "adapter_config.json", "tokenizer.json"};
+  }
+  return {"config.json", "adapter_config.json"};
+}
+
+// Asks `fetch` to bring each file of `parts` into `folder`, and names one that is needed but did
+// not come. Optional files go first, so that a cache with the needed ones has those too.
+std::optional<std::string> gather(const fs::path& folder, ModelParts parts,
+                                  const std::function<bool(const std::string&)>& fetch) {
+  const bool model = fetch("config.json");
+  const bool adapter = !model && fetch("adapter_config.json");
+  if (!model && !adapter && parts != ModelParts::tokenizer) return "config.json";
+  if (parts == ModelParts::config) return std::nullopt;
+
+  for (const char* file : {"generation_config.json", "chat_template.jinja", "chat_template.json",
+                           "special_tokens_map.json", "tokenizer_config.json"}) {
+    fetch(file);
+  }
+  // An adapter may use its base's tokenizer, and weights can train on ids without one.
+  const bool tokenizer = fetch("tokenizer.json");
+  if (parts == ModelParts::tokenizer) {
+    return tokenizer || adapter ? std::nullopt : std::optional<std::string>("tokenizer.json");
+  }
+
+  const std::string weights(adapter ? "adapter_model.safetensors" : kWeightsFile);
+  if (fetch(weights)) return std::nullopt;
+  if (adapter || !fetch(std::string(kShardIndexFile))) return weights;
+  for (const auto& [tensor, shard] : read_shard_index(folder / kShardIndexFile)) {
+    if (!fetch(shard)) return shard;
+  }
+  return std::nullopt;
+}
+
+// The cached snapshot, if it has all that is needed.
+std::optional<fs::path> find_cached(const HubCache& cache, const ModelId& id, ModelParts parts) {
+  const auto commit = cache.commit_of(id.revision);
+  if (!commit) return std::nullopt;
+  const fs::path folder = cache.snapshot(*commit);
+  if (gather(folder, parts, [&](const std::string& file) { return fs::exists(folder / file); })) {
+    return std::nullopt;
+  }
+  return folder;
+}
+
+// Every file is then taken from this commit, even if the branch moves meanwhile.
+std::string newest_commit(HubClient& client, const ModelId& id, ModelParts parts,
+                          HubClient::Retry retry) {
+  for (const std::string& file : leading_files(parts)) {
+    const RemoteFile remote = client.describe(id.revision, file, retry);
+    if (!remote.commit.empty()) return remote.commit;
+  }
+  throw InputError("{}: no such folder, and the Hub has no model of that name; check the spelling",
+                   id.repository);
+}
+
+fs::path download(const HubCache& cache, const ModelId& id, ModelParts parts,
+                  HubClient::Retry retry) {
+  HubClient client(id.repository);
+  const std::string commit = newest_commit(client, id, parts, retry);
+  fs::path folder = cache.snapshot(commit);
+  const auto missing = gather(folder, parts, [&](const std::string& file) {
+    if (fs::exists(folder / file)) return true;
+    if (cache.known_absent(commit, file)) return false;
+    const RemoteFile remote = client.describe(commit, file, HubClient::Retry::yes);
+    if (remote.exists) {
+      cache.add(commit, file, remote.etag,
+                [&](const fs::path& partial) { client.download(remote, partial); });
+    } else if (remote.commit == commit) {  // A bare 404 may be a mirror's passing state.
+      cache.record_absent(commit, file);
+    }
+    return remote.exists;
+  });
+  if (missing) {
+    throw InputError("{}: the Hub's copy has no {}; choose a model that is published with one",
+                     id.repository, *missing);
+  }
+  // Only now, so that an interrupted update leaves the older snapshot in use.
+  cache.record_commit(id.revision, commit);
+  return folder;
+}
+
+}  // namespace
+
+fs::path resolve_model(const std::string& folder_or_id, ModelParts parts) {
+  std::error_code unreadable;
+  if (fs::is_directory(folder_or_id, unreadable)) return folder_or_id;
+  if (fs::exists(folder_or_id, unreadable)) {
+    throw InputError("{}: this is a file; name the folder that holds config.json", folder_or_id);
+  }
+  const auto id = parse_id(folder_or_id);
+  if (!id) {
+    throw InputError("\"{}\" is neither a folder nor a Hugging Face id such as OWNER/NAME",
+                     folder_or_id);
+  }
+
+  const HubCache cache(id->repository);
+  const auto cached = find_cached(cache, *id, parts);
+  try {
+    if (offline()) throw HubUnreachable("HF_HUB_OFFLINE forbids the Hub");
+    return download(cache, *id, parts, cached ? HubClient::Retry::no : HubClient::Retry::yes);
+  } catch (const HubUnreachable& error) {
+    if (!cached) {
+      throw HubUnreachable("{}: not a folder, not fully cached, and {}; {}", folder_or_id,
+                           error.what(),
+                           offline() ? "unset it" : "check the network, or set HF_ENDPOINT");
+    }
+    if (!offline()) warn("{}; using the cached copy of {}", error.what(), folder_or_id);
+    return *cached;
+  }
+}
+
+}  // namespace proa

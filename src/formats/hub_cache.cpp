@@ -1,0 +1,140 @@
+#include "formats/hub_cache.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cerrno>
+#include <cstring>
+
+#include "core/error.h"
+#include "core/host.h"
+#include "core/log.h"
+#include "core/strings.h"
+
+namespace proa {
+namespace {
+
+fs::path expand_home(const std::string& path) {
+  return path.starts_with("~/") ? environment("HOME").value_or("~") + path.substr(1) : path;
+}
+
+fs::path cache_root() {
+  for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}) {
+    if (const auto folder = environment(name)) return expand_home(*folder);
+  }
+  return hugging_face_home() / "hub";
+}
+
+void make_parent(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  if (error) {
+    throw Error("{}: cannot create this folder of the cache: {}; set HF_HOME to a writable one",
+                path.parent_path().string(), error.message());
+  }
+}
+
+// The lock that huggingface_hub takes. Where the file system has no locks, work goes on without.
+class CacheLock {
+ public:
+  CacheLock(const fs::path& repository_folder, const std::string& name) {
+    const fs::path path = repository_folder.parent_path() / ".locks" /
+                          repository_folder.filename() / (name + ".lock");
+    make_parent(path);
+    descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664);
+    if (descriptor_ < 0) {
+      throw Error("{}: cannot lock the cache: {}; set HF_HOME to a writable folder", path.string(),
+                  std::strerror(errno));
+    }
+    if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      inform("Waiting for another process that holds {}", path.string());
+      while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+      }
+    }
+  }
+  ~CacheLock() { close(descriptor_); }
+  CacheLock(const CacheLock&) = delete;
+  CacheLock& operator=(const CacheLock&) = delete;
+
+ private:
+  int descriptor_ = -1;
+};
+
+}  // namespace
+
+fs::path hugging_face_home() {
+  if (const auto home = environment("HF_HOME")) return expand_home(*home);
+  return expand_home(environment("XDG_CACHE_HOME").value_or("~/.cache")) / "huggingface";
+}
+
+bool is_safe_name(std::string_view text) {
+  return !text.empty() && text.size() <= 128 && !text.starts_with('.') &&
+         std::ranges::all_of(text, [](unsigned char c) {
+           return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+         });
+}
+
+bool is_commit_hash(std::string_view text) {
+  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+HubCache::HubCache(const std::string& repository) {
+  std::string name = "models";
+  for (const std::string& part : split_list(repository, '/')) name += "--" + part;
+  folder_ = cache_root() / name;
+}
+
+std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
+  if (is_commit_hash(revision)) return revision;
+  const fs::path ref = folder_ / "refs" / revision;
+  if (!fs::is_regular_file(ref)) return std::nullopt;
+  std::string commit(trim(read_file(ref)));
+  if (!is_commit_hash(commit)) return std::nullopt;
+  return commit;
+}
+
+void HubCache::record_commit(const std::string& revision, const std::string& commit) const {
+  if (commit_of(revision) == commit) return;
+  const CacheLock lock(folder_, "refs");
+  const fs::path ref = folder_ / "refs" / revision;
+  make_parent(ref);
+  write_file(ref, commit);
+}
+
+bool HubCache::known_absent(const std::string& commit, const std::string& file) const {
+  return fs::exists(folder_ / ".no_exist" / commit / file);
+}
+
+void HubCache::record_absent(const std::string& commit, const std::string& file) const {
+  // The mark only saves a request, so a read-only cache is no fault.
+  const fs::path mark = folder_ / ".no_exist" / commit / file;
+  std::error_code ignored;
+  fs::create_directories(mark.parent_path(), ignored);
+  const int descriptor = open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  if (descriptor >= 0) close(descriptor);
+}
+
+void HubCache::add(const std::string& commit, const std::string& file, const std::string& etag,
+                   const std::function<void(const fs::path& partial)>& download) const {
+  const CacheLock lock(folder_, etag);
+  const fs::path link = snapshot(commit) / file;
+  if (fs::exists(link)) return;
+
+  const fs::path blob = folder_ / "blobs" / etag;
+  if (!fs::exists(blob)) {
+    const fs::path partial = blob.string() + ".incomplete";
+    make_parent(partial);
+    download(partial);
+    rename_durably(partial, blob);
+  }
+  make_parent(link);
+  fs::remove(link);  // It dangles if its blob was deleted.
+  std::error_code no_symlinks;
+  fs::create_symlink(fs::path("../../blobs") / etag, link, no_symlinks);
+  if (no_symlinks) rename_durably(blob, link);
+}
+
+}  // namespace proa

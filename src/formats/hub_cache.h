@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/files.h"
+
+namespace proa {
+
+// The folder of Hugging Face's cache and token file: HF_HOME, or its default.
+fs::path hugging_face_home();
+
+// Whether text is one component of a path, made of letters, digits, '-', '_' and inner dots.
+bool is_safe_name(std::string_view text);
+bool is_commit_hash(std::string_view text);
+
+// One repository in the cache, laid out as huggingface_hub does:
+//
+//   models--OWNER--NAME/blobs/ETAG              contents
+//                       snapshots/COMMIT/FILE   a link to a blob
+//                       .no_exist/COMMIT/FILE   a file that the commit is known to lack
+//                       refs/REVISION           a commit
+class HubCache {
+ public:
+  explicit HubCache(const std::string& repository);
+
+  fs::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+
+  std::optional<std::string> commit_of(const std::string& revision) const;
+  void record_commit(const std::string& revision, const std::string& commit) const;
+
+  bool known_absent(const std::string& commit, const std::string& file) const;
+  void record_absent(const std::string& commit, const std::string& file) const;
+
+  // Puts a file into a snapshot. Unless its blob is here already, `download` is called to complete
+  // a partial file, while other processes that want the same blob wait.
+  void add(const std::string& commit, const std::string& file, const std::string& etag,
+           const std::function<void(const fs::path& partial)>& download) const;
+
+ private:
+  fs::path folder_;
+};
+
+}  // namespace proa

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "core/files.h"
+#include "core/shape.h"
+
+namespace proa {
+
+// A tensor as it lies in a mapped file: dense, row-major and little-endian. The format does not
+// promise that `bytes` is aligned to the element size, though most writers see to it.
+struct StoredTensor {
+  TensorType type;
+  std::string_view bytes;
+  std::shared_ptr<const MappedFile> file;  // Keeps `bytes` alive.
+  std::string path;                        // For messages.
+};
+
+using TensorMap = std::map<std::string, StoredTensor>;
+
+inline constexpr int64_t kMaxSafetensorsHeaderBytes = 100'000'000;
+
+// Maps a file and checks its whole header. No tensor's bytes are touched.
+TensorMap read_safetensors(const fs::path& file);
+
+inline constexpr std::string_view kWeightsFile = "model.safetensors";
+inline constexpr std::string_view kShardIndexFile = "model.safetensors.index.json";
+
+// For each tensor, the name of the file beside the index that holds it.
+using ShardIndex = std::map<std::string, std::string>;
+
+ShardIndex read_shard_index(const fs::path& file);
+void write_shard_index(const fs::path& file, const ShardIndex& index, int64_t total_bytes);
+
+// The tensors of a model's folder: model.safetensors, or the shards that its index lists.
+TensorMap read_model_weights(const fs::path& folder);
+
+// A tensor that is produced only when its turn comes, so that a save holds one at a time.
+struct TensorSource {
+  std::string name;
+  TensorType type;
+  std::function<void(AtomicFile&)> write;  // Appends exactly type.bytes() bytes.
+};
+
+// Writes a file atomically. Wider element types go first, which aligns every tensor; otherwise
+// the order is kept.
+void write_safetensors(const fs::path& file, std::span<const TensorSource> tensors);
+
+// Writes model.safetensors, or shards and their index, and removes an earlier save's weights.
+void write_model_weights(const fs::path& folder, std::span<const TensorSource> tensors,
+                         int64_t max_shard_bytes = 5'000'000'000);
+
+}  // namespace proa

@@ -1,0 +1,243 @@
+"""Models named by id, against a mock Hub."""
+
+import hashlib
+import json
+import os
+import struct
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mock_hub import MockHub
+
+PROA = os.path.abspath(os.environ.get("PROA", "build/proa"))
+TINY = Path(__file__).parents[2] / "examples/demo/tiny"
+WEIGHTS = "model.safetensors"
+
+
+def safetensors(shapes):
+    header, data = {}, b""
+    for name, shape in shapes.items():
+        values = np.random.default_rng(len(data)).normal(size=shape).astype("<f4").tobytes()
+        offsets = [len(data), len(data) + len(values)]
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": offsets}
+        data += values
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return struct.pack("<Q", len(text)) + text + data
+
+
+LAYER = "model.layers.0"
+SHAPES = {
+    "model.embed_tokens.weight": [258, 32],
+    "model.norm.weight": [32],
+    f"{LAYER}.input_layernorm.weight": [32],
+    f"{LAYER}.post_attention_layernorm.weight": [32],
+    **{f"{LAYER}.self_attn.{x}_proj.weight": [32, 32] for x in "qkvo"},
+    **{f"{LAYER}.mlp.{x}_proj.weight": [32, 32] for x in ("gate", "up", "down")},
+}
+
+
+@pytest.fixture
+def hub():
+    files = {file.name: file.read_bytes() for file in TINY.iterdir()}
+    config = json.loads(files["config.json"])
+    config.update(hidden_size=32, intermediate_size=32, num_hidden_layers=1)
+    files["config.json"] = json.dumps(config).encode()
+    files[WEIGHTS] = safetensors(SHAPES)
+    server = MockHub()
+    server.repos["org/tiny"] = files
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def generate(hub, tmp_path):
+    """Runs a command that needs the whole model, with none of the user's Hub or proxy settings."""
+
+    def run(model="org/tiny", status=0, command=None, **variables):
+        command = command or ["generate", model, "--prompt", "hi", "--max-new-tokens", "1"]
+        env = {"HOME": str(tmp_path), "HF_ENDPOINT": hub.url()} | variables
+        result = subprocess.run(
+            [PROA, *command], env=env, cwd=tmp_path, input="", capture_output=True, text=True
+        )
+        assert result.returncode == status, result.stderr
+        return result.stderr
+
+    return run
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / ".cache/huggingface/hub/models--org--tiny"
+
+
+def snapshot(cache, commit="a" * 40):
+    return {file.name: file.read_bytes() for file in (cache / "snapshots" / commit).iterdir()}
+
+
+def blob_name(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def test_fills_the_standard_cache_once(hub, generate, cache):
+    generate()
+    files = hub.repos["org/tiny"]
+    assert snapshot(cache) == files
+    assert (cache / "refs/main").read_text() == hub.commit
+    link = cache / "snapshots" / hub.commit / WEIGHTS
+    assert os.readlink(link) == f"../../blobs/{blob_name(files[WEIGHTS])}"
+    assert (cache / ".no_exist" / hub.commit / "generation_config.json").exists()
+
+    hub.requests.clear()
+    generate()
+    assert {(r.method, r.file) for r in hub.requests} == {("HEAD", "config.json")}
+
+
+def test_a_tokenizer_comes_without_weights_and_is_completed_later(hub, generate, cache):
+    generate(command=["tokenize", "org/tiny"])
+    assert WEIGHTS not in snapshot(cache)
+    assert "HF_HUB_OFFLINE" in generate(status=1, HF_HUB_OFFLINE="1")
+    hub.requests.clear()
+    generate()
+    assert [r.file for r in hub.downloads()] == [WEIGHTS]
+
+
+def test_a_new_commit_reuses_unchanged_blobs(hub, generate, cache):
+    generate()
+    hub.commit = "b" * 40
+    hub.repos["org/tiny"]["config.json"] += b"\n"
+    hub.requests.clear()
+    generate()
+    assert [r.file for r in hub.downloads()] == ["config.json"]
+    assert (cache / "refs/main").read_text() == hub.commit
+    assert snapshot(cache, hub.commit) == hub.repos["org/tiny"]
+
+
+def test_revisions(hub, generate, cache):
+    generate("org/tiny@refs/pr/1")
+    assert (cache / "refs/refs/pr/1").read_text() == hub.commit
+    generate(f"org/tiny@{hub.commit}", HF_HUB_OFFLINE="1")
+    assert "no such revision" in generate("org/tiny@v9", status=2)
+
+
+@pytest.mark.parametrize(
+    "variable, below",
+    [("HF_HOME", "hub"), ("HF_HUB_CACHE", ""), ("XDG_CACHE_HOME", "huggingface/hub")],
+)
+def test_variables_move_the_cache(generate, tmp_path, variable, below):
+    generate(**{variable: str(tmp_path / "moved")})
+    assert (tmp_path / "moved" / below / "models--org--tiny/refs/main").exists()
+
+
+def test_shards(hub, generate, cache):
+    files = hub.repos["org/tiny"]
+    del files[WEIGHTS]
+    index = {name: f"part {i % 2}.safetensors" for i, name in enumerate(SHAPES)}
+    for shard in set(index.values()):
+        files[shard] = safetensors({n: s for n, s in SHAPES.items() if index[n] == shard})
+    files[f"{WEIGHTS}.index.json"] = json.dumps({"weight_map": index}).encode()
+    generate()
+    assert snapshot(cache) == files
+
+
+def test_an_adapter_brings_its_base(hub, generate, cache):
+    layer = f"base_model.model.{LAYER}.self_attn.q_proj"
+    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 4, "target_modules": ["q_proj"]}
+    config["base_model_name_or_path"] = "org/tiny"
+    hub.repos["org/lora"] = {
+        "adapter_config.json": json.dumps(config).encode(),
+        "adapter_model.safetensors": safetensors(
+            {f"{layer}.lora_A.weight": [2, 32], f"{layer}.lora_B.weight": [32, 2]}
+        ),
+    }
+    generate("org/lora")
+    assert snapshot(cache.with_name("models--org--lora")) == hub.repos["org/lora"]
+    assert snapshot(cache) == hub.repos["org/tiny"]
+
+
+@pytest.mark.parametrize("source", ["variable", "file"])
+def test_the_token_goes_to_the_hub_alone(hub, generate, tmp_path, source):
+    (tmp_path / "token").write_text("hf_file\n")
+    generate(HF_HOME=str(tmp_path), HF_TOKEN="hf_variable" if source == "variable" else "")
+    assert {(r.server, r.token) for r in hub.requests} == {
+        ("redirect", f"Bearer hf_{source}"),
+        ("hub", f"Bearer hf_{source}"),
+        ("store", None),
+    }
+
+
+@pytest.mark.parametrize(
+    "faults, starts",
+    [
+        (["busy", "cut", "cut"], [None, None, 1000, 2000]),
+        (["cut"] * 6, [None, 1000, 2000, 3000, 4000, 5000, 6000]),
+        (["cut", "ignore range"], [None, 1000]),
+        (["too long"], [None, None]),
+    ],
+)
+def test_retries_and_resumes(hub, generate, cache, faults, starts):
+    hub.faults[WEIGHTS] = faults
+    generate()
+    assert snapshot(cache) == hub.repos["org/tiny"]
+    ranges = [r.range for r in hub.downloads() if r.file == WEIGHTS]
+    assert ranges == [start and f"bytes={start}-" for start in starts]
+
+
+def test_a_later_run_resumes_a_failed_download(hub, generate, cache):
+    hub.faults[WEIGHTS] = ["cut"] + ["busy"] * 4
+    assert "cannot reach the Hub" in generate(status=1)
+    assert WEIGHTS not in snapshot(cache)
+    generate()
+    assert hub.downloads()[-1].range == "bytes=1000-"
+    assert snapshot(cache) == hub.repos["org/tiny"]
+
+
+def test_processes_share_one_download(hub, generate, cache):
+    hub.faults[WEIGHTS] = ["busy"]  # Holds the first process while the others arrive.
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(generate, ["org/tiny"] * 3))
+    assert sorted(r.file for r in hub.downloads()) == sorted([*hub.repos["org/tiny"], WEIGHTS])
+    assert snapshot(cache) == hub.repos["org/tiny"]
+
+
+def test_the_cache_serves_when_the_hub_cannot(hub, generate):
+    generate()
+    hub.requests.clear()
+    generate(HF_HUB_OFFLINE="true")
+    assert hub.requests == []
+    hub.status = 500
+    assert "using the cached copy" in generate()
+    hub.stop()
+    assert "using the cached copy" in generate()
+
+
+def test_refusals_give_a_remedy(hub, generate):
+    assert "set HF_TOKEN" in generate("org/absent", status=2)
+    del hub.repos["org/tiny"][WEIGHTS]
+    assert f"has no {WEIGHTS}" in generate(status=2)
+    hub.status, hub.headers = 403, {"X-Error-Code": "GatedRepo"}
+    assert "accept its terms" in generate(status=2)
+
+
+@pytest.mark.parametrize("name", ["./absent", "/absent", "a/b/c", "org/..", "org/tiny@../x"])
+def test_a_mistyped_path_is_not_asked_for(hub, generate, name):
+    assert "neither a folder nor" in generate(name, status=2)
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("header", ["X-Repo-Commit", "X-Linked-Etag"])
+def test_a_header_cannot_leave_the_cache(hub, generate, tmp_path, header):
+    hub.headers[header] = "../../../escaped"
+    assert "lacks a valid" in generate(status=1)
+    assert not list(tmp_path.rglob("escaped*"))
+
+
+def test_an_index_cannot_leave_the_cache(hub, generate, tmp_path):
+    files = hub.repos["org/tiny"]
+    files["../../escaped"] = files.pop(WEIGHTS)
+    files[f"{WEIGHTS}.index.json"] = b'{"weight_map": {"a": "../../escaped"}}'
+    assert "expected a file beside the index" in generate(status=2)
+    assert not list(tmp_path.rglob("escaped*"))
