@@ -68,7 +68,7 @@ std::optional<std::string> gather(const fs::path& folder, ModelParts parts,
     return tokenizer || adapter ? std::nullopt : std::optional<std::string>("tokenizer.json");
   }
 
-  const std::string weights(adapter ? "adapter_model.safetensors" : kWeightsFile);
+  std::string weights(adapter ? "adapter_model.safetensors" : kWeightsFile);
   if (fetch(weights)) return std::nullopt;
   if (adapter || !fetch(std::string(kShardIndexFile))) return weights;
   for (const auto& [tensor, shard] : read_shard_index(folder / kShardIndexFile)) {
@@ -81,7 +81,7 @@ std::optional<std::string> gather(const fs::path& folder, ModelParts parts,
 std::optional<fs::path> find_cached(const HubCache& cache, const ModelId& id, ModelParts parts) {
   const auto commit = cache.commit_of(id.revision);
   if (!commit) return std::nullopt;
-  const fs::path folder = cache.snapshot(*commit);
+  fs::path folder = cache.snapshot(*commit);
   if (gather(folder, parts, [&](const std::string& file) { return fs::exists(folder / file); })) {
     return std::nullopt;
   }

@@ -1,0 +1,16 @@
+# Tunes every weight: proa train examples/full.yaml train_dataset_path=chats.jsonl
+model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
+fine_tuning: full
+
+train_dataset_path: examples/demo/about_proa.jsonl
+max_seq_len: 2048
+
+per_device_train_batch_size: 8
+num_train_epochs: 3
+learning_rate: 2.0e-5
+lr_scheduler_type: cosine
+warmup_ratio: 0.05
+
+output_dir: build/full
+save_steps: 100
+save_total_limit: 2

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/strings.h"
+#include "recipe/recipe.h"
+#include "recipe/settings.h"
+
+namespace proa {
+
+// How one member of a Recipe is read and written.
+struct Field {
+  std::string accepts;                                 // Completes "expected ...".
+  std::function<bool(const Setting&, Recipe&)> parse;  // False if the value is not accepted.
+  std::function<std::string(const Recipe&)> print;     // As YAML.
+};
+
+// An interval of reals, which includes each end unless told otherwise.
+struct Range {
+  double low = 0;
+  double high = std::numeric_limits<double>::infinity();
+  bool excludes_low = false;
+  bool excludes_high = false;
+};
+
+std::optional<bool> parse_flag(std::string_view text);
+std::optional<double> parse_number(std::string_view text);
+
+// A string as a YAML scalar, quoted if a reader could take it for anything else.
+std::string yaml_string(std::string_view text);
+
+Field flag_field(bool Recipe::* member);
+Field integer_field(int64_t Recipe::* member, int64_t least, int64_t most = INT32_MAX);
+Field real_field(double Recipe::* member, Range range = {});
+Field bytes_field(int64_t Recipe::* member);
+
+// In these two, a leading "~/" stands for the home folder.
+Field text_field(std::string Recipe::* member, std::string accepts);
+Field list_field(std::vector<std::string> Recipe::* member, std::string accepts);
+
+// One of some names, in any letter case. A value's first name is the one that is shown.
+template <class T>
+Field choice_field(T Recipe::* member, const std::vector<std::pair<std::string_view, T>>& choices) {
+  const auto name_of = [choices](const T& value) {
+    return std::ranges::find(choices, value, &std::pair<std::string_view, T>::second)->first;
+  };
+  std::vector<std::string_view> shown;
+  for (const auto& [name, value] : choices) {
+    if (name_of(value) == name) shown.push_back(name);
+  }
+  const auto parse = [=](const Setting& setting, Recipe& recipe) {
+    const auto match = std::ranges::find(choices, lower_case(setting.text),
+                                         [](const auto& pair) { return lower_case(pair.first); });
+    if (match != choices.end()) recipe.*member = match->second;
+    return match != choices.end();
+  };
+  return {list_choices(shown), parse,
+          [=](const Recipe& recipe) { return yaml_string(name_of(recipe.*member)); }};
+}
+
+}  // namespace proa

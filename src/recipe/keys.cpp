@@ -1,0 +1,186 @@
+#include "recipe/keys.h"
+
+namespace proa {
+namespace {
+
+using R = Recipe;
+
+constexpr Range kPositive{.excludes_low = true};
+constexpr Range kFraction{.high = 1};
+constexpr Range kBelowOne{.high = 1, .excludes_high = true};
+
+Field interval_field(Interval R::* member) {
+  using enum Interval;
+  return choice_field(member,
+                      {{"no", never}, {"steps", steps}, {"epoch", epoch}, {"false", never}});
+}
+
+std::vector<Key> model_keys() {
+  return {
+      {"model_name_or_path", text_field(&R::model_name_or_path, "a folder or a Hub id"),
+       "The model to start from"},
+      {"tokenizer_name_or_path", text_field(&R::tokenizer_name_or_path, "a folder or a Hub id"),
+       "Where the tokenizer and chat template come from", "the model's"},
+      {"stage", choice_field(&R::stage, {{"SFT", Stage::sft}}), "The objective"},
+      {"fine_tuning",
+       choice_field(&R::fine_tuning, {{"lora", FineTuning::lora}, {"full", FineTuning::full}}),
+       "Train an adapter, or every weight"},
+      {"continue_training", flag_field(&R::continue_training),
+       "With false, start from random weights"},
+  };
+}
+
+std::vector<Key> lora_keys() {
+  return {
+      {"lora_rank", integer_field(&R::lora_rank, 1, 65536), "The rank of each update"},
+      {"lora_alpha", real_field(&R::lora_alpha, kPositive), "Updates are scaled by alpha / rank",
+       "twice the rank", "-1"},
+      {"lora_target", list_field(&R::lora_target, "layer names"),
+       "The layers to adapt, such as q_proj,v_proj", "every linear layer but the head",
+       "all,all-linear"},
+      {"lora_dropout", real_field(&R::lora_dropout, kBelowOne), "Dropout on an adapter's input"},
+      {"rslora", flag_field(&R::rslora), "Scale by alpha / sqrt(rank) instead"},
+      {"lora_path", text_field(&R::lora_path, "a folder or a Hub id"),
+       "An adapter to load onto the model"},
+  };
+}
+
+std::vector<Key> data_keys() {
+  using enum TruncationStrategy;
+  return {
+      {"train_dataset_path", list_field(&R::train_dataset_path, "files"),
+       "The rows to train on; several files are joined"},
+      {"train_dataset_type", list_field(&R::train_dataset_type, "row formats"),
+       "One format for all files, or one for each", "detected"},
+      {"eval_dataset_path", list_field(&R::eval_dataset_path, "files"), "The rows to evaluate on"},
+      {"eval_dataset_type", list_field(&R::eval_dataset_type, "row formats"),
+       "One format for all files, or one for each", "detected"},
+      {"max_seq_len", integer_field(&R::max_seq_len, 2), "The most tokens in a row"},
+      {"truncation_strategy",
+       choice_field(&R::truncation_strategy, {{"delete", drop}, {"left", left}, {"right", right}}),
+       "Drop a longer row, or cut that side of it"},
+      {"template", text_field(&R::chat_template, "a Jinja file or a name"),
+       "A file replaces the model's chat template; a name supplies a missing one", "the model's"},
+      {"random_shuffle", flag_field(&R::random_shuffle),
+       "With false, rows are taken in file order"},
+  };
+}
+
+std::vector<Key> run_keys() {
+  return {
+      {"do_train", flag_field(&R::do_train), "Whether to train"},
+      {"do_eval", flag_field(&R::do_eval), "Whether to evaluate",
+       "true if eval_dataset_path is set"},
+      {"seed", integer_field(&R::seed, 0, INT64_MAX), "Seeds new weights, shuffling and dropout"},
+      {"per_device_train_batch_size", integer_field(&R::per_device_train_batch_size, 1),
+       "Rows in a training batch"},
+      {"per_device_eval_batch_size", integer_field(&R::per_device_eval_batch_size, 1),
+       "Rows in an evaluation batch"},
+      {"gradient_accumulation_steps", integer_field(&R::gradient_accumulation_steps, 1),
+       "Batches in an optimizer step"},
+      {"num_train_epochs", real_field(&R::num_train_epochs, {.high = 1e6, .excludes_low = true}),
+       "Passes over the data"},
+      {"max_steps", integer_field(&R::max_steps, -1), "If positive, replaces num_train_epochs"},
+  };
+}
+
+std::vector<Key> optimizer_keys() {
+  using enum OptimizerKind;
+  using enum ScheduleKind;
+  return {
+      {"optim",
+       choice_field(
+           &R::optim,
+           {{"adamw", adamw}, {"sgd", sgd}, {"adamw_torch", adamw}, {"adamw_torch_fused", adamw}}),
+       "The optimizer; sgd has no momentum"},
+      {"learning_rate", real_field(&R::learning_rate), "The peak learning rate"},
+      {"weight_decay", real_field(&R::weight_decay), "Decay of all but norm weights and biases"},
+      {"adam_beta1", real_field(&R::adam_beta1, kBelowOne), "Decay of the first moment"},
+      {"adam_beta2", real_field(&R::adam_beta2, kBelowOne), "Decay of the second moment"},
+      {"adam_epsilon", real_field(&R::adam_epsilon, kPositive), "Added to Adam's denominator"},
+      {"max_grad_norm", real_field(&R::max_grad_norm),
+       "Clips the gradient's norm; 0 turns that off"},
+      {"lr_scheduler_type",
+       choice_field(&R::lr_scheduler_type, {{"linear", linear},
+                                            {"cosine", cosine},
+                                            {"constant", constant},
+                                            {"constant_with_warmup", constant_with_warmup},
+                                            {"polynomial", polynomial}}),
+       "How the learning rate falls"},
+      {"warmup_steps", integer_field(&R::warmup_steps, 0),
+       "Steps of warm-up; wins over warmup_ratio"},
+      {"warmup_ratio", real_field(&R::warmup_ratio, kFraction), "Warm-up as a share of the run"},
+      {"decay_steps", integer_field(&R::decay_steps, 0),
+       "The step at which the schedule ends; 0 is the run's last"},
+      {"min_lr", real_field(&R::min_lr), "The learning rate at which cosine ends"},
+      {"num_cycles", real_field(&R::num_cycles, kPositive), "The periods of cosine"},
+      {"lr_end", real_field(&R::lr_end), "The learning rate at which polynomial ends"},
+      {"power", real_field(&R::power, kPositive), "The exponent of polynomial"},
+  };
+}
+
+std::vector<Key> output_keys() {
+  return {
+      {"output_dir", text_field(&R::output_dir, "a folder"),
+       "Receives the model, metrics and checkpoints"},
+      {"overwrite_output_dir", flag_field(&R::overwrite_output_dir),
+       "Start afresh instead of resuming"},
+      {"resume_from_checkpoint", text_field(&R::resume_from_checkpoint, "a folder"),
+       "The checkpoint to resume from", "the newest in output_dir", "true,false"},
+      {"evaluation_strategy", interval_field(&R::evaluation_strategy),
+       "When to evaluate during training"},
+      {"eval_steps", integer_field(&R::eval_steps, 0),
+       "Steps between evaluations; 0 follows logging_steps"},
+      {"save_strategy", interval_field(&R::save_strategy),
+       "When to write a checkpoint; the final model is always written"},
+      {"save_steps", integer_field(&R::save_steps, 1), "Steps between checkpoints"},
+      {"save_total_limit", integer_field(&R::save_total_limit, 0),
+       "Checkpoints to keep; 0 keeps all", "", "-1"},
+      {"logging_steps", integer_field(&R::logging_steps, 1), "Steps between lines of metrics"},
+      {"disable_tqdm", flag_field(&R::disable_tqdm), "Print plain lines, not a progress bar"},
+      {"export_path", text_field(&R::export_path, "a folder"), "Where proa export writes"},
+      {"export_format",
+       choice_field(&R::export_format, {{"safetensors", ExportFormat::safetensors}}),
+       "What proa export writes"},
+  };
+}
+
+std::vector<Key> engine_keys() {
+  using enum RecomputeGranularity;
+  using enum RecomputeMethod;
+  return {
+      {"device", choice_field(&R::device, {{"auto", "auto"}, {"cpu", "cpu"}, {"cpu:0", "cpu"}}),
+       "Where to compute"},
+      {"bf16", flag_field(&R::bf16), "Allow bfloat16 arithmetic"},
+      {"max_memory", bytes_field(&R::max_memory), "The memory budget; 0 is what is available"},
+      {"micro_batch_tokens", integer_field(&R::micro_batch_tokens, 0),
+       "Tokens computed at once; 0 lets the planner choose"},
+      {"recompute", flag_field(&R::recompute), "Force recomputation of activations"},
+      {"recompute_granularity",
+       choice_field(
+           &R::recompute_granularity,
+           {{"none", unset}, {"full", full}, {"selective", selective}, {"core_attn", core_attn}}),
+       "What is recomputed"},
+      {"recompute_method",
+       choice_field(&R::recompute_method, {{"uniform", uniform}, {"block", block}}),
+       "Recompute all layers in units, or only the first ones"},
+      {"recompute_num_layers", integer_field(&R::recompute_num_layers, 1),
+       "Layers in a unit (uniform), or in all (block)"},
+      {"disable_passes", text_field(&R::disable_passes, "pass names"),
+       "Compiler passes to turn off"},
+      {"profile", flag_field(&R::profile), "Report where the time goes"},
+  };
+}
+
+}  // namespace
+
+std::span<const KeyGroup> key_groups() {
+  static const std::vector<KeyGroup> kGroups{
+      {"Model", model_keys()},   {"LoRA", lora_keys()},           {"Data", data_keys()},
+      {"Run", run_keys()},       {"Optimizer", optimizer_keys()}, {"Output", output_keys()},
+      {"Engine", engine_keys()},
+  };
+  return kGroups;
+}
+
+}  // namespace proa

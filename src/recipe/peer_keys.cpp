@@ -1,0 +1,190 @@
+#include "recipe/peer_keys.h"
+
+#include <array>
+
+namespace proa {
+namespace {
+
+constexpr auto kSynonyms = std::to_array<Synonym>({
+    {"adapter_name_or_path", "lora_path"},
+    {"eval_strategy", "evaluation_strategy"},
+    {"export_dir", "export_path"},
+    {"finetuning_type", "fine_tuning"},
+    {"gradient_checkpointing", "recompute"},
+    {"lr", "learning_rate"},
+    {"use_rslora", "rslora"},
+});
+
+constexpr auto kUnimplemented = std::to_array<UnimplementedKey>({
+    // Data.
+    {"cutoff_len", "", "max_seq_len, with truncation_strategy"},
+    {"dataset", "", "train_dataset_path"},
+    {"eval_dataset", "", "eval_dataset_path"},
+    {"val_size", "0", "eval_dataset_path"},
+    {"input_dir", "", "train_dataset_path"},
+    {"dataset_type", "iterable,map"},
+    {"mix_strategy", "concat"},
+    {"max_samples"},
+    {"packing", "false"},
+    {"neat_packing", "false"},
+    {"use_global_causal_attn", "false"},
+    {"use_template", "true", "prompt/completion rows"},
+    {"split_multi_turn", "false"},
+    {"encode_one_turn", "true"},
+    {"train_on_prompt", "false"},
+    {"mask_history", "false", "a label list in each row"},
+    {"enable_thinking", "true", "a template name that ends in _nothink"},
+    {"dataloader_shuffle", "true", "random_shuffle"},
+    {"dataloader_drop_last", "false"},
+    {"group_by_length", "false"},
+    {"streaming", "false"},
+    {"new_special_tokens_path"},
+    {"custom_register_path"},
+    {"eval_iters", "-1"},
+    // Methods.
+    {"fp16", "false", "bf16"},
+    {"train_from_scratch", "false", "continue_training: false"},
+    {"lora_plus_scale", "1"},
+    {"loraplus_lr_ratio", "1"},
+    {"rslora_plus", "false"},
+    {"use_dora", "false"},
+    {"additional_target"},
+    {"neftune", "false"},
+    {"neftune_noise_alpha", "0"},
+    {"freeze_config"},
+    {"weight_quantize_algo"},
+    {"quantization_bit"},
+    {"quant_type"},
+    {"label_smoothing_factor", "0"},
+    {"use_muon", "false"},
+    {"use_galore", "false"},
+    {"use_apollo", "false"},
+    {"use_badam", "false"},
+    {"use_lowprecision_moment", "false"},
+    // Models and checkpoints.
+    {"download_hub", "huggingface", "HF_ENDPOINT"},
+    {"model_revision", "main", "model_name_or_path: ID@REVISION"},
+    {"ckpt_quant_stage", "O0"},
+    {"remove_master_weight", "false"},
+    {"save_only_model", "false", "save_strategy: no"},
+    {"save_hf_steps", "-1,0", "save_steps"},
+    {"ignore_data_skip", "false"},
+    {"skip_data_intervals"},
+    {"load_best_model_at_end", "false"},
+    {"do_predict", "false", "proa generate"},
+    // More than one rank.
+    {"nproc", "1"},
+    {"tensor_model_parallel_size", "1,-1"},
+    {"tensor_parallel_degree", "1,-1"},
+    {"pipeline_model_parallel_size", "1,-1"},
+    {"pipeline_parallel_degree", "1,-1"},
+    {"virtual_pipeline_model_parallel_size", "1,-1"},
+    {"virtual_pp_degree", "1,-1"},
+    {"sharding_parallel_size", "1,-1"},
+    {"sharding_parallel_degree", "1,-1"},
+    {"context_parallel_size", "1,-1"},
+    {"sep_parallel_size", "1,-1"},
+    {"expert_model_parallel_size", "1,-1"},
+});
+
+constexpr auto kInert = std::to_array<std::string_view>({
+    // Workers, caches and kernels.
+    "_attn_implementation",
+    "attn_impl",
+    "flash_attn",
+    "enable_liger_kernel",
+    "padding_free",
+    "dataset_num_proc",
+    "dataloader_num_workers",
+    "dataloader_pin_memory",
+    "preprocessing_num_workers",
+    "overwrite_cache",
+    "data_impl",
+    "data_cache",
+    "packed_idx_cache_dir",
+    "eval_accumulation_steps",
+    "disable_gradient_checkpointing",
+    "tensorwise_offload_optimizer",
+    "fp16_opt_level",
+    "amp_master_grad",
+    "template_backend",
+    "trust_remote_code",
+    // Reports, and the peers' own file formats.
+    "logging_dir",
+    "report_to",
+    "run_name",
+    "plot_loss",
+    "save_checkpoint_format",
+    "load_checkpoint_format",
+    "unified_checkpoint",
+    "unified_checkpoint_config",
+    "convert_from_hf",
+    "save_to_hf",
+    "copy_tokenizer",
+    // Nothing is shared out on one rank.
+    "sharding",
+    "deepspeed",
+    "ddp_timeout",
+    "sequence_parallel",
+    "use_expert_parallel",
+    "use_dualpipev",
+    "enable_auto_parallel",
+    // PaddleFormers overwrites this from fine_tuning.
+    "lora",
+    // These tune a feature that is refused above, or a stage or model that is refused elsewhere.
+    "train_dataset_prob",
+    "eval_dataset_prob",
+    "interleave_probs",
+    "num_samples_each_epoch",
+    "dataset_dir",
+    "split",
+    "buffer_size",
+    "binpacking",
+    "greedy_intokens",
+    "packing_interval",
+    "truncate_packing",
+    "metric_for_best_model",
+    "save_hf_total_limit",
+    "loss_type",
+    "beta",
+    "label_smoothing",
+    "pref_loss_ratio",
+    "sft_loss_ratio",
+    "simpo_gamma",
+    "dpop_lambda",
+    "offset_alpha",
+    "reference_free",
+    "ref_model_update_steps",
+    "normalize_logps",
+    "ignore_eos_token",
+    "max_prompt_len",
+    "model_with_dpo_criterion",
+    "pref_loss",
+    "pref_beta",
+    "pref_ftx",
+    "quantization_method",
+    "quantization_type",
+    "double_quantization",
+    "router_aux_loss_coef",
+    "moe_aux_loss_coef",
+    "moe_token_dispatcher_type",
+    "moe_router_load_balancing_type",
+    "moe_router_bias_update_rate",
+    "dsa_indexer_loss_coeff",
+});
+
+}  // namespace
+
+std::span<const Synonym> synonyms() {
+  return kSynonyms;
+}
+
+std::span<const UnimplementedKey> unimplemented_keys() {
+  return kUnimplemented;
+}
+
+std::span<const std::string_view> inert_keys() {
+  return kInert;
+}
+
+}  // namespace proa

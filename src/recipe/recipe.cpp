@@ -1,0 +1,159 @@
+#include "recipe/recipe.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "recipe/keys.h"
+#include "recipe/peer_keys.h"
+
+namespace proa {
+namespace {
+
+template <class Table>
+const auto* find_named(const Table& table, std::string_view name) {
+  const auto found = std::ranges::find(table, name, &Table::value_type::name);
+  return found == table.end() ? nullptr : &*found;
+}
+
+const Key* find_key(std::string_view name) {
+  for (const KeyGroup& group : key_groups()) {
+    if (const Key* key = find_named(group.keys, name)) return key;
+  }
+  return nullptr;
+}
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (c == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+std::string_view nearest_key(std::string_view typed) {
+  std::vector<std::string_view> names;
+  for (const KeyGroup& group : key_groups()) {
+    for (const Key& key : group.keys) names.push_back(key.name);
+  }
+  const std::string word = lower_case(typed.substr(0, 100));
+  const auto distance = [&](std::string_view name) { return edit_distance(word, name); };
+  const std::string_view ours = std::ranges::min(names, {}, distance);
+  if (distance(ours) <= word.size() / 4) return ours;
+
+  // Not a slip in one of our keys: perhaps in a peer's, or a short form such as "batch_size".
+  std::vector<std::string_view> theirs(inert_keys().begin(), inert_keys().end());
+  for (const UnimplementedKey& key : unimplemented_keys()) theirs.push_back(key.name);
+  const std::string_view peers = std::ranges::min(theirs, {}, distance);
+  if (distance(peers) <= word.size() / 4) return peers;
+  const auto longer = std::ranges::find_if(
+      names, [&](std::string_view name) { return name.find(word) != std::string_view::npos; });
+  return longer != names.end() ? *longer : ours;
+}
+
+// Whether a setting is null or equals one of `values` as a word, a flag or a number.
+bool is_null_or(const Setting& setting, std::string_view values) {
+  const std::string& text = setting.text;
+  const auto equals = [&](const std::string& value) {
+    if (const auto number = parse_number(value)) return number == parse_number(text);
+    if (const auto flag = parse_flag(value)) return flag == parse_flag(text);
+    return lower_case(value) == lower_case(text);
+  };
+  return !setting.nested && (text.empty() || std::ranges::any_of(split_list(values), equals));
+}
+
+// The setting that counts for each key, in the order written.
+std::vector<Setting> final_settings(std::vector<Setting> written) {
+  std::vector<Setting> settings;
+  std::map<std::string, size_t> positions;
+  for (Setting& setting : written) {
+    if (const Synonym* synonym = find_named(synonyms(), setting.key)) setting.key = synonym->ours;
+    const auto [position, first] = positions.emplace(setting.key, settings.size());
+    if (first) {
+      settings.push_back(std::move(setting));
+    } else if (setting.overrides) {
+      settings[position->second] = std::move(setting);
+    } else {
+      throw InputError("{}: {} is already set at {}; remove one", setting.place, setting.key,
+                       settings[position->second].place);
+    }
+  }
+  return settings;
+}
+
+void assign(const Key& key, const Setting& setting, Recipe& recipe) {
+  if (setting.nested) {
+    throw InputError("{}: {} holds nested values; expected {}", setting.place, key.name,
+                     key.field.accepts);
+  }
+  if (!key.field.parse(setting, recipe)) {
+    throw InputError("{}: {} is {}\"{:.80}\"; expected {}", setting.place, key.name,
+                     setting.items ? "the list " : "", setting.text, key.field.accepts);
+  }
+}
+
+// Returns only if a key that is not ours can be passed over without changing the result.
+void require_harmless(const Setting& setting) {
+  if (std::ranges::count(inert_keys(), setting.key) > 0) return;
+  const UnimplementedKey* key = find_named(unimplemented_keys(), setting.key);
+  if (key == nullptr && setting.nested) {
+    throw InputError("{}: \"{:.80}\" has keys under it, but a recipe is flat; move them out",
+                     setting.place, setting.key);
+  }
+  if (key == nullptr) {
+    throw InputError("{}: unknown key \"{:.80}\"; did you mean {}?", setting.place, setting.key,
+                     nearest_key(setting.key));
+  }
+  if (is_null_or(setting, key->neutral)) return;
+  std::string remedy = "remove it";
+  if (!key->instead.empty()) {
+    remedy = fmt::format("use {}", key->instead);
+  } else if (!key->neutral.empty()) {
+    remedy += " or set it to " + split_list(key->neutral).front();
+  }
+  throw InputError("{}: {}: {:.80} is not implemented; {}", setting.place, key->name, setting.text,
+                   remedy);
+}
+
+}  // namespace
+
+Recipe parse_recipe(std::span<const std::string> arguments) {
+  Recipe recipe;
+  std::map<std::string_view, std::string> given;  // The place of each key that has a value.
+  std::string passed_over;
+  for (const Setting& setting : final_settings(read_settings(arguments))) {
+    const Key* key = find_key(setting.key);
+    if (key == nullptr) {
+      require_harmless(setting);
+      passed_over += (passed_over.empty() ? "" : ", ") + setting.key;
+    } else if (!is_null_or(setting, key->means_default)) {
+      assign(*key, setting, recipe);
+      given[key->name] = setting.place;
+    }
+  }
+
+  if (!given.contains("lora_alpha")) recipe.lora_alpha = 2 * recipe.lora_rank;
+  if (!given.contains("do_eval")) recipe.do_eval = !recipe.eval_dataset_path.empty();
+  const auto check_types = [&](std::string_view key, size_t types, size_t files) {
+    if (types > 1 && files > 0 && types != files) {
+      throw InputError("{}: {} has {} formats for {} file(s); give one for all, or one for each",
+                       given.at(key), key, types, files);
+    }
+  };
+  check_types("train_dataset_type", recipe.train_dataset_type.size(),
+              recipe.train_dataset_path.size());
+  check_types("eval_dataset_type", recipe.eval_dataset_type.size(),
+              recipe.eval_dataset_path.size());
+
+  if (!passed_over.empty()) inform("These keys have no effect here: {}", passed_over);
+  return recipe;
+}
+
+}  // namespace proa

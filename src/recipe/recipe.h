@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace proa {
+
+enum class Stage { sft };
+enum class FineTuning { lora, full };
+enum class TruncationStrategy { drop, left, right };
+enum class OptimizerKind { adamw, sgd };
+enum class ScheduleKind { linear, cosine, constant, constant_with_warmup, polynomial };
+enum class Interval { never, steps, epoch };
+enum class RecomputeGranularity { unset, full, selective, core_attn };
+enum class RecomputeMethod { uniform, block };
+enum class ExportFormat { safetensors };
+
+// The settings of a job, named as their keys. keys.cpp gives each one's meaning and range. An empty
+// string or list is unset.
+struct Recipe {
+  std::string model_name_or_path;
+  std::string tokenizer_name_or_path;
+  Stage stage = Stage::sft;
+  FineTuning fine_tuning = FineTuning::lora;
+  bool continue_training = true;
+
+  int64_t lora_rank = 8;
+  double lora_alpha = 16;                // Twice the rank unless given.
+  std::vector<std::string> lora_target;  // Empty: every linear layer but the head.
+  double lora_dropout = 0;
+  bool rslora = false;
+  std::string lora_path;
+
+  std::vector<std::string> train_dataset_path;
+  std::vector<std::string> train_dataset_type;  // None, one for all files, or one for each.
+  std::vector<std::string> eval_dataset_path;
+  std::vector<std::string> eval_dataset_type;
+  int64_t max_seq_len = 4096;
+  TruncationStrategy truncation_strategy = TruncationStrategy::drop;
+  std::string chat_template;  // The key `template`.
+  bool random_shuffle = true;
+
+  int64_t seed = 42;
+  bool do_train = true;
+  bool do_eval = false;  // Unless given, whether eval_dataset_path is set.
+  int64_t per_device_train_batch_size = 8;
+  int64_t per_device_eval_batch_size = 8;
+  int64_t gradient_accumulation_steps = 1;
+  double num_train_epochs = 1;
+  int64_t max_steps = -1;  // Counts only if positive.
+
+  OptimizerKind optim = OptimizerKind::adamw;
+  double learning_rate = 5e-5;
+  double weight_decay = 0;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.999;
+  double adam_epsilon = 1e-8;
+  double max_grad_norm = 1;
+  ScheduleKind lr_scheduler_type = ScheduleKind::linear;
+  int64_t warmup_steps = 0;
+  double warmup_ratio = 0;
+  double min_lr = 0;
+  double num_cycles = 0.5;
+  double lr_end = 1e-7;
+  double power = 1;
+  int64_t decay_steps = 0;  // 0: the whole run.
+
+  std::string output_dir;
+  bool overwrite_output_dir = false;
+  std::string resume_from_checkpoint;  // A folder. `true` and `false` are read as unset.
+  Interval evaluation_strategy = Interval::never;
+  int64_t eval_steps = 0;  // 0: as logging_steps.
+  Interval save_strategy = Interval::steps;
+  int64_t save_steps = 500;
+  int64_t save_total_limit = 0;  // 0: keep all.
+  int64_t logging_steps = 10;
+  bool disable_tqdm = false;
+
+  std::string device = "auto";  // "auto" or "cpu".
+  bool bf16 = false;
+  int64_t max_memory = 0;  // Bytes. 0: what is available.
+  int64_t micro_batch_tokens = 0;
+  bool recompute = false;
+  RecomputeGranularity recompute_granularity = RecomputeGranularity::unset;
+  RecomputeMethod recompute_method = RecomputeMethod::uniform;
+  int64_t recompute_num_layers = 1;
+  std::string disable_passes;
+  bool profile = false;
+
+  std::string export_path;
+  ExportFormat export_format = ExportFormat::safetensors;
+
+  bool operator==(const Recipe&) const = default;
+};
+
+// Reads an optional flat YAML file, then key=value overrides. Keys that other trainers use and that
+// cannot change the result here are logged in one line.
+Recipe parse_recipe(std::span<const std::string> arguments);
+
+// Every setting as resolved, one `key: value` a line. It parses back to the same recipe.
+std::string to_yaml(const Recipe& recipe);
+
+// The keys with their defaults and meanings, for a terminal.
+std::string recipe_help();
+
+}  // namespace proa

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace proa {
+
+// One key and value, as the user wrote them.
+struct Setting {
+  std::string place;  // "FILE:LINE", or the argument.
+  std::string key;
+  std::string text;                               // Empty for null. A list's items, with commas.
+  std::optional<std::vector<std::string>> items;  // If written as a list.
+  bool nested = false;                            // Holds a mapping or a list of lists.
+  bool overrides = false;                         // Comes from the command line.
+};
+
+inline constexpr int64_t kMaxRecipeBytes = 1 << 20;
+
+bool spells_null(std::string_view text);
+
+// The settings of the file that the first argument may name, then those of the other arguments.
+std::vector<Setting> read_settings(std::span<const std::string> arguments);
+
+}  // namespace proa

@@ -1,0 +1,195 @@
+#include "recipe/recipe.h"
+
+#include <set>
+
+#include "recipe/keys.h"
+#include "recipe/peer_keys.h"
+#include "support/testing.h"
+
+namespace proa {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::EndsWith;
+using ::testing::HasSubstr;
+
+using Arguments = std::vector<std::string>;
+
+fs::path project_root() {
+  return fixture("").parent_path().parent_path().parent_path();
+}
+
+Recipe parse(const Arguments& arguments) {
+  return parse_recipe(arguments);
+}
+
+Recipe parse_yaml(std::string_view yaml, Arguments overrides = {}) {
+  const TempDir folder;
+  overrides.insert(overrides.begin(), folder.write("r.yaml", yaml));
+  return parse(overrides);
+}
+
+TEST(Recipe, OverridesWinOverTheFile) {
+  const Recipe recipe =
+      parse_yaml(R"(
+### model
+model_name_or_path: org/name  # A comment.
+fine_tuning: Full
+train_dataset_path: a.jsonl, b.csv
+eval_dataset_path: ["c, d.jsonl"]
+learning_rate: 1e-4
+max_seq_len: 8_192
+save_strategy: no
+packing: true
+seed: 7
+)",
+                 {"seed=null", "packing=false", "output_dir=out #1: a=b",
+                  "lora_target=[q_proj, 'v_proj']", "max_steps=1", "max_steps=2"});
+  EXPECT_EQ(recipe.model_name_or_path, "org/name");
+  EXPECT_EQ(recipe.fine_tuning, FineTuning::full);
+  EXPECT_THAT(recipe.train_dataset_path, ElementsAre("a.jsonl", "b.csv"));
+  EXPECT_THAT(recipe.eval_dataset_path, ElementsAre("c, d.jsonl"));
+  EXPECT_EQ(recipe.learning_rate, 1e-4);
+  EXPECT_EQ(recipe.max_seq_len, 8192);
+  EXPECT_EQ(recipe.save_strategy, Interval::never);
+  EXPECT_EQ(recipe.seed, 42);
+  EXPECT_EQ(recipe.output_dir, "out #1: a=b");
+  EXPECT_THAT(recipe.lora_target, ElementsAre("q_proj", "v_proj"));
+  EXPECT_EQ(recipe.max_steps, 2);
+}
+
+TEST(Recipe, SomeDefaultsFollowOtherKeys) {
+  EXPECT_EQ(parse({}), Recipe());
+  EXPECT_EQ(parse({"lora_rank=32"}).lora_alpha, 64);
+  EXPECT_EQ(parse({"lora_rank=32", "lora_alpha=-1"}).lora_alpha, 64);
+  EXPECT_EQ(parse({"lora_rank=32", "lora_alpha=8"}).lora_alpha, 8);
+  EXPECT_TRUE(parse({"eval_dataset_path=e"}).do_eval);
+  EXPECT_FALSE(parse({"eval_dataset_path=e", "do_eval=false"}).do_eval);
+  EXPECT_EQ(parse({"lora_target=all", "resume_from_checkpoint=True", "save_total_limit=-1"}),
+            Recipe());
+}
+
+TEST(Recipe, ReadsSizes) {
+  EXPECT_EQ(parse({"max_memory=4GiB"}).max_memory, 4LL << 30);
+  EXPECT_EQ(parse({"max_memory=4G"}).max_memory, 4LL << 30);
+  EXPECT_EQ(parse({"max_memory=4GB"}).max_memory, 4'000'000'000);
+  EXPECT_EQ(parse({"max_memory=1.5 mib"}).max_memory, 3 << 19);
+  EXPECT_EQ(parse({"max_memory=123"}).max_memory, 123);
+}
+
+TEST(Recipe, ReadsFilesAsEditorsSaveThem) {
+  const Recipe clean = parse_yaml("seed: 1\noutput_dir: x\n");
+  EXPECT_EQ(parse_yaml("\uFEFFseed: 1\r\noutput_dir: x"), clean);
+  EXPECT_EQ(parse_yaml("# A comment.\rseed:\u00A01\routput_dir: x\r"), clean);
+  std::string utf16 = "\xff\xfe";
+  for (const char c : std::string("seed: 1\r\noutput_dir: x\r\n")) utf16 += {c, '\0'};
+  EXPECT_EQ(parse_yaml(utf16), clean);
+}
+
+TEST(Recipe, WhatIsWrittenParsesBack) {
+  EXPECT_EQ(parse_yaml(to_yaml(Recipe())), Recipe());
+  const Recipe recipe = parse_yaml(R"(
+model_name_or_path: "C:\\a \"b\": #é\tx"
+output_dir: "null"
+export_path: "007"
+train_dataset_path: ["a,b", "[c]"]
+learning_rate: 0.000012345678901234567
+adam_epsilon: 1e-30
+seed: 9007199254740993
+max_memory: 3.3GB
+recompute_granularity: core_attn
+truncation_strategy: left
+)");
+  EXPECT_EQ(recipe.seed, 9007199254740993);
+  EXPECT_EQ(recipe.output_dir, "null");
+  EXPECT_EQ(parse_yaml(to_yaml(recipe)), recipe);
+  // Python's YAML reader would take 1e-30 for a string and a bare no for false.
+  EXPECT_THAT(to_yaml(recipe), HasSubstr("adam_epsilon: 1.0e-30\n"));
+  EXPECT_THAT(to_yaml(recipe), HasSubstr("evaluation_strategy: \"no\"\n"));
+}
+
+TEST(Recipe, PeersKeysThatChangeNothingAreListedOnce) {
+  ::testing::internal::CaptureStderr();
+  const Recipe recipe = parse_yaml(R"(
+stage: sft
+finetuning_type: full
+train_dataset_prob: "1.0"
+mix_strategy: concat
+packing: False
+tensor_model_parallel_size: 1
+deepspeed: {zero_optimization: {stage: 2}}
+fp16: false
+)",
+                                   {"packing=no"});
+  EXPECT_EQ(::testing::internal::GetCapturedStderr(),
+            "These keys have no effect here: train_dataset_prob, mix_strategy, packing, "
+            "tensor_model_parallel_size, deepspeed, fp16\n");
+  EXPECT_EQ(recipe, parse({"fine_tuning=full"}));
+}
+
+TEST(Recipe, ErrorsGiveThePlaceTheCauseAndTheRemedy) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"\nlerning_rate: 1", ":2: unknown key \"lerning_rate\"; did you mean learning_rate?"},
+      {"epochs: 1", "did you mean num_train_epochs?"},
+      {"paking: true", "did you mean packing?"},
+      {"lora_rank: 0", ":1: lora_rank is \"0\"; expected an integer from 1 to 65536"},
+      {"max_steps: 2.5", "expected an integer of at least -1"},
+      {"learning_rate: 0,001", "expected a number of at least 0"},
+      {"learning_rate: nan", "expected a number of at least 0"},
+      {"adam_beta2: 1", "expected a number in [0, 1)"},
+      {"seed: [1]", "seed is the list \"1\"; expected an integer of at least 0"},
+      {"bf16: maybe", "expected true or false"},
+      {"max_memory: 4 apples", "expected a size such as 4GiB, 4GB or 512M"},
+      {"optim: muon", "optim is \"muon\"; expected adamw or sgd"},
+      {"stage: DPO", "stage is \"DPO\"; expected SFT"},
+      {"packing: true", ":1: packing: true is not implemented; remove it or set it to false"},
+      {"fp16: true", "fp16: true is not implemented; use bf16"},
+      {"tensor_parallel_degree: 2", "is not implemented; remove it or set it to 1"},
+      {"seed: 1\nseed: 2", "r.yaml:1; remove one"},
+      {"training:\n  seed: 1", "a recipe is flat; move them out"},
+      {"seed=1", ":1: expected `key: value`, with a space after the colon"},
+      {"train_dataset_path: a,b,c\ntrain_dataset_type: alpaca,messages",
+       ":2: train_dataset_type has 2 formats for 3 file(s); give one for all, or one for each"},
+  };
+  for (const auto& test : cases) {
+    EXPECT_THAT(input_error_of([&] { parse_yaml(test.first); }), EndsWith(test.second));
+  }
+  EXPECT_THAT(input_error_of([] { parse_yaml("seed: 1\n  a: b"); }), HasSubstr(":2: invalid YAML"));
+  EXPECT_THAT(input_error_of([] { parse_yaml(std::string(100000, '[')); }), HasSubstr("invalid"));
+  EXPECT_THAT(input_error_of([] { parse_yaml(std::string(2 << 20, ' ')); }), HasSubstr("limit"));
+  EXPECT_THAT(input_error_of([] { parse({"seed=x"}); }), HasSubstr("argument \"seed=x\": seed is"));
+  EXPECT_THAT(input_error_of([] { parse({"seed=1", "2"}); }), HasSubstr("expected key=value"));
+  EXPECT_THAT(input_error_of([] { parse({"absent.yaml"}); }), HasSubstr("absent.yaml: cannot"));
+}
+
+TEST(Recipe, NoKeyIsInTwoTables) {
+  std::set<std::string_view> names;
+  const auto add = [&](std::string_view name) { EXPECT_TRUE(names.insert(name).second) << name; };
+  for (const KeyGroup& group : key_groups()) {
+    for (const Key& key : group.keys) add(key.name);
+  }
+  for (const Synonym& synonym : synonyms()) EXPECT_TRUE(names.contains(synonym.ours));
+  for (const Synonym& synonym : synonyms()) add(synonym.name);
+  for (const UnimplementedKey& key : unimplemented_keys()) add(key.name);
+  for (const std::string_view name : inert_keys()) add(name);
+}
+
+TEST(Recipe, EveryExampleParses) {
+  for (const fs::path& file : fs::recursive_directory_iterator(project_root() / "examples")) {
+    if (file.extension() != ".yaml") continue;
+    EXPECT_TRUE(fs::exists(project_root() / parse({file}).train_dataset_path.at(0))) << file;
+  }
+}
+
+TEST(Recipe, TheManualEndsWithTheTableOfKeys) {
+  const fs::path page = project_root() / "docs/recipes.md";
+  const std::string heading = "## Keys\n\n";
+  const std::string text = read_file(page);
+  const std::string wanted = text.substr(0, text.find(heading)) + heading + recipe_reference();
+  if (std::getenv("PROA_UPDATE_DOCS") != nullptr) write_file(page, wanted);
+  EXPECT_EQ(read_file(page), wanted)
+      << "Run this test with PROA_UPDATE_DOCS=1 to rewrite the page.";
+}
+
+}  // namespace
+}  // namespace proa
