@@ -1,0 +1,109 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "cli/commands.h"
+#include "core/host.h"
+#include "core/log.h"
+#include "data/dataset.h"
+#include "formats/hub.h"
+#include "recipe/recipe.h"
+
+namespace proa {
+namespace {
+
+constexpr size_t kRowsOnATerminal = 10;
+
+struct Highlight {
+  std::string_view begin;
+  std::string_view end;
+};
+
+// Text from a data file must not be able to steer the terminal.
+std::string without_controls(std::string_view text) {
+  std::string safe;
+  for (const unsigned char c : text) {
+    safe += c < ' ' && c != '\n' && c != '\t' ? fmt::format("\\x{:02x}", c) : std::string(1, c);
+  }
+  return safe;
+}
+
+// The example's text, or its ids if there is no tokenizer, with what is trained highlighted.
+std::string render(const Example& example, const Tokenizer* tokenizer, const Highlight& highlight) {
+  std::optional<StreamDecoder> decoder;
+  if (tokenizer != nullptr) decoder.emplace(*tokenizer, /*skip_special=*/false);
+  std::string text;
+  bool highlighted = false;
+  for (size_t i = 0; i < example.ids.size(); ++i) {
+    const bool trained = i > 0 && example.labels[i] != kIgnoreLabel;
+    if (highlighted && !trained) text += highlight.end;
+    if (i > 0 && !decoder) text += ' ';
+    if (trained && !highlighted) text += highlight.begin;
+    highlighted = trained;
+    const int32_t id = example.ids[i];
+    text += decoder ? without_controls(decoder->push(id)) : std::to_string(id);
+  }
+  if (decoder) text += decoder->finish();
+  if (highlighted) text += highlight.end;
+  return text;
+}
+
+void print_json(const Dataset& dataset) {
+  for (const auto& [ids, labels] : dataset.examples) {
+    fmt::print("{{\"input_ids\":[{}],\"labels\":[{}]}}\n", fmt::join(ids, ","),
+               fmt::join(labels, ","));
+  }
+}
+
+void print_text(const Dataset& dataset, const Tokenizer* tokenizer) {
+  const bool terminal = isatty(STDOUT_FILENO) == 1;
+  const Highlight highlight = terminal && !environment("NO_COLOR")
+                                  ? Highlight{"\033[1;32m", "\033[0m"}
+                                  : Highlight{"⟦", "⟧"};
+  const size_t total = dataset.examples.size();
+  const size_t shown = terminal ? std::min(total, kRowsOnATerminal) : total;
+  for (size_t i = 0; i < shown; ++i) {
+    const Example& example = dataset.examples[i];
+    fmt::print("{}: {} tokens, {} trained\n{}\n\n", dataset.places[i], example.ids.size(),
+               trained_tokens(example), render(example, tokenizer, highlight));
+  }
+  if (shown < total) inform("... and {} more; pipe the output to see them all", total - shown);
+}
+
+}  // namespace
+
+void run_data(const RecipeOptions& options) {
+  const Recipe recipe = parse_recipe(options.arguments);
+  const bool train = !recipe.train_dataset_path.empty();
+  if (!train && recipe.eval_dataset_path.empty()) {
+    throw InputError("no data is given; set train_dataset_path or eval_dataset_path");
+  }
+  if (recipe.model_name_or_path.empty()) {
+    throw InputError("no model is given; set model_name_or_path");
+  }
+  const Json config = read_json_object(
+      resolve_model(recipe.model_name_or_path, ModelParts::config) / "config.json");
+  std::optional<ChatEncoder> encoder;
+  const auto make_encoder = [&]() -> const ChatEncoder& {
+    const fs::path folder =
+        resolve_model(recipe.tokenizer_name_or_path.empty() ? recipe.model_name_or_path
+                                                            : recipe.tokenizer_name_or_path,
+                      ModelParts::tokenizer);
+    return encoder.emplace(Tokenizer::load(folder), choose_template(folder, recipe.chat_template));
+  };
+  const Dataset dataset =
+      load_dataset({.paths = train ? recipe.train_dataset_path : recipe.eval_dataset_path,
+                    .types = train ? recipe.train_dataset_type : recipe.eval_dataset_type,
+                    .max_seq_len = recipe.max_seq_len,
+                    .truncation = static_cast<Truncation>(recipe.truncation_strategy),
+                    .vocab_size = config.value("vocab_size", int64_t{0})},
+                   make_encoder);
+  options.json ? print_json(dataset)
+               : print_text(dataset, encoder ? &encoder->tokenizer() : nullptr);
+  log_report(dataset, train ? "train" : "eval");
+}
+
+}  // namespace proa

@@ -1,0 +1,175 @@
+#include "data/conversation.h"
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/strings.h"
+
+namespace proa {
+namespace {
+
+// Not a role of OpenAI's: a message whose content is a call, which joins the assistant's turn.
+constexpr std::string_view kToolCall = "tool_call";
+
+std::string_view role_of(const RowValue& message) {
+  constexpr auto kRoles = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"system", "system"},
+      {"developer", "developer"},
+      {"user", "user"},
+      {"human", "user"},
+      {"assistant", "assistant"},
+      {"gpt", "assistant"},
+      {"tool", "tool"},
+      {"tool_response", "tool"},
+      {"observation", "tool"},
+      {"ipython", "tool"},
+      {"tool_call", kToolCall},
+      {"function_call", kToolCall},
+  });
+  const RowValue role =
+      message[message["from"].is_set() && !message["role"].is_set() ? "from" : "role"];
+  const std::string name = role.is_string() ? canonical_name(role.text()) : "";
+  // For OpenAI this is a named function's result; for PaddleFormers, a call.
+  if (name == "function") return message["name"].is_set() ? "tool" : kToolCall;
+  for (const auto& [spelling, meaning] : kRoles) {
+    if (name == spelling) return meaning;
+  }
+  role.reject("system, user, assistant or tool");
+}
+
+// As Python's json.dumps writes it, which is how models have seen the results of tools.
+std::string spaced_json(const Json& value) {
+  if (!value.is_structured()) return value.dump();
+  std::string inside;
+  for (const auto& entry : value.items()) {
+    if (!inside.empty()) inside += ", ";
+    if (value.is_object()) inside += Json(entry.key()).dump() + ": ";
+    inside += spaced_json(entry.value());
+  }
+  return value.is_object() ? "{" + inside + "}" : "[" + inside + "]";
+}
+
+bool is_text_part(const RowValue& part) {
+  return part.is_object() && part["type"].is_string() && part["type"].text() == "text" &&
+         part["text"].is_string();
+}
+
+std::string content_of(const RowValue& content, std::string_view role) {
+  const std::vector<RowValue> parts = content.is_list() ? content.items() : std::vector<RowValue>();
+  const bool all_text = !parts.empty() && std::ranges::all_of(parts, is_text_part);
+  if (role == "tool" && content.is_set() && !content.is_string() && !all_text) {
+    return spaced_json(content.json());
+  }
+  if (!content.is_list()) return content.text();
+  std::string text;
+  for (const RowValue& part : parts) {
+    if (!is_text_part(part)) part.reject(R"({"type": "text", "text": ...}; only text is read)");
+    text += part["text"].text();
+  }
+  return text;
+}
+
+Json tool_call_of(const RowValue& call) {
+  if (!call.is_object()) call.reject("a call with a name and arguments");
+  const RowValue function = call["function"].is_set() ? call["function"] : call;
+  // Templates print the arguments with tojson, which would quote a string a second time.
+  const RowValue arguments = function["arguments"].decoded();
+  if (!arguments.is_object() && !arguments.is_empty()) arguments.reject("a JSON object");
+  Json result = Json::object();
+  if (call["id"].is_set()) result["id"] = call["id"].text();
+  result["type"] = "function";
+  result["function"]["name"] = function["name"].text();
+  result["function"]["arguments"] = arguments.is_object() ? arguments.json() : Json::object();
+  return result;
+}
+
+}  // namespace
+
+Conversation::Conversation()
+    : messages_(std::make_shared<Json>(Json::value_t::array)), tools_(std::make_shared<Json>()) {}
+
+void Conversation::add(std::string_view role, const std::string& content, bool trained) {
+  messages_->push_back({{"role", role}, {"content", content}});
+  if (role == "assistant") train_reply_.push_back(trained);
+}
+
+void Conversation::add_messages(const RowValue& messages, bool trained) {
+  const RowValue list = messages.decoded();
+  if (!list.is_list() || list.is_empty()) list.reject("a list of messages");
+  for (const RowValue& message : list.items()) add_message(message, trained);
+}
+
+void Conversation::add_message(const RowValue& message, bool trained) {
+  const std::string_view role = role_of(message);
+  const bool sharegpt = !message["content"].is_set() && !message["value"].is_missing();
+  const RowValue content = message[sharegpt ? "value" : "content"];
+  if (message["weight"].is_set() && (role == "assistant" || role == kToolCall)) {
+    trained = trained && message["weight"].flag();
+  }
+  if (role == kToolCall) {
+    const bool in_turn = !messages_->empty() && messages_->back()["role"] == "assistant" &&
+                         train_reply_.back() == trained;
+    if (!in_turn) add("assistant", "", trained);
+    add_tool_calls(content);
+    return;
+  }
+
+  const RowValue calls =
+      message[message["function_call"].is_set() ? "function_call" : "tool_calls"];
+  const bool calls_tools = role == "assistant" && !calls.decoded().is_empty();
+  add(role, calls_tools && !content.is_set() ? "" : content_of(content, role), trained);
+  if (calls_tools) add_tool_calls(calls);
+
+  // Templates read more, such as reasoning_content and tool_call_id. A null counts as absent: a
+  // table gives every message the keys of all the others.
+  constexpr auto kTaken = std::to_array<std::string_view>(
+      {"role", "from", "content", "value", "weight", "tool_calls", "function_call"});
+  for (const auto& entry : message.json().items()) {
+    if (!entry.value().is_null() && std::ranges::count(kTaken, canonical_name(entry.key())) == 0) {
+      messages_->back()[entry.key()] = entry.value();
+    }
+  }
+}
+
+void Conversation::add_tool_calls(const RowValue& calls) {
+  for (const RowValue& call : calls.decoded().one_or_more()) {
+    messages_->back()["tool_calls"].push_back(tool_call_of(call));
+  }
+}
+
+void Conversation::set_system(const RowValue& system) {
+  if (system.is_empty() || (!messages_->empty() && messages_->front()["role"] == "system")) return;
+  messages_->insert(messages_->begin(), Json{{"role", "system"}, {"content", system.text()}});
+}
+
+void Conversation::set_tools(const RowValue& tools) {
+  const RowValue list = tools.decoded();
+  if (list.is_empty()) return;
+  for (const RowValue& tool : list.one_or_more()) {
+    if (!tool.is_object()) tool.reject("a tool's JSON description");
+    const bool bare =
+        tool["type"].is_missing() && tool["function"].is_missing();  // ShareGPT's way.
+    tools_->push_back(bare ? Json{{"type", "function"}, {"function", tool.json()}} : tool.json());
+  }
+}
+
+void Conversation::select_replies(const std::vector<RowValue>& flags) {
+  if (flags.empty()) return;
+  if (flags.size() != train_reply_.size()) {
+    throw InputError("label has {} entries for {} replies; give a 0 or 1 for each reply",
+                     flags.size(), train_reply_.size());
+  }
+  for (size_t i = 0; i < flags.size(); ++i) train_reply_[i] = flags[i].flag() && train_reply_[i];
+}
+
+bool Conversation::has_empty_reply() const {
+  size_t reply = 0;
+  return std::ranges::any_of(*messages_, [&](const Json& message) {
+    return message["role"] == "assistant" && train_reply_[reply++] &&
+           !message.contains("tool_calls") &&
+           trim(message["content"].get_ref<const std::string&>()).empty();
+  });
+}
+
+}  // namespace proa

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/json.h"
+#include "data/row_value.h"
+
+namespace proa {
+
+// Collects turns from any row format into the OpenAI form that chat templates expect.
+class Conversation {
+ public:
+  Conversation();
+
+  void add(std::string_view role, const std::string& content, bool trained = true);
+
+  // Adds a list of {role, content} or {from, value}, under any of the peers' names for roles.
+  void add_messages(const RowValue& messages, bool trained = true);
+
+  // These three do nothing for an empty value. A system message of the row's own wins.
+  void set_system(const RowValue& system);
+  void set_tools(const RowValue& tools);
+  void select_replies(const std::vector<RowValue>& flags);  // A 0 or 1 for each reply.
+
+  const Json& messages() const { return *messages_; }
+  const Json& tools() const { return *tools_; }
+  const std::vector<bool>& train_reply() const { return train_reply_; }
+
+  // Whether a trained reply has neither text nor a tool call.
+  bool has_empty_reply() const;
+
+ private:
+  void add_message(const RowValue& message, bool trained);
+  void add_tool_calls(const RowValue& calls);
+
+  std::shared_ptr<Json> messages_;
+  std::shared_ptr<Json> tools_;
+  std::vector<bool> train_reply_;
+};
+
+}  // namespace proa

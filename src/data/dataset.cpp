@@ -1,0 +1,256 @@
+#include "data/dataset.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/strings.h"
+#include "core/threads.h"
+#include "data/readers.h"
+#include "data/row_formats.h"
+#include "data/text_file.h"
+
+namespace proa {
+namespace {
+
+constexpr size_t kBatchRows = 1024;  // Bounds the parsed rows held at once.
+constexpr size_t kPlacesShown = 3;
+
+using Event = Tally DatasetReport::*;
+
+// What became of one row.
+struct Outcome {
+  std::vector<Example> examples;
+  std::vector<Event> events;
+  std::vector<std::string> special_tokens;
+
+  void note_if(bool happened, Event event) {
+    if (happened && std::ranges::count(events, event) == 0) events.push_back(event);
+  }
+};
+
+Outcome encode(Sample sample, const ChatEncoder* encoder) {
+  Outcome outcome;
+  if (auto* example = std::get_if<Example>(&sample)) {
+    outcome.examples.push_back(std::move(*example));
+  } else if (const auto* text = std::get_if<Completion>(&sample)) {
+    outcome.examples.push_back(encoder->encode_completion(text->prompt, text->completion));
+    outcome.special_tokens = encoder->special_tokens_in(text->prompt + text->completion);
+    outcome.note_if(trim(text->completion).empty(), &DatasetReport::empty_reply);
+  } else {
+    const auto& chat = std::get<Conversation>(sample);
+    if (std::ranges::count(chat.train_reply(), true) == 0) return outcome;
+    EncodedChat encoded = encoder->encode(chat.messages(), chat.tools(), chat.train_reply());
+    outcome.examples = std::move(encoded.examples);
+    outcome.special_tokens = std::move(encoded.special_tokens_in_data);
+    outcome.note_if(chat.has_empty_reply(), &DatasetReport::empty_reply);
+    outcome.note_if(encoded.dropped_reasoning > 0, &DatasetReport::dropped_reasoning);
+    outcome.note_if(outcome.examples.size() > 1, &DatasetReport::split);
+  }
+  outcome.note_if(!outcome.special_tokens.empty(), &DatasetReport::special_text);
+  return outcome;
+}
+
+void check_ids(const Example& example, int64_t vocab_size) {
+  const auto check = [&](std::string_view name, size_t position, int32_t id) {
+    if (id < 0) {
+      throw InputError("{}[{}] is {}; ids start at 0, and only a label can be {}", name, position,
+                       id, kIgnoreLabel);
+    }
+    if (vocab_size > 0 && id >= vocab_size) {
+      throw InputError("{}[{}] is {}, but the model has only {} tokens; use its own tokenizer",
+                       name, position, id, vocab_size);
+    }
+  };
+  for (size_t i = 0; i < example.ids.size(); ++i) {
+    check("input_ids", i, example.ids[i]);
+    if (example.labels[i] != kIgnoreLabel) check("labels", i, example.labels[i]);
+  }
+}
+
+// Cuts or drops what is too long, then drops what has nothing to learn.
+void fit(Outcome& outcome, const DatasetOptions& options) {
+  outcome.note_if(outcome.examples.empty(), &DatasetReport::unlabelled);
+  for (Example& example : std::exchange(outcome.examples, {})) {
+    const int64_t excess = std::ssize(example.ids) - options.max_seq_len;
+    if (excess > 0 && options.truncation == Truncation::drop) {
+      outcome.note_if(true, &DatasetReport::too_long);
+      continue;
+    }
+    if (excess > 0) {
+      for (std::vector<int32_t>* tokens : {&example.ids, &example.labels}) {
+        const auto first = tokens->begin() + (options.truncation == Truncation::left ? excess : 0);
+        *tokens = std::vector(first, first + options.max_seq_len);
+      }
+    }
+    const bool teaches = trained_tokens(example) > 0;
+    outcome.note_if(!teaches, &DatasetReport::unlabelled);
+    outcome.note_if(teaches && excess > 0, &DatasetReport::truncated);
+    if (teaches) outcome.examples.push_back(std::move(example));
+  }
+}
+
+bool is_json(const fs::path& path, std::string_view text) {
+  const std::string extension = lower_case(path.extension().string());
+  if (extension == ".csv" || extension == ".tsv") return false;
+  return extension.find("json") != std::string::npos || trim(text).starts_with('{') ||
+         trim(text).starts_with('[');
+}
+
+class Loader {
+ public:
+  Loader(const DatasetOptions& options, const std::function<const ChatEncoder&()>& make_encoder)
+      : options_(options), make_encoder_(make_encoder) {
+    dataset_.report.max_seq_len = options.max_seq_len;
+  }
+
+  void add_file(const std::string& file, std::span<const RowFormat> formats) {
+    const std::string text = read_text_file(file);
+    const int64_t rows_before = dataset_.report.rows;
+    std::vector<RawRow> batch;
+    const auto flush = [&] { add_rows(std::exchange(batch, {}), file, formats); };
+    const auto visit = [&](RawRow row) {
+      batch.push_back(std::move(row));
+      if (batch.size() == kBatchRows) flush();
+    };
+    const auto is_header = [&](std::span<const std::string> columns) {
+      return has_format(columns, formats);
+    };
+    try {
+      if (trim(text).empty() || is_json(file, text)) {
+        read_json_rows(text, file, visit);
+      } else if (!read_table_rows(text, file, is_header, visit)) {
+        throw InputError("{}:1: found no header line; name the columns {}", file,
+                         describe_keys(formats));
+      }
+    } catch (const InputError&) {
+      flush();  // A fault in an earlier row comes first, and may be what misled the reader.
+      throw;
+    }
+    flush();
+    if (dataset_.report.rows == rows_before) throw InputError("{}: has no rows", file);
+  }
+
+  Dataset finish() && { return std::move(dataset_); }
+
+ private:
+  void add_rows(const std::vector<RawRow>& rows, const std::string& file,
+                std::span<const RowFormat> formats) {
+    const auto place = [&](size_t i) { return fmt::format("{}:{}", file, rows[i].line); };
+    const auto at_row = [&](size_t i, const auto& action) {
+      try {
+        action();
+      } catch (const InputError& error) {
+        throw InputError("{}: {}", place(i), error.what());
+      }
+    };
+
+    std::vector<Sample> samples(rows.size());
+    parallel_for(std::ssize(rows), [&](int64_t i) {
+      const RowValue row = RowValue::parse(rows[i], file);
+      at_row(i, [&] { samples[i] = parse_row(row, formats); });
+    });
+    const auto is_text = [](const Sample& sample) {
+      return !std::holds_alternative<Example>(sample);
+    };
+    if (encoder_ == nullptr && std::ranges::any_of(samples, is_text)) encoder_ = &make_encoder_();
+
+    std::vector<Outcome> outcomes(rows.size());
+    parallel_for(std::ssize(rows), [&](int64_t i) {
+      at_row(i, [&] {
+        outcomes[i] = encode(std::move(samples[i]), encoder_);
+        for (const Example& example : outcomes[i].examples) check_ids(example, options_.vocab_size);
+        fit(outcomes[i], options_);
+      });
+    });
+    for (size_t i = 0; i < rows.size(); ++i) record(std::move(outcomes[i]), place(i));
+  }
+
+  void record(Outcome outcome, const std::string& place) {
+    DatasetReport& report = dataset_.report;
+    ++report.rows;
+    for (const Event event : outcome.events) {
+      Tally& tally = report.*event;
+      if (++tally.count <= kPlacesShown) tally.first_places.push_back(place);
+    }
+    report.special_tokens.insert(outcome.special_tokens.begin(), outcome.special_tokens.end());
+    for (Example& example : outcome.examples) {
+      report.tokens += std::ssize(example.ids);
+      report.trained_tokens += trained_tokens(example);
+      dataset_.examples.push_back(std::move(example));
+      dataset_.places.push_back(place);
+    }
+  }
+
+  const DatasetOptions& options_;
+  const std::function<const ChatEncoder&()>& make_encoder_;
+  const ChatEncoder* encoder_ = nullptr;
+  Dataset dataset_;
+};
+
+// A sentence for each tally that is not zero.
+std::vector<std::string> describe_tallies(const DatasetReport& report) {
+  std::vector<std::string> sentences;
+  const auto say = [&](const Tally& tally, std::string_view what, std::string_view remedy = "") {
+    if (tally.count == 0) return;
+    sentences.push_back(fmt::format("{} of {} rows {} ({}{}){}{}", tally.count, report.rows, what,
+                                    fmt::join(tally.first_places, ", "),
+                                    tally.count > kPlacesShown ? ", ..." : "",
+                                    remedy.empty() ? "" : "; ", remedy));
+  };
+  say(report.too_long, fmt::format("dropped for having over {} tokens", report.max_seq_len),
+      "raise max_seq_len or set truncation_strategy");
+  say(report.unlabelled, "dropped for having no token to train",
+      "each needs a reply that starts within max_seq_len");
+  say(report.truncated, fmt::format("cut to {} tokens", report.max_seq_len));
+  say(report.special_text, fmt::format("spell out {}", fmt::join(report.special_tokens, " ")),
+      "the model sees that as a special token, not as text");
+  say(report.empty_reply, "have an empty reply", "that teaches the model to say nothing");
+  say(report.dropped_reasoning, "have reasoning that the chat template leaves out");
+  say(report.split, "split into several examples, as the chat template rewrites earlier turns");
+  return sentences;
+}
+
+}  // namespace
+
+int64_t trained_tokens(const Example& example) {
+  if (example.labels.empty()) return 0;
+  return std::count_if(example.labels.begin() + 1, example.labels.end(),
+                       [](int32_t label) { return label != kIgnoreLabel; });
+}
+
+Dataset load_dataset(const DatasetOptions& options,
+                     const std::function<const ChatEncoder&()>& encoder) {
+  const size_t files = options.paths.size();
+  const size_t types = options.types.size();
+  if (files == 0) throw InputError("no data file is given; set the dataset's path");
+  if (types > 1 && types != files) {
+    throw InputError("{} dataset types for {} file(s); give one for all, or one for each", types,
+                     files);
+  }
+  Loader loader(options, encoder);
+  for (size_t i = 0; i < files; ++i) {
+    loader.add_file(options.paths[i], formats_of_type(types == 0 ? "" : options.types[i % types]));
+  }
+  Dataset dataset = std::move(loader).finish();
+  if (dataset.examples.empty()) {
+    throw InputError("{}: no row is left: {}", fmt::join(options.paths, ", "),
+                     fmt::join(describe_tallies(dataset.report), ". "));
+  }
+  return dataset;
+}
+
+void log_report(const Dataset& dataset, std::string_view name) {
+  size_t longest = 0;
+  for (const Example& example : dataset.examples) longest = std::max(longest, example.ids.size());
+  inform("{}: {} examples, {} tokens of which {} are trained; the longest has {}", name,
+         dataset.examples.size(), dataset.report.tokens, dataset.report.trained_tokens, longest);
+  for (const std::string& sentence : describe_tallies(dataset.report)) {
+    warn("{}: {}", name, sentence);
+  }
+}
+
+}  // namespace proa

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/encode.h"
+
+namespace proa {
+
+// What happens to a row that is too long: it is dropped, or loses that side.
+enum class Truncation { drop, left, right };
+
+struct DatasetOptions {
+  std::vector<std::string> paths;
+  std::vector<std::string> types;  // None (detected), one for all files, or one for each.
+  int64_t max_seq_len = 4096;
+  Truncation truncation = Truncation::drop;
+  int64_t vocab_size = 0;  // 0: unknown, so ids have no upper bound.
+};
+
+// The rows to which one thing happened.
+struct Tally {
+  int64_t count = 0;
+  std::vector<std::string> first_places;  // "FILE:LINE", for the first few.
+};
+
+struct DatasetReport {
+  int64_t rows = 0;  // As read, dropped ones included.
+  int64_t tokens = 0;
+  int64_t trained_tokens = 0;  // Labels after the shift.
+  int64_t max_seq_len = 0;
+  Tally too_long;           // Dropped.
+  Tally unlabelled;         // Dropped, with nothing to learn.
+  Tally truncated;          // Kept, like the rest.
+  Tally special_text;       // The row's own text spells a special token.
+  Tally empty_reply;        // Teaches only to stop.
+  Tally dropped_reasoning;  // The template left out a trained reply's reasoning.
+  Tally split;              // Became several examples, as the template rewrites earlier turns.
+  std::set<std::string> special_tokens;
+};
+
+struct Dataset {
+  std::vector<Example> examples;    // In file order.
+  std::vector<std::string> places;  // "FILE:LINE" of each example.
+  DatasetReport report;
+};
+
+// The labels that count: no token predicts the first.
+int64_t trained_tokens(const Example& example);
+
+// Reads and tokenizes every row. `encoder` is called at most once, and only if a row holds text.
+// Throws InputError for a faulty row, or if no row is left to train on.
+Dataset load_dataset(const DatasetOptions& options,
+                     const std::function<const ChatEncoder&()>& encoder);
+
+// Logs the sizes of the set called `name`, and a warning for each tally.
+void log_report(const Dataset& dataset, std::string_view name);
+
+}  // namespace proa

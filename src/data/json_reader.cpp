@@ -1,0 +1,76 @@
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/strings.h"
+#include "data/readers.h"
+
+namespace proa {
+namespace {
+
+// The length of the object that `text` starts with. This only matches brackets; a broken object is
+// cut where the fault cannot spread to later rows, and the parser then explains it.
+size_t object_length(std::string_view text, bool in_array, const std::string& file, int64_t line) {
+  std::vector<int> keys;  // So far, in each open bracket.
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (at >= kMaxRowBytes) {
+      throw InputError("{}:{}: the row is over the limit of {}; put each example in its own row",
+                       file, line, format_bytes(kMaxRowBytes));
+    }
+    const char c = text[at];
+    if (c == '\n') {
+      if (in_string) return at;
+      if (!in_array && text.substr(at + 1).starts_with('{')) return at;
+    } else if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      at += c == '\\' ? 1 : 0;
+    } else if (c == '{' || c == '[') {
+      keys.push_back(0);
+    } else if (c == '}' || c == ']') {
+      keys.pop_back();
+      if (keys.empty()) return at + 1;
+    } else if (c == ':' && ++keys.back() > kMaxRowKeys) {
+      throw InputError("{}:{}: an object has over {} keys, the limit; write one object an example",
+                       file, line, kMaxRowKeys);
+    }
+  }
+  return text.find_last_not_of('\n') + 1;
+}
+
+// The start of a line for a message, cut between characters.
+std::string_view excerpt(std::string_view text) {
+  size_t length = std::min({text.find('\n'), text.size(), size_t{40}});
+  while (length < text.size() && (text[length] & 0xC0) == 0x80) ++length;
+  return text.substr(0, length);
+}
+
+}  // namespace
+
+void read_json_rows(std::string_view text, const std::string& file, const RowVisitor& visit) {
+  constexpr std::string_view kByteOrderMark = "\uFEFF";  // Left inside when files are joined.
+  int64_t line = 1;
+  int64_t array_line = 0;  // Of the open "[", if any.
+  while (!text.empty()) {
+    const char c = text.front();
+    size_t length = 1;
+    if (c == '{') {
+      length = object_length(text, array_line != 0, file, line);
+      visit({line, text.substr(0, length)});
+    } else if (c == (array_line == 0 ? '[' : ']')) {
+      array_line = c == '[' ? line : 0;
+    } else if (text.starts_with(kByteOrderMark)) {
+      length = kByteOrderMark.size();
+    } else if (c != ' ' && c != '\t' && c != '\n' && c != ',') {
+      throw InputError("{}:{}: found `{}`; expected a row, which is a JSON object in braces", file,
+                       line, excerpt(text));
+    }
+    line += std::ranges::count(text.substr(0, length), '\n');
+    text.remove_prefix(length);
+  }
+  if (array_line != 0) {
+    throw InputError("{}:{}: this [ is never closed; the file may be cut short", file, array_line);
+  }
+}
+
+}  // namespace proa

@@ -1,0 +1,193 @@
+#include "data/row_formats.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/strings.h"
+
+namespace proa {
+namespace {
+
+Sample parse_tokenized(const RowValue& row) {
+  const std::vector<int32_t> ids = row["input_ids"].decoded().integers();
+  const auto one_for_each_id = [&](const RowValue& value) {
+    std::vector<int32_t> numbers = value.integers();
+    if (numbers.size() != ids.size()) value.reject(fmt::format("{}, like input_ids", ids.size()));
+    return numbers;
+  };
+  const std::vector<int32_t> labels = one_for_each_id(row["labels"].decoded());
+  const RowValue mask = row["attention_mask"].decoded();
+  if (mask.is_empty()) return Example{ids, labels};
+
+  Example unpadded;
+  const std::vector<int32_t> visible = one_for_each_id(mask);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (visible[i] == 0) continue;
+    unpadded.ids.push_back(ids[i]);
+    unpadded.labels.push_back(labels[i]);
+  }
+  return unpadded;
+}
+
+Conversation with_system_and_tools(Conversation conversation, const RowValue& row) {
+  conversation.set_system(row["system"]);
+  conversation.set_tools(row["tools"]);
+  return conversation;
+}
+
+Sample parse_message_list(const RowValue& row, std::string_view key) {
+  Conversation conversation;
+  conversation.add_messages(row[key]);
+  // Any other kind of label is a column that has nothing to do with us.
+  if (const RowValue label = row["label"].decoded(); label.is_list()) {
+    const std::vector<RowValue> flags = label.items();
+    if (std::ranges::all_of(flags, &RowValue::is_flag)) conversation.select_replies(flags);
+  }
+  return with_system_and_tools(conversation, row);
+}
+
+Sample parse_erniekit(const RowValue& row) {
+  // A table's cell may hold a list, but text may look like one too: only a pair of them counts.
+  const bool lists = row["src"].decoded().is_list() && row["tgt"].decoded().is_list();
+  const auto sources = (lists ? row["src"].decoded() : row["src"]).one_or_more();
+  const auto targets = (lists ? row["tgt"].decoded() : row["tgt"]).one_or_more();
+  if (sources.empty()) row["src"].reject("at least one turn");
+  if (targets.size() != sources.size()) {
+    throw InputError("src has {} turns and tgt has {}; give a reply for each", sources.size(),
+                     targets.size());
+  }
+  const size_t first = !row["is_system"].is_empty() && row["is_system"].flag() ? 1 : 0;
+  Conversation conversation;
+  if (first == 1) conversation.set_system(sources.front());
+  for (size_t turn = first; turn < sources.size(); ++turn) {
+    conversation.add("user", sources[turn].text());
+    conversation.add("assistant", targets[turn].text());
+  }
+  if (const RowValue label = row["label"].decoded(); !label.is_empty()) {
+    std::vector<RowValue> flags = label.one_or_more();
+    if (flags.size() == sources.size()) flags.erase(flags.begin(), flags.begin() + first);
+    conversation.select_replies(flags);
+  }
+  return with_system_and_tools(conversation, row);
+}
+
+Sample parse_alpaca(const RowValue& row) {
+  Conversation conversation;
+  if (const RowValue history = row["history"].decoded(); !history.is_empty()) {
+    for (const RowValue& exchange : history.items()) {
+      const std::vector<RowValue> pair = exchange.one_or_more();
+      if (pair.size() != 2) exchange.reject("a pair of a question and its answer");
+      conversation.add("user", pair[0].text());
+      conversation.add("assistant", pair[1].text());
+    }
+  }
+  std::string question = row["instruction"].text();
+  const std::string input = row["input"].is_set() ? row["input"].text() : "";
+  question += (question.empty() || input.empty() ? "" : "\n") + input;
+  conversation.add("user", question);
+  conversation.add("assistant", row["output"].text());
+  return with_system_and_tools(conversation, row);
+}
+
+// Unlike text that happens to be JSON, a cell of messages starts with one that has a role.
+bool holds_messages(const RowValue& value) {
+  if (value.is_list()) return true;
+  const RowValue cell = value.decoded();
+  if (!cell.is_list() || cell.is_empty()) return false;
+  const RowValue first = cell.items().front();
+  return first.is_object() && first["role"].is_set() && !first["content"].is_missing();
+}
+
+Sample parse_prompt_completion(const RowValue& row) {
+  const RowValue prompt = row["prompt"];
+  const RowValue completion = row["completion"];
+  if (!prompt.is_list() && !completion.is_list() &&
+      !(holds_messages(prompt) && holds_messages(completion))) {
+    return Completion{prompt.text(), completion.text()};
+  }
+  Conversation conversation;
+  const auto add = [&](const RowValue& side, std::string_view role, bool trained) {
+    holds_messages(side) ? conversation.add_messages(side, trained)
+                         : conversation.add(role, side.text(), trained);
+  };
+  add(prompt, "user", false);
+  add(completion, "assistant", true);
+  return with_system_and_tools(conversation, row);
+}
+
+std::span<const RowFormat> all_formats() {
+  static const std::vector<RowFormat> kFormats{
+      {"tokenized", {"input_ids", "labels"}, parse_tokenized},
+      {"messages",
+       {"messages"},
+       [](const RowValue& row) { return parse_message_list(row, "messages"); }},
+      {"sharegpt",
+       {"conversations"},
+       [](const RowValue& row) { return parse_message_list(row, "conversations"); }},
+      {"erniekit", {"src", "tgt"}, parse_erniekit},
+      {"alpaca", {"instruction", "output"}, parse_alpaca},
+      {"prompt_completion", {"prompt", "completion"}, parse_prompt_completion},
+  };
+  return kFormats;
+}
+
+// A table of mixed formats gives each row the others' columns too, null or empty. So formats are
+// ranked by the share of their keys that hold something, then by the share that is there at all.
+const RowFormat& detect_format(const RowValue& row, std::span<const RowFormat> formats) {
+  const auto evidence = [&](const RowFormat& format) {
+    std::pair<double, double> shares;
+    for (const std::string_view key : format.keys) {
+      const RowValue value = row[key];
+      shares.first += value.is_empty() ? 0.0 : 1.0 / format.keys.size();
+      shares.second += value.is_missing() ? 0.0 : 1.0 / format.keys.size();
+    }
+    return shares;
+  };
+  const RowFormat& best = *std::ranges::max_element(formats, {}, evidence);
+  if (evidence(best).second == 0) {
+    throw InputError("the row's keys are [{:.200}]; expected {}",
+                     fmt::to_string(fmt::join(row.keys(), ", ")), describe_keys(formats));
+  }
+  return best;
+}
+
+}  // namespace
+
+std::span<const RowFormat> formats_of_type(std::string_view type) {
+  const std::string name = canonical_name(type);
+  if (name.empty() || name == "auto") return all_formats();
+  std::vector<std::string_view> names{"auto"};
+  for (const RowFormat& format : all_formats()) {
+    if (format.name == name) return {&format, 1};
+    names.push_back(format.name);
+  }
+  throw InputError("the dataset type is \"{}\"; expected {}", type, list_choices(names));
+}
+
+bool has_format(std::span<const std::string> columns, std::span<const RowFormat> formats) {
+  return std::ranges::any_of(formats, [&](const RowFormat& format) {
+    return std::ranges::all_of(
+        format.keys, [&](std::string_view key) { return std::ranges::count(columns, key) > 0; });
+  });
+}
+
+std::string describe_keys(std::span<const RowFormat> formats) {
+  std::vector<std::string> choices;
+  for (const RowFormat& format : formats) {
+    choices.push_back(fmt::format("[{}]", fmt::join(format.keys, ", ")));
+  }
+  return list_choices(std::vector<std::string_view>(choices.begin(), choices.end()));
+}
+
+Sample parse_row(const RowValue& row, std::span<const RowFormat> formats) {
+  for (const std::string_view media : {"images", "videos", "audios"}) {
+    if (const RowValue list = row[media].decoded(); list.is_list() && !list.is_empty()) {
+      list.reject("none, as only text is read");
+    }
+  }
+  return detect_format(row, formats).parse(row);
+}
+
+}  // namespace proa

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "data/conversation.h"
+#include "data/encode.h"
+#include "data/row_value.h"
+
+namespace proa {
+
+// Plain text, which no template touches.
+struct Completion {
+  std::string prompt;
+  std::string completion;
+};
+
+// What a row means, whatever its format.
+using Sample = std::variant<Example, Completion, Conversation>;
+
+struct RowFormat {
+  std::string_view name;
+  std::vector<std::string_view> keys;  // Those that it requires, and is detected by.
+  Sample (*parse)(const RowValue& row);
+};
+
+// The formats that a dataset's type allows: one by name, or all for "auto" or "".
+std::span<const RowFormat> formats_of_type(std::string_view type);
+
+// Whether a table with these columns holds one of the formats.
+bool has_format(std::span<const std::string> columns, std::span<const RowFormat> formats);
+
+// "messages; src and tgt; ..."
+std::string describe_keys(std::span<const RowFormat> formats);
+
+// Reads a row in the first of the formats whose keys it has.
+Sample parse_row(const RowValue& row, std::span<const RowFormat> formats);
+
+}  // namespace proa

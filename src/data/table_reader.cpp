@@ -1,0 +1,172 @@
+#include <algorithm>
+#include <optional>
+
+#include "core/error.h"
+#include "core/strings.h"
+#include "data/readers.h"
+#include "data/row_value.h"
+
+namespace proa {
+namespace {
+
+constexpr int kMaxLinesAboveHeader = 100;
+
+struct Dialect {
+  char delimiter = ',';
+  bool space_after_delimiter = false;  // As in "a, b", which the header shows.
+};
+
+// Reads records as RFC 4180 has them: a quoted cell may hold delimiters, line ends and "".
+class RecordReader {
+ public:
+  RecordReader(std::string_view text, Dialect dialect, const std::string& file, int64_t line)
+      : text_(text), dialect_(dialect), file_(file), line_(line) {}
+
+  bool done() const { return text_.empty(); }
+  int64_t line() const { return line_; }
+
+  std::vector<std::string> next() {
+    const int64_t first_line = line_;
+    const size_t before = text_.size();
+    std::vector<std::string> cells;
+    for (bool more = true; more;) {
+      cells.push_back(next_cell());
+      if (before - text_.size() > kMaxRowBytes || cells.size() > kMaxRowKeys) {
+        throw InputError("{}:{}: the row is over the limit of {} or {} cells; check its quotes",
+                         file_, first_line, format_bytes(kMaxRowBytes), kMaxRowKeys);
+      }
+      more = text_.starts_with(dialect_.delimiter);
+      skip(1);
+      if (more && dialect_.space_after_delimiter && text_.starts_with(' ')) skip(1);
+    }
+    return cells;
+  }
+
+ private:
+  void skip(size_t count) {
+    const std::string_view skipped = text_.substr(0, count);
+    line_ += std::ranges::count(skipped, '\n');
+    text_.remove_prefix(skipped.size());
+  }
+
+  // Where the cell ends, looking from `from`.
+  size_t end_of_cell(size_t from) const {
+    const auto ends = [&](char c) { return c == dialect_.delimiter || c == '\n'; };
+    return std::ranges::find_if(text_.substr(from), ends) - text_.begin();
+  }
+
+  std::optional<std::string> quoted_cell() {
+    std::string cell;
+    for (size_t at = 1;;) {
+      const size_t quote = text_.find('"', at);
+      if (quote == std::string_view::npos) return std::nullopt;
+      cell += text_.substr(at, quote - at);
+      at = quote + 1;
+      if (!text_.substr(at).starts_with('"')) {
+        const size_t end = end_of_cell(at);
+        if (!trim(text_.substr(at, end - at)).empty()) return std::nullopt;
+        skip(end);
+        return cell;
+      }
+      cell += text_[at++];
+    }
+  }
+
+  std::string next_cell() {
+    if (text_.starts_with('"')) {
+      if (auto cell = quoted_cell()) return *std::move(cell);
+      // Many TSV files quote nothing, so there a cell may simply start with a quotation.
+      if (dialect_.delimiter != '\t') {
+        throw InputError(
+            "{}:{}: a quoted cell does not end at a closing quote; write each quote inside it as "
+            "\"\"",
+            file_, line_);
+      }
+    }
+    std::string cell(text_.substr(0, end_of_cell(0)));
+    skip(cell.size());
+    return cell;
+  }
+
+  std::string_view text_;
+  Dialect dialect_;
+  const std::string& file_;
+  int64_t line_;
+};
+
+struct Header {
+  Dialect dialect;
+  std::vector<std::string> names;
+};
+
+std::vector<std::string> canonical_names(std::vector<std::string> names) {
+  for (std::string& name : names) name = canonical_name(name);
+  return names;
+}
+
+std::optional<Header> as_header(
+    std::string_view line, const std::function<bool(std::span<const std::string>)>& is_header) {
+  const std::string no_file;
+  // The tab goes first for a table of one column, in whose cells a comma is then only a comma.
+  for (const char delimiter : {'\t', ',', ';', '|'}) {
+    const Dialect dialect{delimiter,
+                          line.find(std::string{delimiter, ' '}) == line.find(delimiter)};
+    try {
+      Header header{dialect, canonical_names(RecordReader(line, dialect, no_file, 0).next())};
+      if (is_header(header.names)) return header;
+    } catch (const InputError&) {
+      continue;  // A title need not be a valid record, nor a header under the wrong delimiter.
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_blank(std::span<const std::string> cells) {
+  return std::ranges::all_of(cells, [](const std::string& cell) { return trim(cell).empty(); });
+}
+
+// Joined files repeat the header.
+bool repeats(const Header& header, std::span<const std::string> cells) {
+  return std::ranges::equal(cells, header.names, {}, canonical_name);
+}
+
+void read_body(RecordReader reader, const Header& header, const std::string& file,
+               const RowVisitor& visit) {
+  // Spreadsheets pad lines with delimiters, so columns end at the last one that has a name.
+  size_t columns = header.names.size();
+  while (header.names[columns - 1].empty()) --columns;
+
+  while (!reader.done()) {
+    const int64_t line = reader.line();
+    std::vector<std::string> values = reader.next();
+    if (is_blank(values) || repeats(header, values)) continue;
+    if (values.size() > columns && !is_blank(std::span(values).subspan(columns))) {
+      throw InputError(
+          "{}:{}: {} cells, but the header has {}; put a cell that holds the delimiter in quotes",
+          file, line, values.size(), columns);
+    }
+    Cells cells;
+    for (size_t i = 0; i < std::min(columns, values.size()); ++i) {
+      if (!header.names[i].empty()) cells.emplace_back(header.names[i], std::move(values[i]));
+    }
+    visit({line, std::move(cells)});
+  }
+}
+
+}  // namespace
+
+bool read_table_rows(std::string_view text, const std::string& file,
+                     const std::function<bool(std::span<const std::string>)>& is_header,
+                     const RowVisitor& visit) {
+  for (int64_t line = 1; line <= kMaxLinesAboveHeader + 1 && !text.empty(); ++line) {
+    const std::string_view candidate = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(candidate.size() + 1, text.size()));
+    if (const auto header = as_header(candidate, is_header)) {
+      read_body(RecordReader(text, header->dialect, file, line + 1), *header, file, visit);
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace proa
