@@ -1,0 +1,49 @@
+# Each target sets up what it needs, then hands over to CMake or a script.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/proa
+PEERS ?= $(TOOLS)/peers
+export PROA := $(abspath $(BUILD))/proa
+
+.PHONY: all configure peers test sanitize lint parity bench demo install clean
+.NOTPARALLEL:
+
+all: configure
+	cmake --build $(BUILD) --target proa
+
+configure:
+	@scripts/install-packages.sh build
+	@cmake --preset $(or $(PRESET),release) -B $(BUILD) --log-level=WARNING >/dev/null
+
+peers:
+	@scripts/install-peers.sh $(PEERS)
+
+test: configure
+	@scripts/install-packages.sh test
+	cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	/usr/bin/python3 -m pytest -q tests/e2e
+
+sanitize:
+	$(MAKE) test PRESET=sanitizers BUILD=build-sanitizers
+
+lint: configure
+	@scripts/install-packages.sh lint
+	/usr/bin/python3 scripts/lint.py --build $(BUILD) --tools $(TOOLS) $(ARGS)
+
+parity: all peers
+	$(PEERS)/bin/python -m pytest -q tests/parity $(ARGS)
+
+bench: all peers
+	cmake --build $(BUILD) --target proa_bench
+	$(PEERS)/bin/python bench/run.py $(ARGS)
+
+demo: all
+	@scripts/demo.sh $(BUILD)/demo
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+clean:
+	rm -rf build build-sanitizers

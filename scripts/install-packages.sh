@@ -1,0 +1,48 @@
+#!/bin/sh
+# Installs the system packages that one job lacks. In "a|b" either serves, and a is installed.
+set -eu
+
+case "${1:-}" in
+  build) packages="g++ cmake ninja-build ccache pkgconf|pkg-config ca-certificates libcli11-dev
+                   libcurl4-openssl-dev|libcurl4-gnutls-dev libfmt-dev libgmock-dev libgtest-dev
+                   libhwy-dev libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
+                   nlohmann-json3-dev" ;;
+  test)  packages="python3-numpy python3-pytest" ;;
+  lint)  packages="clang-format-19 clang-tidy-19 python3-venv" ;;
+  peers) packages="python3-dev python3-venv" ;;
+  *)     echo "usage: $0 build|test|lint|peers" >&2; exit 2 ;;
+esac
+
+if ! command -v apt-get >/dev/null; then
+  # shellcheck disable=SC2086 # Splitting puts the list on one line.
+  echo "This needs your system's counterparts of these Debian packages:" $packages >&2
+  exit 0
+fi
+
+installed() {
+  for choice in $(echo "$1" | tr '|' ' '); do
+    if dpkg-query -W -f '${db:Status-Status}\n' "$choice" 2>/dev/null | grep -qx installed; then
+      return 0
+    fi
+  done
+  return 1
+}
+
+missing=
+for package in $packages; do
+  installed "$package" || missing="$missing ${package%%|*}"
+done
+[ -n "$missing" ] || exit 0
+
+sudo=
+if [ "$(id -u)" -ne 0 ]; then
+  sudo=sudo
+  if ! command -v sudo >/dev/null; then
+    echo "error: packages are missing; as root, run: apt-get install$missing" >&2
+    exit 1
+  fi
+fi
+echo "Installing${sudo:+ with sudo}:$missing" >&2
+$sudo apt-get update -qq || echo "warning: some package lists could not be updated" >&2
+# shellcheck disable=SC2086 # One argument for each package.
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $missing

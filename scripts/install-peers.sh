@@ -1,0 +1,29 @@
+#!/bin/sh
+# Makes a Python environment with the programs that Proa is compared with. PyTorch's default wheel
+# brings several GB of CUDA, so a CPU build is installed first.
+set -eu
+
+peers=${1:?usage: $0 FOLDER}
+python=$peers/bin/python
+
+has() {
+  [ -x "$python" ] &&
+    "$python" -c 'import sys, importlib.util as u; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' "$@"
+}
+
+if ! has torch; then
+  echo "Installing PyTorch in $peers" >&2
+  if command -v micromamba >/dev/null; then
+    micromamba create -y -q -p "$peers" -c conda-forge python=3.12 'pytorch=*=cpu*' pip
+  else
+    "$(dirname "$0")/install-packages.sh" peers
+    /usr/bin/python3 -m venv "$peers"
+    "$python" -m pip install -q torch --index-url https://download.pytorch.org/whl/cpu
+  fi
+fi
+
+set -- transformers peft trl pytest
+if ! has "$@"; then
+  echo "Installing $* in $peers" >&2
+  "$python" -m pip install -q "$@"
+fi
