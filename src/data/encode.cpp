@@ -1,0 +1,175 @@
+#include "data/encode.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <span>
+
+#include "core/error.h"
+#include "core/strings.h"
+#include "data/reply_finder.h"
+
+namespace proa {
+namespace {
+
+// Trains each token that has a byte in one of the ranges, which are in order. A token that
+// straddles the edge of a reply is therefore trained: no byte of an answer goes without loss.
+Example label(Encoding encoding, std::span<const ByteRange> trained) {
+  std::vector<int32_t> labels(encoding.ids.size(), kIgnoreLabel);
+  for (size_t at = 0; at < labels.size(); ++at) {
+    const ByteRange token = encoding.offsets[at];
+    while (!trained.empty() && trained[0].end <= token.begin) trained = trained.subspan(1);
+    if (!trained.empty() && token.end > trained[0].begin) labels[at] = encoding.ids[at];
+  }
+  return {std::move(encoding.ids), std::move(labels)};
+}
+
+// Consecutive trained turns whose prompts extend one another, so that one example serves for all.
+struct Transcript {
+  std::string text;  // Through the last reply.
+  std::string trailer;
+  std::vector<ByteRange> replies;
+
+  bool leads_to(std::string_view later_text) const { return later_text.starts_with(text); }
+
+  void extend(const RenderedTurn& turn) {
+    text = turn.prompt + turn.reply;
+    trailer = turn.trailer;
+    replies.push_back({turn.prompt.size(), text.size()});
+  }
+};
+
+bool has_field(const Json& message, const char* key) {
+  return message.contains(key) && !message[key].is_null();
+}
+
+std::string_view text_field(const Json& object, const char* key) {
+  if (!object.contains(key) || !object[key].is_string()) return {};
+  return object[key].get_ref<const std::string&>();
+}
+
+// From a field of its own, or from think tags in the content.
+std::string_view reasoning_of(const Json& message) {
+  for (const char* key : kReasoningFields) {
+    if (has_field(message, key)) return trim(text_field(message, key));
+  }
+  constexpr std::string_view kOpen = "<think>";
+  std::string_view content = text_field(message, "content");
+  const size_t close = content.find("</think>");
+  if (close == std::string_view::npos) return {};
+  content = content.substr(0, close);
+  const size_t open = content.rfind(kOpen);
+  return trim(open == std::string_view::npos ? content : content.substr(open + kOpen.size()));
+}
+
+bool shows_tool_calls(const Json& message, std::string_view reply) {
+  if (!has_field(message, "tool_calls")) return true;
+  return std::ranges::all_of(message["tool_calls"], [&](const Json& call) {
+    const Json& function = call.contains("function") ? call["function"] : call;
+    return reply.find(text_field(function, "name")) != std::string_view::npos;
+  });
+}
+
+// The positions of the assistant turns that are trained.
+std::vector<size_t> trained_turns(const Json& messages, const std::vector<bool>& train_reply) {
+  std::vector<size_t> turns;
+  size_t replies = 0;
+  for (size_t at = 0; messages.is_array() && at < messages.size(); ++at) {
+    const Json& message = messages[at];
+    if (text_field(message, "role").empty()) {
+      throw InputError("messages[{}].role is missing; expected system, user, assistant or tool",
+                       at);
+    }
+    if (!has_field(message, "content") && !has_field(message, "tool_calls")) {
+      throw InputError("messages[{}].content is null or missing; only a tool call may have none",
+                       at);
+    }
+    if (text_field(message, "role") != "assistant") continue;
+    if (replies >= train_reply.size() || train_reply[replies]) turns.push_back(at);
+    ++replies;
+  }
+  if (!train_reply.empty() && train_reply.size() != replies) {
+    throw InputError("there are {} training flags for {} replies; give one for each",
+                     train_reply.size(), replies);
+  }
+  return turns;
+}
+
+void add_special_tokens(const Tokenizer& tokenizer, std::string_view text,
+                        std::vector<std::string>& found) {
+  for (const int32_t id : tokenizer.find_special(text)) {
+    const std::string_view token = *tokenizer.id_to_token(id);
+    if (std::ranges::count(found, token) == 0) found.emplace_back(token);
+  }
+}
+
+void add_special_tokens_within(const Tokenizer& tokenizer, const Json& value,
+                               std::vector<std::string>& found) {
+  if (value.is_string()) add_special_tokens(tokenizer, value.get_ref<const std::string&>(), found);
+  if (!value.is_structured()) return;
+  for (const auto& entry : value.items()) {
+    if (value.is_object()) add_special_tokens(tokenizer, entry.key(), found);
+    add_special_tokens_within(tokenizer, entry.value(), found);
+  }
+}
+
+}  // namespace
+
+ChatEncoder::ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template)
+    : tokenizer_(std::move(tokenizer)), template_(std::move(chat_template)) {}
+
+EncodedChat ChatEncoder::encode(const Json& messages, const Json& tools,
+                                const std::vector<bool>& train_reply) const {
+  const std::vector<size_t> turns = trained_turns(messages, train_reply);
+  const std::string whole = template_.render(messages, tools, false);
+  EncodedChat result;
+  add_special_tokens_within(tokenizer_, messages, result.special_tokens_in_data);
+  add_special_tokens_within(tokenizer_, tools, result.special_tokens_in_data);
+
+  ReplyFinder finder(tokenizer_, template_, messages, tools);
+  std::vector<Transcript> transcripts;
+  for (const size_t at : turns) {
+    const RenderedTurn turn = finder.find(at);
+    if (transcripts.empty() || !transcripts.back().leads_to(turn.prompt))
+      transcripts.emplace_back();
+    transcripts.back().extend(turn);
+    if (turn.reply.find(reasoning_of(messages[at])) == std::string::npos)
+      ++result.dropped_reasoning;
+    if (!shows_tool_calls(messages[at], turn.reply)) ++result.dropped_tool_calls;
+  }
+  for (const Transcript& transcript : transcripts) {
+    const bool is_whole = &transcript == &transcripts.back() && transcript.leads_to(whole);
+    const std::string text = is_whole ? whole : transcript.text + transcript.trailer;
+    result.examples.push_back(label(tokenizer_.encode(text, AddSpecial::no), transcript.replies));
+  }
+  return result;
+}
+
+Example ChatEncoder::encode_completion(std::string_view prompt, std::string_view completion) const {
+  const std::optional<int32_t> eos = tokenizer_.eos_id();
+  if (!eos) {
+    throw InputError(
+        "the tokenizer has no eos_token to end a completion; set one in its "
+        "tokenizer_config.json");
+  }
+  const std::string text = std::string(prompt).append(completion);
+  Encoding encoding = tokenizer_.encode(text, AddSpecial::yes);
+  // The completion and the post-processor may each have put an EOS at the end.
+  while (!encoding.ids.empty() && encoding.ids.back() == eos &&
+         encoding.offsets.back().begin >= prompt.size() && encoding.offsets.back().end > 0) {
+    encoding.ids.pop_back();
+    encoding.offsets.pop_back();
+  }
+  const ByteRange answer{prompt.size(), text.size()};
+  Example example = label(std::move(encoding), {&answer, 1});
+  example.ids.push_back(*eos);
+  example.labels.push_back(*eos);
+  return example;
+}
+
+std::vector<std::string> ChatEncoder::special_tokens_in(std::string_view text) const {
+  std::vector<std::string> found;
+  add_special_tokens(tokenizer_, text, found);
+  return found;
+}
+
+}  // namespace proa

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/json.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace proa {
+
+inline constexpr int32_t kIgnoreLabel = -100;
+
+// Equal in length and unshifted: a label is its own id, or kIgnoreLabel.
+struct Example {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> labels;
+
+  bool operator==(const Example&) const = default;
+};
+
+struct EncodedChat {
+  // One example, unless the template rewrites earlier turns; none if no reply is trained.
+  std::vector<Example> examples;
+  // The distinct special tokens whose text occurs in the conversation's own strings.
+  std::vector<std::string> special_tokens_in_data;
+  // The trained replies whose reasoning the template left out.
+  int dropped_reasoning = 0;
+  // The trained replies whose tool calls the template left out.
+  int dropped_tool_calls = 0;
+};
+
+// Turns conversations into tokens and labels. Every method is thread-safe.
+class ChatEncoder {
+ public:
+  ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template);
+
+  // Trains each reply and its end-of-turn token. `messages` are in OpenAI's form, `tools` is null
+  // if there are none, and `train_reply` has a flag for each assistant turn, or is empty for all.
+  EncodedChat encode(const Json& messages, const Json& tools,
+                     const std::vector<bool>& train_reply = {}) const;
+
+  // Plain text, without the template. Trains the completion and exactly one EOS.
+  Example encode_completion(std::string_view prompt, std::string_view completion) const;
+
+  // The distinct special tokens whose text occurs in `text`.
+  std::vector<std::string> special_tokens_in(std::string_view text) const;
+
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+  const ChatTemplate& chat_template() const { return template_; }
+
+ private:
+  Tokenizer tokenizer_;
+  ChatTemplate template_;
+};
+
+}  // namespace proa

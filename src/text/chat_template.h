@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/files.h"
+#include "core/json.h"
+
+namespace proa {
+
+// The fields in which a message may hold its reasoning. The first that is set counts.
+inline constexpr std::array kReasoningFields{"reasoning_content", "thinking", "reasoning"};
+
+// Renders conversations byte for byte as transformers does. Copies are cheap, and const methods are
+// thread-safe. The model's folder supplies variables such as bos_token.
+class ChatTemplate {
+ public:
+  // The model's own template, if it has one.
+  static std::optional<ChatTemplate> load(const fs::path& model_folder);
+  static ChatTemplate from_file(const fs::path& file, const fs::path& model_folder);
+  static ChatTemplate from_source(std::string source, std::string name,
+                                  const fs::path& model_folder);
+
+  // What a saved model should carry as its chat_template.jinja.
+  const std::string& source() const;
+
+  // What error messages call it.
+  const std::string& name() const;
+
+  // A copy in which the template also sees `variable`, such as enable_thinking. Its source
+  // is unchanged.
+  ChatTemplate with_variable(std::string_view variable, const Json& value) const;
+
+  // `tools` is null if there are none. Throws InputError if the template refuses the conversation.
+  std::string render(const Json& messages, const Json& tools, bool add_generation_prompt) const;
+
+ private:
+  struct State;
+  explicit ChatTemplate(std::shared_ptr<const State> state);
+
+  std::shared_ptr<const State> state_;
+};
+
+// The template that the recipe key `template` asks for: the model's own if `setting` is empty, a
+// file, or a name such as "chatml" or "qwen3_nothink". A model with none gets a plain one.
+ChatTemplate choose_template(const fs::path& model_folder, std::string_view setting);
+
+}  // namespace proa

@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/strings.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace proa {
+namespace {
+
+// A way to lay out turns, for a model that has no template. The fields are Jinja expressions.
+struct Layout {
+  std::string_view names;  // As other trainers call it.
+  std::string_view opening;
+  std::string_view header;  // Of a turn by `role`.
+  std::string_view end_token;
+  std::string_view after_end;
+  bool can_think = false;
+};
+
+constexpr std::string_view kBos = "bos_token | default('')";
+constexpr std::string_view kChatMlHeader = R"('<|im_start|>' + role + '\n')";
+
+constexpr Layout kPlain{"default, plain", "''", R"(role | capitalize + ':\n')", "", R"('\n')"};
+constexpr std::array kLayouts{
+    kPlain,
+    Layout{"chatml, qwen, qwen2, qwen2_5, smollm, smollm2", "''", kChatMlHeader, "<|im_end|>",
+           R"('\n')"},
+    Layout{"qwen3", "''", kChatMlHeader, "<|im_end|>", R"('\n')", true},
+    Layout{"llama3", kBos, R"('<|start_header_id|>' + role + '<|end_header_id|>\n\n')",
+           "<|eot_id|>", "''"},
+    Layout{"gemma, gemma2, gemma3", kBos,
+           R"('<start_of_turn>' + ('model' if role == 'assistant' else role) + '\n')",
+           "<end_of_turn>", R"('\n')"},
+    Layout{"phi, phi3", "''", R"('<|' + role + '|>\n')", "<|end|>", R"('\n')"},
+};
+
+// Follows the lines that define a layout. Tools and their calls are written as JSON, in tags.
+constexpr std::string_view kTurns = R"(
+{%- macro text_of(content) -%}
+  {{- content if content is string else content | map(attribute='text') | join -}}
+{%- endmacro -%}
+{{- opening -}}
+{%- if tools -%}
+  {{- header('system') + 'You can call these tools:\n<tools>\n' -}}
+  {{- tools | map('tojson') | join('\n') + '\n</tools>' + end_of_prompt -}}
+{%- endif -%}
+{%- for message in messages -%}
+  {{- header(message.role) -}}
+  {%- if message.role == 'assistant' and message.reasoning_content -%}
+    {{- '<think>\n' + message.reasoning_content | trim + '\n</think>\n\n' -}}
+  {%- elif message.role == 'assistant' and loop.last -%}
+    {{- no_thoughts -}}
+  {%- endif -%}
+  {{- text_of(message.content) -}}
+  {%- for call in message.tool_calls -%}
+    {%- set function = call.function or call -%}
+    {{- '\n' if message.content or not loop.first -}}
+    {{- '<tool_call>\n' + {'name': function.name, 'arguments': function.arguments or {}} | tojson -}}
+    {{- '\n</tool_call>' -}}
+  {%- endfor -%}
+  {{- end_of_reply if message.role == 'assistant' else end_of_prompt -}}
+{%- endfor -%}
+{%- if add_generation_prompt -%}
+  {{- header('assistant') + no_thoughts -}}
+{%- endif -%}
+)";
+
+std::string source_of(const Layout& layout, const fs::path& model_folder) {
+  const Tokenizer tokenizer = Tokenizer::load(model_folder);
+  // A model can only stop at a token of its own, so one that lacks the layout's gets its EOS.
+  const bool has_end_token = !layout.end_token.empty() && tokenizer.token_to_id(layout.end_token);
+  if (!has_end_token && !tokenizer.eos_id()) {
+    throw InputError(
+        "{}: the model has no end-of-text token; set eos_token in tokenizer_config.json",
+        model_folder.string());
+  }
+  const std::string end = fmt::format("'{}'", layout.end_token);
+  const auto set = [](std::string_view variable, std::string_view value) {
+    return fmt::format("{{%- set {} = {} -%}}\n", variable, value);
+  };
+  return set("opening", layout.opening) +
+         set("end_of_prompt", fmt::format("{} + {}", end, layout.after_end)) +
+         set("end_of_reply",
+             fmt::format("{} + {}", has_end_token ? end : "eos_token", layout.after_end)) +
+         set("no_thoughts", layout.can_think
+                                ? R"('<think>\n\n</think>\n\n' if enable_thinking is false else '')"
+                                : "''") +
+         fmt::format("{{%- macro header(role) %}}{{{{ {} }}}}{{% endmacro -%}}", layout.header) +
+         std::string(kTurns);
+}
+
+const Layout& find_layout(std::string_view name) {
+  std::string known;
+  for (const Layout& layout : kLayouts) {
+    if (std::ranges::count(split_list(layout.names), name) > 0) return layout;
+    known += fmt::format("{}, ", layout.names);
+  }
+  throw InputError("template is \"{}\", but the model has none of its own; expected {}or a file",
+                   name, known);
+}
+
+ChatTemplate own_or_built_in(const fs::path& model_folder, std::string_view name) {
+  if (std::optional<ChatTemplate> own = ChatTemplate::load(model_folder)) return *own;
+  if (name.empty()) {
+    inform(
+        "The model has no chat template, so a plain one is used: \"User:\" and \"Assistant:\" "
+        "lines. The key `template` chooses another.");
+    name = "plain";
+  }
+  return ChatTemplate::from_source(source_of(find_layout(name), model_folder),
+                                   fmt::format("the built-in template {}", name), model_folder);
+}
+
+}  // namespace
+
+ChatTemplate choose_template(const fs::path& model_folder, std::string_view setting) {
+  if (setting.find('/') != std::string_view::npos || setting.ends_with(".jinja") ||
+      fs::is_regular_file(setting)) {
+    return ChatTemplate::from_file(setting, model_folder);
+  }
+  constexpr std::string_view kNoThink = "_nothink";
+  if (!setting.ends_with(kNoThink)) return own_or_built_in(model_folder, setting);
+
+  // The switch goes into the source, so that the tuned model is served as it was trained.
+  setting.remove_suffix(kNoThink.size());
+  constexpr std::string_view kSwitch =
+      "{% set enable_thinking = enable_thinking | default(false) %}\n";
+  ChatTemplate base = own_or_built_in(model_folder, setting);
+  if (base.source().starts_with(kSwitch)) return base;
+  return ChatTemplate::from_source(std::string(kSwitch) + base.source(), base.name(), model_folder);
+}
+
+}  // namespace proa

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "text/jinja/value.h"
+
+namespace proa::jinja {
+
+struct Statement;
+
+// A parsed template, in the sandboxed Jinja that transformers sets up. It is thread-safe, and every
+// fault in parsing or rendering is an InputError "NAME:LINE: cause".
+class Template {
+ public:
+  Template(std::string_view source, std::string name);
+
+  const std::string& name() const { return name_; }
+  std::string render(const Entries& variables) const;
+
+ private:
+  std::string name_;
+  std::shared_ptr<const std::vector<Statement>> statements_;
+};
+
+}  // namespace proa::jinja

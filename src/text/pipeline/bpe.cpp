@@ -1,0 +1,232 @@
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <functional>
+
+#include "core/error.h"
+#include "text/pipeline/model.h"
+#include "text/unicode.h"
+
+namespace proa::pipeline {
+namespace {
+
+constexpr int32_t kNone = -1;
+
+// A hash table of fixed capacity, in one block: a lookup is about one cache miss, and filling it
+// allocates nothing. An absent key gives a default-constructed value.
+template <class Key, class Value>
+class FlatMap {
+ public:
+  explicit FlatMap(size_t capacity) : slots_(std::bit_ceil(2 * capacity + 2)) {}
+
+  void set(Key key, Value value) { slots_[locate(key)] = {key, value}; }
+  const Value& operator[](Key key) const { return slots_[locate(key)].value; }
+
+ private:
+  struct Slot {
+    Key key{};
+    Value value{};
+  };
+
+  size_t locate(Key key) const {
+    const size_t mask = slots_.size() - 1;
+    size_t at = (std::hash<Key>{}(key) * 0x9E3779B97F4A7C15 >> 32) & mask;
+    while (slots_[at].value.id != kNone && slots_[at].key != key) at = (at + 1) & mask;
+    return at;
+  }
+
+  std::vector<Slot> slots_;
+};
+
+struct Entry {
+  int32_t id = kNone;
+};
+
+struct Merge {
+  int32_t id = kNone;  // Of the merged token.
+  uint32_t rank = 0;
+};
+
+// A token of the word, in a doubly linked list.
+struct Symbol {
+  int32_t id = kNone;
+  ByteRange range;
+  int32_t previous = kNone;
+  int32_t next = kNone;
+};
+
+constexpr uint64_t pack(uint32_t high, uint32_t low) {
+  return uint64_t{high} << 32 | low;
+}
+
+class Bpe final : public Model {
+ public:
+  Bpe(const Spec& spec, ModelTables tables)
+      : vocab_(std::move(tables.vocab)),
+        ids_(vocab_.size()),
+        merges_(tables.merges.size()),
+        prefix_(spec["continuing_subword_prefix"].string("")),
+        suffix_(spec["end_of_word_suffix"].string("")),
+        fuse_unknown_(spec["fuse_unk"].flag(false)),
+        ignore_merges_(spec["ignore_merges"].flag(false)) {
+    if (!spec["vocab"].is_object()) spec["vocab"].refuse("an object of tokens and ids");
+    if (!spec["merges"].is_list()) spec["merges"].refuse("a list of merges");
+    if (spec["dropout"].number(0) != 0) spec["dropout"].refuse("null, so that ids are repeatable");
+    index_vocabulary();
+    index_merges(spec["merges"], tables.merges);
+    const bool byte_fallback = spec["byte_fallback"].flag(false);
+    for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
+      byte_ids_[byte] = byte_fallback ? ids_[fmt::format("<0x{:02X}>", byte)].id : kNone;
+    }
+    if (const Spec unknown = spec["unk_token"]; !unknown.is_null()) {
+      unknown_id_ = ids_[unknown.string()].id;
+      if (unknown_id_ == kNone) missing_unknown_ = unknown;
+    }
+  }
+
+  void encode(std::string_view word, Encoding& encoding) const override {
+    if (const int32_t id = ignore_merges_ ? ids_[word].id : kNone; id != kNone) {
+      encoding.ids.push_back(id);
+      encoding.offsets.push_back({0, word.size()});
+      return;
+    }
+    thread_local std::vector<Symbol> symbols;
+    spell(word, symbols);
+    merge(symbols);
+    for (const Symbol& symbol : symbols) {
+      if (symbol.id == kNone) continue;
+      encoding.ids.push_back(symbol.id);
+      encoding.offsets.push_back(symbol.range);
+    }
+  }
+
+  std::optional<int32_t> token_to_id(std::string_view token) const override {
+    const int32_t id = ids_[token].id;
+    return id == kNone ? std::nullopt : std::optional(id);
+  }
+
+  std::optional<std::string_view> id_to_token(int32_t id) const override {
+    if (id < 0 || id >= size() || tokens_[id] == nullptr) return std::nullopt;
+    return *tokens_[id];
+  }
+
+  int32_t size() const override { return tokens_.size(); }
+
+ private:
+  void index_vocabulary() {
+    for (const auto& [token, id] : vocab_) {
+      ids_.set(token, {id});
+      if (id >= size()) tokens_.resize(id + 1);
+      tokens_[id] = &token;
+    }
+    for (char32_t code = 0; code < char_ids_.size(); ++code) {
+      std::string token;
+      append_utf8(token, code);
+      char_ids_[code] = ids_[token].id;
+    }
+  }
+
+  void index_merges(const Spec& spec,
+                    const std::vector<std::pair<std::string, std::string>>& merges) {
+    for (uint32_t rank = 0; rank < merges.size(); ++rank) {
+      const auto id_of = [&](const std::string& token) {
+        const int32_t id = ids_[token].id;
+        if (id != kNone) return id;
+        spec.fail(
+            fmt::format("needs \"{:.80}\" at index {}, but the vocabulary lacks it", token, rank));
+      };
+      const auto& [left, right] = merges[rank];
+      const uint64_t pair = pack(id_of(left), id_of(right));
+      merges_.set(pair, {id_of(left + right.substr(std::min(prefix_.size(), right.size()))), rank});
+    }
+  }
+
+  // One symbol for each character. One that the vocabulary lacks becomes its bytes, or else the
+  // unknown token, or else nothing.
+  void spell(std::string_view word, std::vector<Symbol>& symbols) const {
+    symbols.clear();
+    const bool plain = prefix_.empty() && suffix_.empty();
+    std::string token;
+    for (const Char c : Chars(word)) {
+      const ByteRange range{c.begin, c.end};
+      if (plain && c.code < char_ids_.size() && char_ids_[c.code] != kNone) {
+        symbols.push_back({char_ids_[c.code], range});
+        continue;
+      }
+      token = c.begin > 0 ? prefix_ : "";
+      token += word.substr(c.begin, range.size());
+      if (c.end == word.size()) token += suffix_;
+      if (const int32_t id = ids_[token].id; id != kNone) {
+        symbols.push_back({id, range});
+      } else if (std::ranges::all_of(token, [&](uint8_t b) { return byte_ids_[b] != kNone; })) {
+        for (const uint8_t byte : token) symbols.push_back({byte_ids_[byte], range});
+      } else if (fuse_unknown_ && !symbols.empty() && symbols.back().id == unknown_id_) {
+        symbols.back().range.end = c.end;
+      } else if (unknown_id_ != kNone) {
+        symbols.push_back({unknown_id_, range});
+      } else if (missing_unknown_) {
+        missing_unknown_->fail("is needed for this text, but the vocabulary lacks it");
+      }
+    }
+  }
+
+  // Applies the best-ranked merge, leftmost first, until none is left. A symbol that is merged into
+  // its left neighbour gets the id kNone.
+  void merge(std::vector<Symbol>& symbols) const {
+    const auto merge_at = [&](int32_t left) {
+      if (left == kNone || symbols[left].id == kNone || symbols[left].next == kNone) return Merge{};
+      return merges_[pack(symbols[left].id, symbols[symbols[left].next].id)];
+    };
+    thread_local std::vector<uint64_t> heap;  // Of packed ranks and positions.
+    const auto offer = [&](int32_t left) {
+      const Merge found = merge_at(left);
+      if (found.id == kNone) return;
+      heap.push_back(pack(found.rank, left));
+      std::ranges::push_heap(heap, std::greater{});
+    };
+
+    heap.clear();
+    for (int32_t at = 1; at < symbols.size(); ++at) {
+      symbols[at - 1].next = at;
+      symbols[at].previous = at - 1;
+      offer(at - 1);
+    }
+    while (!heap.empty()) {
+      std::ranges::pop_heap(heap, std::greater{});
+      const uint64_t best = heap.back();
+      heap.pop_back();
+      const auto at = static_cast<int32_t>(best);
+      const Merge found = merge_at(at);
+      if (found.id == kNone || pack(found.rank, at) != best) continue;  // The pair has changed.
+
+      Symbol& left = symbols[at];
+      Symbol& right = symbols[left.next];
+      left = {found.id, {left.range.begin, right.range.end}, left.previous, right.next};
+      right.id = kNone;
+      if (left.next != kNone) symbols[left.next].previous = at;
+      offer(left.previous);
+      offer(at);
+    }
+  }
+
+  std::vector<std::pair<std::string, int32_t>> vocab_;  // Owns the text of the next two.
+  std::vector<const std::string*> tokens_;
+  FlatMap<std::string_view, Entry> ids_;
+  FlatMap<uint64_t, Merge> merges_;
+  std::array<int32_t, 0x180> char_ids_{};  // Far enough for the byte-level alphabet.
+  std::array<int32_t, 256> byte_ids_{};
+  std::string prefix_;
+  std::string suffix_;
+  bool fuse_unknown_;
+  bool ignore_merges_;
+  int32_t unknown_id_ = kNone;
+  std::optional<Spec> missing_unknown_;  // Byte-level files may name one and never need it.
+};
+
+}  // namespace
+
+std::unique_ptr<Model> make_bpe(const Spec& spec, ModelTables tables) {
+  return std::make_unique<Bpe>(spec, std::move(tables));
+}
+
+}  // namespace proa::pipeline

@@ -1,0 +1,273 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/error.h"
+#include "text/named_tokens.h"
+#include "text/pipeline/model.h"
+#include "text/pipeline/stages.h"
+#include "text/pipeline/token_finder.h"
+#include "text/unicode.h"
+
+namespace proa {
+
+using namespace pipeline;
+
+namespace {
+
+std::unique_ptr<Model> make_model(const Spec& spec, ModelTables tables) {
+  // The oldest files leave the type to be inferred.
+  if (spec["type"].string(spec.has("merges") ? "BPE" : "") == "BPE") {
+    return make_bpe(spec, std::move(tables));
+  }
+  spec["type"].refuse("BPE");
+}
+
+std::vector<AddedToken> read_added_tokens(const Spec& list, const Model& model) {
+  std::vector<AddedToken> tokens;
+  if (list.is_null()) return tokens;
+  for (const Spec& item : list.items()) {
+    AddedToken& token = tokens.emplace_back();
+    token.content = item["content"].string();
+    token.id = model.token_to_id(token.content).value_or(item["id"].index());
+    if (token.id > kMaxTokenId) item["id"].refuse(fmt::format("at most {}", kMaxTokenId));
+    token.special = item["special"].flag(false);
+    token.single_word = item["single_word"].flag(false);
+    token.lstrip = item["lstrip"].flag(false);
+    token.rstrip = item["rstrip"].flag(false);
+    token.normalized = item["normalized"].flag(!token.special);
+  }
+  return tokens;
+}
+
+void append(Encoding& encoding, int32_t id, ByteRange range) {
+  encoding.ids.push_back(id);
+  encoding.offsets.push_back(range);
+}
+
+// Calls on_token(id, range) for each added token of a text, and on_gap(range) for the rest.
+template <class OnToken, class OnGap>
+void split_at_tokens(const TokenFinder& finder, std::string_view text, const OnToken& on_token,
+                     const OnGap& on_gap) {
+  size_t done = 0;
+  for (const auto& [token, range] : finder.find_all(text)) {
+    if (done < range.begin) on_gap(ByteRange{done, range.begin});
+    on_token(token->id, range);
+    done = range.end;
+  }
+  if (done < text.size()) on_gap(ByteRange{done, text.size()});
+}
+
+// The id of "bos_token" or "eos_token". config.json speaks only if the tokenizer's files do not.
+std::optional<int32_t> find_role(const std::string& role, const NamedTokens& named,
+                                 const Tokenizer& tokenizer, const fs::path& folder) {
+  if (const auto found = named.find(role); found != named.end()) {
+    if (!found->second || found->second->empty()) return std::nullopt;
+    if (const auto id = tokenizer.token_to_id(*found->second)) return id;
+    throw InputError("{}: the {} \"{}\" is not in tokenizer.json; correct tokenizer_config.json",
+                     folder.string(), role, *found->second);
+  }
+  Spec id = Spec::read_if_present(folder / "config.json")[role + "_id"];
+  if (id.is_list()) {
+    if (id.items().empty()) return std::nullopt;
+    id = id.items().front();
+  }
+  if (id.number(-1) < 0 || !tokenizer.id_to_token(id.index())) return std::nullopt;
+  return id.index();
+}
+
+}  // namespace
+
+struct Tokenizer::Pipeline {
+  explicit Pipeline(TokenizerFile file)
+      : model(make_model(file.spec["model"], std::move(file.tables))),
+        normalize(make_normalizer(file.spec["normalizer"])),
+        pre_tokenize(make_pre_tokenizer(file.spec["pre_tokenizer"])),
+        frame(make_frame(file.spec["post_processor"])),
+        decode(make_decoder(file.spec["decoder"])),
+        added(read_added_tokens(file.spec["added_tokens"], *model)),
+        size(model->size()) {
+    for (const AddedToken& token : added) {
+      added_by_id[token.id] = added_by_content[token.content] = &token;
+      size = std::max(size, token.id + 1);
+      if (token.special) special_tokens.add(token.content, token);
+      AlignedText spelling(token.content, {0, token.content.size()});
+      if (token.normalized) {
+        normalize(spelling);
+        normalized_spellings[token.id] = spelling.text();
+      }
+      (token.normalized ? normalized_tokens : raw_tokens).add(spelling.text(), token);
+    }
+  }
+
+  void encode_text(std::string_view text, Encoding& encoding) const {
+    split_at_tokens(
+        raw_tokens, text, [&](int32_t id, ByteRange range) { append(encoding, id, range); },
+        [&](ByteRange gap) { encode_gap(AlignedText(text, gap), encoding); });
+  }
+
+  void encode_gap(AlignedText text, Encoding& encoding) const {
+    normalize(text);
+    split_at_tokens(
+        normalized_tokens, text.text(),
+        [&](int32_t id, ByteRange range) { append(encoding, id, text.origin(range)); },
+        [&](ByteRange gap) {
+          Words words{.ranges = {{0, gap.size()}}};
+          words.text.append(text, gap);
+          encode_words(words, encoding);
+        });
+  }
+
+  void encode_words(Words& words, Encoding& encoding) const {
+    pre_tokenize(words);
+    for (const ByteRange word : words.ranges) {
+      const size_t first = encoding.offsets.size();
+      model->encode(words.text.text(word), encoding);
+      for (ByteRange& range : std::span(encoding.offsets).subspan(first)) {
+        range = words.text.origin({word.begin + range.begin, word.begin + range.end});
+      }
+    }
+  }
+
+  const AddedToken* find_added(int32_t id) const {
+    const auto found = added_by_id.find(id);
+    return found == added_by_id.end() ? nullptr : found->second;
+  }
+
+  std::unique_ptr<Model> model;
+  Normalizer normalize;
+  PreTokenizer pre_tokenize;
+  Frame frame;
+  Decoder decode;
+
+  std::vector<AddedToken> added;
+  std::unordered_map<int32_t, const AddedToken*> added_by_id;
+  std::unordered_map<std::string_view, const AddedToken*> added_by_content;
+  std::unordered_map<int32_t, std::string> normalized_spellings;  // What decoders expect.
+  TokenFinder raw_tokens;
+  TokenFinder normalized_tokens;
+  TokenFinder special_tokens;
+
+  int32_t size;
+  std::optional<int32_t> bos_id;
+  std::optional<int32_t> eos_id;
+};
+
+Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
+
+Tokenizer Tokenizer::load(const fs::path& model_folder) {
+  const auto pipeline =
+      std::make_shared<Pipeline>(read_tokenizer_file(model_folder / "tokenizer.json"));
+  Tokenizer tokenizer(pipeline);
+  const NamedTokens named = read_named_tokens(model_folder);
+  pipeline->bos_id = find_role("bos_token", named, tokenizer, model_folder);
+  pipeline->eos_id = find_role("eos_token", named, tokenizer, model_folder);
+  return tokenizer;
+}
+
+Encoding Tokenizer::encode(std::string_view text, AddSpecial add_special) const {
+  if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
+    throw InputError("the text is not UTF-8 at byte {}; convert it to UTF-8", at);
+  }
+  Encoding encoding;
+  if (add_special == AddSpecial::yes) {
+    for (const int32_t id : pipeline_->frame.before) append(encoding, id, {0, 0});
+  }
+  pipeline_->encode_text(text, encoding);
+  if (add_special == AddSpecial::yes) {
+    for (const int32_t id : pipeline_->frame.after)
+      append(encoding, id, {text.size(), text.size()});
+  }
+  return encoding;
+}
+
+std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special) const {
+  return repair_utf8(decode_bytes(ids, skip_special));
+}
+
+std::string Tokenizer::decode_bytes(std::span<const int32_t> ids, bool skip_special) const {
+  Tokens tokens;
+  for (const int32_t id : ids) {
+    if (skip_special && is_special(id)) continue;
+    const auto normalized = pipeline_->normalized_spellings.find(id);
+    if (normalized != pipeline_->normalized_spellings.end()) {
+      tokens.push_back(normalized->second);
+    } else if (const auto token = id_to_token(id)) {
+      tokens.emplace_back(*token);
+    }
+  }
+  pipeline_->decode(tokens);
+  std::string bytes;
+  for (const std::string& token : tokens) bytes += token;
+  return bytes;
+}
+
+std::optional<int32_t> Tokenizer::token_to_id(std::string_view token) const {
+  const auto added = pipeline_->added_by_content.find(token);
+  if (added != pipeline_->added_by_content.end()) return added->second->id;
+  return pipeline_->model->token_to_id(token);
+}
+
+std::optional<std::string_view> Tokenizer::id_to_token(int32_t id) const {
+  if (const AddedToken* added = pipeline_->find_added(id)) return added->content;
+  return pipeline_->model->id_to_token(id);
+}
+
+int32_t Tokenizer::size() const {
+  return pipeline_->size;
+}
+
+std::span<const AddedToken> Tokenizer::added_tokens() const {
+  return pipeline_->added;
+}
+
+bool Tokenizer::is_added(int32_t id) const {
+  return pipeline_->find_added(id) != nullptr;
+}
+
+bool Tokenizer::is_special(int32_t id) const {
+  const AddedToken* added = pipeline_->find_added(id);
+  return added != nullptr && added->special;
+}
+
+std::vector<int32_t> Tokenizer::find_special(std::string_view text) const {
+  std::vector<int32_t> ids;
+  for (const auto& match : pipeline_->special_tokens.find_all(repair_utf8(text))) {
+    ids.push_back(match.token->id);
+  }
+  return ids;
+}
+
+std::optional<int32_t> Tokenizer::bos_id() const {
+  return pipeline_->bos_id;
+}
+
+std::optional<int32_t> Tokenizer::eos_id() const {
+  return pipeline_->eos_id;
+}
+
+StreamDecoder::StreamDecoder(Tokenizer tokenizer, bool skip_special)
+    : tokenizer_(std::move(tokenizer)), skip_special_(skip_special) {}
+
+std::string StreamDecoder::push(int32_t id) {
+  if (!tokenizer_.id_to_token(id) || (skip_special_ && tokenizer_.is_special(id))) return {};
+  // Decoders treat the first and last tokens apart, so a token's text is what it adds to another's.
+  const size_t known = tokenizer_.decode_bytes(previous_, false).size();
+  previous_.push_back(id);
+  const std::string bytes = tokenizer_.decode_bytes(previous_, false);
+  previous_ = {id};
+  held_.append(bytes, std::min(known, bytes.size()));
+
+  const size_t ready = held_.size() - incomplete_utf8_suffix(held_);
+  std::string text = repair_utf8(std::string_view(held_).substr(0, ready));
+  held_.erase(0, ready);
+  return text;
+}
+
+std::string StreamDecoder::finish() {
+  previous_.clear();
+  return repair_utf8(std::exchange(held_, {}));
+}
+
+}  // namespace proa

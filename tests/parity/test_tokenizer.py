@@ -1,0 +1,75 @@
+"""Token ids equal those of the tokenizers library, run on tokenizer.json directly."""
+
+import functools
+import random
+import unicodedata
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import pytest
+from huggingface_hub import hf_hub_download
+from tokenize_command import run_tokenize
+from tokenizer_cases import AWKWARD_TEXTS, BASES, variants, vary
+from tokenizers import Tokenizer
+
+REAL_MODELS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "distilbert/distilgpt2",
+    "openai-community/gpt2",
+    "FacebookAI/roberta-base",
+]
+
+# Python's own manual: prose, tables and code.
+PROSE = [page[:3000] for page in topics.values()]
+
+FRAGMENTS = [
+    *" \n\r\t'.,-_1eé\u0301▁",
+    *["  ", "'s", "'LL", "the", " ferry", "word", "ShipShape", "007", "<s>", "</s>", "<mask>"],
+    *["<left>", "<right>", "<|a|>", "<|im_end|>", "<|endoftext|>"],
+]
+
+
+def is_settled(character):
+    """Whether each library's Unicode tables agree on a character, whatever their versions."""
+    category = unicodedata.ucd_3_2_0.category(character)
+    return category not in ("Cn", "Cs", "Co") and category == unicodedata.category(character)
+
+
+@functools.cache
+def texts():
+    rng = random.Random(0)
+    characters = [c for c in map(chr, range(0x20000)) if is_settled(c)]
+    rare = [c for c in characters if unicodedata.category(c) != "Lo"]
+
+    def piece():
+        return rng.choice(rng.choice([FRAGMENTS, FRAGMENTS, FRAGMENTS, rare, characters]))
+
+    mixed = ["".join(piece() for _ in range(rng.randrange(1, 40))) for _ in range(2000)]
+    every = ["".join(characters[at : at + 100]) for at in range(0, len(characters), 100)]
+    long_runs = [unit * 20_000 for unit in ("a", " ", "\n ", "9", "潮")]
+    return AWKWARD_TEXTS + PROSE + mixed + every + long_runs
+
+
+@functools.cache
+def trained(base):
+    return BASES[base]("".join(PROSE).splitlines() + AWKWARD_TEXTS * 20, 2000)
+
+
+def assert_same_ids(tokenizer, folder):
+    printed, refusal = run_tokenize(folder, [{"text": text} for text in texts()])
+    assert refusal is None
+    for text, row, expected in zip(texts(), printed, tokenizer.encode_batch(texts()), strict=True):
+        assert row["ids"] == expected.ids, ascii(text[:400])
+
+
+@pytest.mark.parametrize("model", REAL_MODELS)
+def test_published_tokenizer(model):
+    path = hf_hub_download(model, "tokenizer.json")
+    assert_same_ids(Tokenizer.from_file(path), Path(path).parent)
+
+
+@pytest.mark.parametrize(("base", "changes"), [pytest.param(*v[1:], id=v[0]) for v in variants()])
+def test_trained_pipeline(base, changes, tmp_path):
+    tokenizer = vary(trained(base), changes)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert_same_ids(tokenizer, tmp_path)
