@@ -103,6 +103,22 @@ void AtomicFile::commit() {
   close(std::exchange(descriptor_, -1));
 }
 
+StagedFolder::StagedFolder(const fs::path& target)
+    : target_((fs::weakly_canonical(fs::absolute(target)) / "").parent_path()), partial_(target_) {
+  partial_ += kPartialSuffix;
+  fs::remove_all(partial_);
+  fs::create_directories(partial_);
+}
+
+StagedFolder::~StagedFolder() {
+  std::error_code ignored;
+  fs::remove_all(partial_, ignored);
+}
+
+void StagedFolder::commit() {
+  rename_durably(partial_, target_);
+}
+
 void write_file(const fs::path& path, std::string_view bytes) {
   AtomicFile file(path);
   file.write(bytes);

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/buffer.h"
+#include "graph/op.h"
+
+namespace proa {
+
+struct Node;
+
+// A handle to one result of an immutable node. Nothing is computed until a value is needed.
+class Tensor {
+ public:
+  Tensor() = default;
+  Tensor(std::shared_ptr<Node> node, int index) : node_(std::move(node)), index_(index) {}
+
+  explicit operator bool() const { return node_ != nullptr; }
+
+  const TensorType& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int64_t rank() const { return static_cast<int64_t>(shape().size()); }
+
+  // Negative axes count from the end.
+  int64_t extent(int64_t axis) const;
+
+  Node& node() const { return *node_; }
+  int index() const { return index_; }
+
+  // All the results of this tensor's node.
+  Tensors siblings() const;
+
+ private:
+  friend struct Node;
+
+  std::shared_ptr<Node> node_;
+  int index_ = 0;
+};
+
+// Which part of a training step made a node. The compiler recomputes block by block.
+struct Origin {
+  int block = -1;
+  bool backward = false;
+};
+
+// Gives an origin to the nodes that this thread makes while the scope lives.
+class OriginScope {
+ public:
+  explicit OriginScope(Origin origin);
+  ~OriginScope();
+  OriginScope(const OriginScope&) = delete;
+  OriginScope& operator=(const OriginScope&) = delete;
+
+ private:
+  Origin outer_;
+};
+
+struct Node {
+  ~Node();  // Iterative, because a training step is a very long chain.
+
+  const Op* op = nullptr;  // Null for a leaf.
+  Attributes attributes;
+  Tensors inputs;
+  Types types;
+  uint64_t serial = 0;  // Above those of its inputs.
+  Origin origin;
+  bool is_variable = false;
+  std::vector<BufferPtr> values;  // A leaf's contents, or the results once they have been read.
+};
+
+inline const TensorType& Tensor::type() const {
+  return node_->types[index_];
+}
+
+// Adds a node to the graph. Errors in shapes and types are raised here.
+Tensors emit(const Op& op, Tensors inputs, Attributes attributes = {});
+
+// A leaf over bytes that never change.
+Tensor constant(TensorType type, BufferPtr contents);
+
+// A leaf over a copy of `values`.
+Tensor constant(TensorType type, std::span<const std::byte> values);
+
+// State that programs update in place: a weight, a moment, a cache, an input. It starts as zeros.
+// As a tensor it stands for what it holds when the graph runs. Copies share the state.
+class Variable : public Tensor {
+ public:
+  Variable() = default;
+  explicit Variable(TensorType type);
+
+  template <class T>
+  std::span<T> data() const {
+    return {reinterpret_cast<T*>(node().values[0]->data()), type().bytes() / sizeof(T)};
+  }
+};
+
+struct Update {
+  Variable target;
+  Tensor value;
+};
+using Updates = std::vector<Update>;
+
+Types types_of(const Tensors& tensors);
+
+// The nodes that `roots` depend on, each after its inputs. The walk includes a node for which
+// `stop` holds, but not what lies behind it.
+std::vector<Node*> ancestors(const Tensors& roots, bool (*stop)(const Node&) = nullptr,
+                             uint64_t first_serial = 0);
+
+// Called with each new node's results, if set. The evaluator uses it to run ops at once.
+inline void (*node_observer)(const Tensors& results) = nullptr;
+
+// Turns a negative axis into its place from the front. Errors name `op`.
+int64_t normalize_axis(std::string_view op, int64_t axis, const Shape& shape);
+
+}  // namespace proa

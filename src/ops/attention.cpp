@@ -1,0 +1,125 @@
+#include "ops/attention.h"
+
+#include "ops/checks.h"
+#include "ops/elementwise.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/reduce.h"
+
+namespace proa {
+namespace {
+
+Types attention_type(const Types& inputs, const Attributes& /*attributes*/) {
+  const TensorType& q = inputs[0];
+  const TensorType& v = inputs[2];
+  require_real("attention", "q", q, 3, 3);
+  require_real("attention", "v", v, 3, 3);
+  require("attention", "k", inputs[1], {q.dtype, {v.shape[0], v.shape[1], q.shape[2]}});
+  require("attention", "v", v, {q.dtype, v.shape});
+  require("attention", "the mask", inputs[3], {DType::i32, {v.shape[0], 4}});
+  if (v.shape[1] == 0 || q.shape[1] % v.shape[1] != 0) {
+    throw InputError("attention: {} heads do not divide into {} groups", q.shape[1], v.shape[1]);
+  }
+  return {{q.dtype, {q.shape[0], q.shape[1], v.shape[2]}}, {q.dtype, {q.shape[1], q.shape[0]}}};
+}
+
+// [tokens, heads, size] -> [groups, heads in a group, tokens, size]
+Tensor by_group(const Tensor& x, int64_t groups) {
+  return reshape(permute(x, {1, 0, 2}), {groups, x.extent(1) / groups, x.extent(0), x.extent(2)});
+}
+
+Tensor by_token(const Tensor& x) {
+  return permute(reshape(x, {x.extent(0) * x.extent(1), x.extent(2), x.extent(3)}), {1, 0, 2});
+}
+
+// bool [queries, keys]
+Tensor dense_mask(const Tensor& mask, int64_t queries) {
+  const Tensor query = expand_dims(iota(queries), 1);
+  const auto bound = [&](int64_t column) { return transpose(slice(mask, 1, column, column + 1)); };
+  const auto within = [&](int64_t column) {
+    return logical_and(logical_not(less(query, bound(column))), less(query, bound(column + 1)));
+  };
+  return logical_or(within(0), within(2));
+}
+
+// Attention with the whole matrix of weights in hand.
+struct DenseAttention {
+  DenseAttention(const Tensors& inputs, double scale)
+      : groups(inputs[1].extent(1)),
+        q(by_group(inputs[0], groups)),
+        k(by_group(inputs[1], groups)),
+        v(by_group(inputs[2], groups)) {
+    const Tensor visible = dense_mask(inputs[3], inputs[0].extent(0));
+    const Tensor scores = where(visible, linear(q, k) * scale, -1e30);
+    const Tensor log_weights = log_softmax(scores);
+    weights = where(visible, exp(log_weights), 0);
+    log_sum = stop_gradient(max(scores, {-1}) - max(log_weights, {-1}));
+  }
+
+  int64_t groups;
+  Tensor q, k, v, weights, log_sum;
+};
+
+Tensors attention_decomposition(const Tensors& inputs, const Attributes& attributes) {
+  const DenseAttention dense(inputs, attributes.real("scale"));
+  return {by_token(matmul(dense.weights, dense.v)),
+          reshape(dense.log_sum, {inputs[0].extent(1), inputs[0].extent(0)})};
+}
+
+Tensors attention_vjp(const Backward& b) {
+  if (!b.cotangents[0]) return {};
+  Tensors inputs = b.inputs;
+  inputs.insert(inputs.end(), {b.outputs[0], b.outputs[1], b.cotangents[0]});
+  return emit(op::attention_grad, inputs, b.attributes);
+}
+
+Types attention_grad_type(const Types& inputs, const Attributes& /*attributes*/) {
+  return {inputs[0], inputs[1], inputs[2]};
+}
+
+// Ignores the saved results, so that higher derivatives reach q, k and v by one path only.
+Tensors attention_grad_decomposition(const Tensors& inputs, const Attributes& attributes) {
+  const double scale = attributes.real("scale");
+  const DenseAttention dense(inputs, scale);
+  const Tensor d_result = by_group(inputs[6], dense.groups);
+  const Tensor d_weights = linear(d_result, dense.v);
+  const Tensor d_scores =
+      dense.weights * (d_weights - expand_dims(sum(d_weights * dense.weights, {-1}), -1)) * scale;
+  const auto over_queries = [](const Tensor& left, const Tensor& right) {
+    return permute(sum(matmul(transpose(left), right), {1}), {1, 0, 2});
+  };
+  return {by_token(matmul(d_scores, dense.k)), over_queries(d_scores, dense.q),
+          over_queries(dense.weights, d_result)};
+}
+
+// The mask is data, so this takes it to be causal.
+double attention_flops(const Types& inputs, const Attributes& attributes) {
+  const Shape& q = inputs[0].shape;
+  const Shape& v = inputs[2].shape;
+  const int64_t row = attributes.integer("row_length");
+  const double pairs = 0.5 * q[0] * (row > 0 ? std::min(row, v[0]) : v[0]);
+  return 2 * pairs * q[1] * (q[2] + v[2]);
+}
+
+double attention_grad_flops(const Types& inputs, const Attributes& attributes) {
+  return 2.5 * attention_flops(inputs, attributes);
+}
+
+}  // namespace
+
+const Op op::attention{.name = "attention",
+                       .infer = attention_type,
+                       .vjp = attention_vjp,
+                       .decompose = attention_decomposition,
+                       .flops = attention_flops};
+const Op op::attention_grad{.name = "attention_grad",
+                            .infer = attention_grad_type,
+                            .decompose = attention_grad_decomposition,
+                            .flops = attention_grad_flops};
+
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask,
+                 double scale, int64_t row_length) {
+  return emit(op::attention, {q, k, v, mask}, {{"scale", scale}, {"row_length", row_length}})[0];
+}
+
+}  // namespace proa

@@ -1,0 +1,101 @@
+#include "ops/matmul.h"
+
+#include "ops/checks.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+
+namespace proa {
+namespace {
+
+Shape batch_of(const Shape& shape) {
+  return {shape.begin(), shape.end() - 2};
+}
+
+int64_t rows_of(const TensorType& type, int64_t transposed) {
+  return type.shape.end()[transposed != 0 ? -1 : -2];
+}
+
+int64_t columns_of(const TensorType& type, int64_t transposed) {
+  return rows_of(type, 1 - transposed);
+}
+
+Types matmul_type(const Types& inputs, const Attributes& attributes) {
+  const Shape& transposed = attributes.list("transposed");
+  const TensorType& a = inputs[0];
+  const TensorType& b = inputs[1];
+  if (columns_of(a, transposed[0]) != rows_of(b, transposed[1])) {
+    throw InputError("matmul: {}{} has {} columns, but {}{} has {} rows", to_string(a.shape),
+                     transposed[0] != 0 ? " transposed" : "", columns_of(a, transposed[0]),
+                     to_string(b.shape), transposed[1] != 0 ? " transposed" : "",
+                     rows_of(b, transposed[1]));
+  }
+  Shape shape = batch_of(a.shape);
+  shape.insert(shape.end(), {rows_of(a, transposed[0]), columns_of(b, transposed[1])});
+  return {{promote(a.dtype, DType::f32), shape}};
+}
+
+Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b) {
+  return emit(op::matmul, {a, b}, {{"transposed", Shape{transpose_a, transpose_b}}})[0];
+}
+
+Tensors matmul_vjp(const Backward& back) {
+  const Tensor& a = back.inputs[0];
+  const Tensor& b = back.inputs[1];
+  const Tensor& g = back.cotangents[0];
+  const bool ta = back.attributes.list("transposed")[0] != 0;
+  const bool tb = back.attributes.list("transposed")[1] != 0;
+  Tensors result(2);
+  if (back.needed[0]) {
+    result[0] = cast(ta ? product(b, tb, g, true) : product(g, false, b, !tb), a.dtype());
+  }
+  if (back.needed[1]) {
+    result[1] = cast(tb ? product(g, true, a, ta) : product(a, !ta, g, false), b.dtype());
+  }
+  return result;
+}
+
+double matmul_flops(const Types& inputs, const Attributes& attributes) {
+  const Shape& transposed = attributes.list("transposed");
+  double flops = 0;
+  for (size_t a = 0; a < transposed.size(); a += 2) {
+    flops += 2.0 * inputs[a].elements() * columns_of(inputs[a + 1], transposed[a + 1]);
+  }
+  return flops;
+}
+
+Tensor general_product(const Tensor& a, const Tensor& b, bool transpose_b) {
+  require_real("matmul", "the left operand", a.type(), 2);
+  require_real("matmul", "the right operand", b.type(), 2);
+  if (a.rank() > 2 && b.rank() == 2) {  // One tall product instead of many short ones.
+    Shape shape(a.shape().begin(), a.shape().end() - 1);
+    const Tensor rows = reshape(a, {element_count(shape), a.extent(-1)});
+    shape.push_back(columns_of(b.type(), transpose_b ? 1 : 0));
+    return reshape(general_product(rows, b, transpose_b), shape);
+  }
+  const DType dtype = promote(a.dtype(), b.dtype());
+  const Shape batch = broadcast_shapes("matmul", batch_of(a.shape()), batch_of(b.shape()));
+  const auto conform = [&](const Tensor& x) {
+    Shape shape = batch;
+    shape.insert(shape.end(), {x.extent(-2), x.extent(-1)});
+    return broadcast_to(dtype == DType::f64 ? cast(x, dtype) : x, shape);
+  };
+  return cast(product(conform(a), false, conform(b), transpose_b), dtype);
+}
+
+}  // namespace
+
+const Op op::matmul{.name = "matmul",
+                    .infer = matmul_type,
+                    .vjp = matmul_vjp,
+                    .flops = matmul_flops,
+                    .accumulated_output = 0};
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  return general_product(a, b, false);
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight) {
+  return general_product(x, weight, true);
+}
+
+}  // namespace proa

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "graph/tensor.h"
+
+namespace proa {
+
+namespace op {
+// A sum of products of pairs of inputs; "transposed" has a flag for each. It is written with one
+// pair, and the compiler joins sums. 16-bit operands are read as they are and give float32.
+// An addend is as large as the result, or is one row.
+extern const Op matmul;
+}  // namespace op
+
+// Multiplies over the last two axes; the axes before them broadcast.
+Tensor matmul(const Tensor& a, const Tensor& b);
+
+// x times the transpose of a weight stored as [out, in].
+Tensor linear(const Tensor& x, const Tensor& weight);
+
+}  // namespace proa
