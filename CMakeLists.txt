@@ -25,6 +25,10 @@ proa_module(recipe    proa_core PkgConfig::yaml)
 proa_module(train     proa_models proa_data proa_recipe PkgConfig::xxhash)
 proa_module(convert   proa_models)
 
+# Tiles keep vectors in arrays, which needs a length known at compile time.
+target_compile_definitions(proa_device PUBLIC
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
 proa_sources(cli_sources src/cli)
 if(cli_sources)
   add_executable(proa ${cli_sources})

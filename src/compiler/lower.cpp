@@ -1,0 +1,94 @@
+#include "compiler/lower.h"
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ops/checks.h"
+
+namespace proa {
+namespace {
+
+bool has_value(const Node& node) {
+  return !node.values.empty();
+}
+
+class Lowering {
+ public:
+  Lowering(const CompileOptions& options, KnownValues known) : options_(options), known_(known) {}
+
+  void add_ancestors(const Tensors& roots, uint64_t first_serial = 0) {
+    const auto stop = known_ == KnownValues::reuse ? has_value : nullptr;
+    for (const Node* node : ancestors(roots, stop, first_serial)) {
+      if (!ids_.contains(node->serial)) add(*node);
+    }
+  }
+
+  std::vector<ValueId> ids(const Tensors& tensors) const {
+    std::vector<ValueId> result;
+    result.reserve(tensors.size());
+    for (const Tensor& x : tensors) result.push_back(ids_.at(x.node().serial)[x.index()]);
+    return result;
+  }
+
+  Graph graph;
+
+ private:
+  void add(const Node& node) {
+    const bool is_leaf = node.op == nullptr || (known_ == KnownValues::reuse && has_value(node));
+    if (!is_leaf && needs_decomposition(node)) {
+      const OriginScope scope(node.origin);
+      const Tensors results = node.op->decompose(node.inputs, node.attributes);
+      add_ancestors(results, node.serial);
+      ids_[node.serial] = ids(results);
+      return;
+    }
+    std::vector<ValueId>& outputs = ids_[node.serial];
+    for (size_t i = 0; i < node.types.size(); ++i) {
+      outputs.push_back(
+          graph.add_value({node.types[i], is_leaf ? node.values[i] : nullptr, node.is_variable}));
+    }
+    if (!is_leaf) {
+      graph.code.push_back({node.op, node.attributes, ids(node.inputs), outputs, node.origin});
+    }
+  }
+
+  bool needs_decomposition(const Node& node) const {
+    if (node.op->decompose == nullptr) return false;
+    return options_.decompose || !options_.device->prepare({*node.op, node.attributes,
+                                                            types_of(node.inputs), node.types});
+  }
+
+  const CompileOptions& options_;
+  KnownValues known_;
+  std::unordered_map<uint64_t, std::vector<ValueId>> ids_;  // By serial number.
+};
+
+}  // namespace
+
+Graph lower(const Updates& updates, const CompileOptions& options, KnownValues known) {
+  Tensors values;
+  Tensors targets;
+  std::unordered_set<const Node*> seen;
+  for (const auto& [target, value] : updates) {
+    require("update", "the new value", value.type(), target.type());
+    if (!seen.insert(&target.node()).second) {
+      throw InputError("update: a variable of {} is given two new values",
+                       to_string(target.type()));
+    }
+    values.push_back(value);
+    targets.push_back(target);
+  }
+  Lowering lowering(options, known);
+  lowering.add_ancestors(targets);
+  lowering.add_ancestors(values);
+  lowering.graph.outputs = lowering.ids(values);
+  lowering.graph.targets = lowering.ids(targets);
+  return std::move(lowering.graph);
+}
+
+Call call_of(const Graph& graph, const Instruction& instruction) {
+  return {*instruction.op, instruction.attributes, graph.types(instruction.inputs),
+          graph.types(instruction.outputs)};
+}
+
+}  // namespace proa

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "compiler/options.h"
+#include "graph/graph.h"
+
+namespace proa {
+
+namespace pass {
+void simplify(Graph& graph, const CompileOptions& options);
+void fold_constants(Graph& graph, const CompileOptions& options);
+void share_subexpressions(Graph& graph, const CompileOptions& options);
+void remove_dead_code(Graph& graph, const CompileOptions& options);
+void merge_forward(Graph& graph, const CompileOptions& options);
+void accumulate(Graph& graph, const CompileOptions& options);
+void join_products(Graph& graph, const CompileOptions& options);
+void recompute(Graph& graph, const CompileOptions& options);
+void fuse(Graph& graph, const CompileOptions& options);
+}  // namespace pass
+
+// The names that CompileOptions::disabled_passes may hold.
+std::vector<std::string_view> pass_names();
+
+bool is_enabled(const CompileOptions& options, std::string_view pass_name);
+
+// Runs the enabled passes. If PROA_DUMP names a folder, the graph is written there after each.
+void optimize(Graph& graph, const CompileOptions& options);
+
+// Writes one stage of this thread's latest compilation, if PROA_DUMP is set.
+void dump(std::string_view stage, const std::function<std::string()>& text);
+
+}  // namespace proa

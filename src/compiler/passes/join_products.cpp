@@ -1,0 +1,34 @@
+// Joins a product with the product that it adds to, along the inner dimension. A thin LoRA term
+// then rides on the sums that are already in registers.
+#include "compiler/edit.h"
+#include "compiler/passes.h"
+#include "ops/matmul.h"
+
+namespace proa {
+namespace {
+
+constexpr size_t kMaxOperands = 32;
+
+}  // namespace
+
+void pass::join_products(Graph& graph, const CompileOptions& /*options*/) {
+  const Uses uses(graph);
+  rewrite(graph, Substitution(graph), [&](Instruction& outer, int /*position*/) {
+    if (outer.op != &op::matmul || !outer.attributes.flag("addend")) return;
+    const ValueId addend = outer.inputs.back();
+    if (uses.producer[addend] == kNowhere || uses.count[addend] != 1) return;
+    Instruction& inner = graph.code[uses.producer[addend]];
+    if (inner.op != &op::matmul || inner.inputs.size() >= kMaxOperands) return;
+
+    Shape transposed = inner.attributes.list("transposed");
+    std::vector<ValueId> inputs = inner.inputs;
+    inputs.insert(inputs.begin() + std::ssize(transposed), outer.inputs.begin(),
+                  outer.inputs.end() - 1);
+    for (const int64_t flag : outer.attributes.list("transposed")) transposed.push_back(flag);
+    outer.inputs = inputs;
+    outer.attributes = inner.attributes.set("transposed", transposed);
+    inner.op = nullptr;
+  });
+}
+
+}  // namespace proa

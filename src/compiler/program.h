@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+
+#include "compiler/lower.h"
+#include "compiler/memory.h"
+
+namespace proa {
+
+// What one run of a program takes.
+struct Cost {
+  int64_t arena_bytes = 0;
+  int64_t launches = 0;
+  double flops = 0;
+  double seconds = 0;  // From the device's rough rates: for comparing programs, not for reporting.
+};
+
+// A flat list of kernel launches over the device's arena. Its inputs, state and results are all
+// variables. Every new value is computed from the variables as they were when the run began.
+class Program {
+ public:
+  Program(const Updates& updates, const CompileOptions& options, KnownValues known);
+
+  // Allocates nothing after the first run.
+  void run();
+
+  const Cost& cost() const { return cost_; }
+
+ private:
+  struct Launch {
+    std::function<void(const Arguments&)> run;
+    std::vector<Place> places;  // The inputs, then the outputs.
+    size_t inputs;
+    int64_t scratch;
+    double flops;
+    std::string label;
+  };
+
+  void add_launch(const Call& call, Kernel kernel, std::vector<Place> places, int64_t scratch);
+  std::string describe_launches() const;
+
+  Device* device_;
+  std::vector<Launch> launches_;
+  std::vector<std::byte*> addresses_;
+  Cost cost_;
+};
+
+// A function that is traced once and then runs as a program. With PROA_EAGER=1 it is instead
+// called on each run, and each op is evaluated where it is written.
+class Compiled {
+ public:
+  explicit Compiled(std::function<Updates()> trace, const CompileOptions& options = {});
+
+  void operator()();
+  const Cost& cost() const { return program_.cost(); }
+
+ private:
+  std::function<Updates()> trace_;
+  Program program_;
+};
+
+}  // namespace proa

@@ -1,0 +1,80 @@
+#include "device/cpu/cpu.h"
+
+#include <hwy/targets.h>
+
+#include <unordered_map>
+
+#include "core/host.h"
+#include "core/strings.h"
+#include "core/threads.h"
+#include "device/cpu/kernels.h"
+#include "ops/adamw.h"
+#include "ops/fused.h"
+#include "ops/ops.h"
+
+namespace proa {
+namespace {
+
+const std::vector<int64_t>& host_targets() {
+  static const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  return targets;
+}
+
+class Cpu final : public Device {
+ public:
+  Cpu() {
+    if (const auto name = environment("PROA_ISA")) use_instruction_set(*name);
+  }
+
+  std::string_view name() const override { return "cpu"; }
+
+  // Arithmetic and bandwidth grow with the cores, but each thread needs rows of its own to fill.
+  Rates rates() const override {
+    const double threads = thread_count();
+    return {150e9 * threads, 25e9 * std::min(threads, 4 + threads / 8), 2e-6};
+  }
+
+  std::optional<Kernel> prepare(const Call& call) const override {
+    namespace k = cpu_kernels;
+    static const std::unordered_map<const Op*, k::Prepared (*)(const Call&)> kernels{
+        {&op::fused, k::fused},         {&op::iota, k::iota},
+        {&op::concat, k::concat},       {&op::sum, k::reduce},
+        {&op::max, k::reduce},          {&op::gather, k::gather},
+        {&op::scatter, k::scatter},     {&op::scatter_add, k::scatter_add},
+        {&op::matmul, k::matmul},       {&op::norm, k::norm},
+        {&op::norm_grad, k::norm_grad}, {&op::rope, k::rope},
+        {&op::attention, k::attention}, {&op::attention_grad, k::attention_grad},
+        {&op::log_prob, k::log_prob},   {&op::log_prob_grad, k::log_prob},
+        {&op::adamw, k::adamw},
+    };
+    if (call.op.elementwise || call.op.layout != nullptr) return k::single_step(call);
+    const auto kernel = kernels.find(&call.op);
+    return kernel == kernels.end() ? std::nullopt : kernel->second(call);
+  }
+};
+
+}  // namespace
+
+Device& cpu() {
+  static Cpu device;
+  return device;
+}
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const int64_t target : host_targets()) names.push_back(lower_case(hwy::TargetName(target)));
+  return names;
+}
+
+void use_instruction_set(const std::string& name) {
+  const std::vector<std::string> names = instruction_sets();
+  const auto found = std::ranges::find(names, lower_case(name));
+  if (found == names.end()) {
+    const std::vector<std::string_view> choices(names.begin(), names.end());
+    throw InputError("the instruction set \"{}\" is not available here; expected {}", name,
+                     list_choices(choices));
+  }
+  hwy::SetSupportedTargetsForTest(host_targets()[found - names.begin()]);
+}
+
+}  // namespace proa

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/dtype.h"
+
+namespace proa::cpu_kernels {
+
+// A float32, bfloat16 or float16 matrix, stored by rows or, if transposed, by columns.
+struct Matrix {
+  const void* data = nullptr;
+  DType dtype = DType::f32;
+  int64_t stride = 0;
+  bool transposed = false;
+};
+
+struct Product {
+  Matrix a;  // rows x depth
+  Matrix b;  // depth x columns
+  int64_t depth = 0;
+};
+
+// out = the sum of the products + addend. The addend may be absent, be `out` itself, or be one
+// row with a stride of 0.
+struct Gemm {
+  std::span<const Product> products;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  float* out = nullptr;
+  int64_t out_stride = 0;
+  const float* addend = nullptr;
+  int64_t addend_stride = 0;
+};
+
+// Runs on the thread pool. The result does not depend on the number of threads.
+void gemm(const Gemm& problem);
+
+}  // namespace proa::cpu_kernels

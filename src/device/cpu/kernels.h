@@ -1,0 +1,50 @@
+#pragma once
+
+#include "device/device.h"
+
+// Each function prepares the CPU's kernel for one op, or declines the call.
+namespace proa::cpu_kernels {
+
+using Prepared = std::optional<Kernel>;
+
+Prepared fused(const Call& call);
+Prepared single_step(const Call& call);  // An elementwise or movement op on its own.
+Prepared iota(const Call& call);
+Prepared concat(const Call& call);
+Prepared reduce(const Call& call);
+Prepared gather(const Call& call);
+Prepared scatter(const Call& call);
+Prepared scatter_add(const Call& call);
+Prepared matmul(const Call& call);
+Prepared norm(const Call& call);
+Prepared norm_grad(const Call& call);
+Prepared rope(const Call& call);
+Prepared attention(const Call& call);
+Prepared attention_grad(const Call& call);
+Prepared log_prob(const Call& call);  // Also log_prob_grad.
+Prepared adamw(const Call& call);
+
+// Elements that are worth a task of their own in a kernel bound by memory.
+inline constexpr int64_t kGrain = 16384;
+
+// The index of the input that the compiler appended to be accumulated, or -1.
+inline int addend_index(const Call& call) {
+  return call.attributes.flag("addend") ? static_cast<int>(call.inputs.size()) - 1 : -1;
+}
+
+// Lets the accumulated output overwrite the addend.
+inline std::vector<InPlace> over_addend(const Call& call) {
+  if (addend_index(call) < 0) return {};
+  return {{addend_index(call), call.op.accumulated_output}};
+}
+
+}  // namespace proa::cpu_kernels
+
+// Defines the kernel NAME for float32 from each instruction set's prepare_NAME. Other types fall
+// back on the op's decomposition.
+#define PROA_FLOAT_KERNEL(NAME)                                  \
+  HWY_EXPORT(prepare_##NAME);                                    \
+  Prepared NAME(const Call& call) {                              \
+    if (call.inputs[0].dtype != DType::f32) return std::nullopt; \
+    return HWY_DYNAMIC_DISPATCH(prepare_##NAME)(call);           \
+  }

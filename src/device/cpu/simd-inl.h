@@ -1,0 +1,92 @@
+// Vector helpers. Highway includes this file once for each instruction set.
+#if defined(PROA_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef PROA_SIMD_INL_H
+#undef PROA_SIMD_INL_H
+#else
+#define PROA_SIMD_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace proa::cpu_kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Full = hn::ScalableTag<float>;
+using Single = hn::CappedTag<float, 1>;
+using Vector = hn::Vec<Full>;
+inline constexpr int64_t kLanes = hn::MaxLanes(Full());
+
+// Loads float, bfloat16 or float16 as float.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load(D d, const T* from) {
+  if constexpr (hwy::IsSame<T, float>()) {
+    return hn::LoadU(d, from);
+  } else {
+    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), from));
+  }
+}
+
+// Calls body(d, i) over [0, count): with whole vectors, then with single lanes.
+template <class Body>
+HWY_INLINE void for_lanes(int64_t count, const Body& body) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) body(Full(), i);
+  for (; i < count; ++i) body(Single(), i);
+}
+
+HWY_MAYBE_UNUSED inline void add_to(float* total, const float* term, int64_t count) {
+  for_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
+    hn::StoreU(load(d, total + i) + load(d, term + i), d, total + i);
+  });
+}
+
+// The sum of term(d, i) over [0, count).
+template <class Term>
+HWY_INLINE float sum_lanes(int64_t count, const Term& term) {
+  const Full d;
+  Vector even = hn::Zero(d);
+  Vector odd = hn::Zero(d);
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    even += term(d, i);
+    odd += term(d, i + kLanes);
+  }
+  for (; i + kLanes <= count; i += kLanes) even += term(d, i);
+  float total = hn::GetLane(hn::SumOfLanes(d, even + odd));
+  for (; i < count; ++i) total += hn::GetLane(term(Single(), i));
+  return total;
+}
+
+// e^x within 2 ulp. Results near the subnormal range are flushed to zero, which keeps the
+// multiplications after a softmax at full speed.
+template <class D>
+HWY_INLINE hn::Vec<D> exp(D d, hn::Vec<D> x) {
+  const hn::RebindToSigned<D> di;
+  const auto underflows = x < hn::Set(d, -86.5F);
+  x = hn::IfThenElse(x > hn::Set(d, 89.0F), hn::Set(d, 89.0F), x);
+  // x = n ln 2 + r. Adding 1.5 * 2^23 rounds, and leaves n + 126 in the low bits.
+  const auto magic = hn::Set(d, 0x1.8p23F + 126);
+  const auto biased = hn::MulAdd(x, hn::Set(d, 1.44269504F), magic);
+  const auto n = biased - magic;
+  const auto r =
+      hn::NegMulAdd(n, hn::Set(d, -2.12194440e-4F), hn::NegMulAdd(n, hn::Set(d, 0.693359375F), x));
+  // Taylor's series for 2 e^r, times 2^(n - 1), because 2^n alone may overflow.
+  auto series = hn::MulAdd(hn::Set(d, 2.0F / 5040), r, hn::Set(d, 2.0F / 720));
+  series = hn::MulAdd(series, r, hn::Set(d, 2.0F / 120));
+  series = hn::MulAdd(series, r, hn::Set(d, 2.0F / 24));
+  series = hn::MulAdd(series, r, hn::Set(d, 2.0F / 6));
+  series = hn::MulAdd(series, r, hn::Set(d, 1.0F));
+  series = hn::MulAdd(series, r, hn::Set(d, 2.0F));
+  series = hn::MulAdd(series, r, hn::Set(d, 2.0F));
+  const auto power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(di, biased)));
+  return hn::IfThenZeroElse(underflows, series * power);
+}
+
+}  // namespace proa::cpu_kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
