@@ -2,15 +2,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <optional>
 
 #include "cli/commands.h"
 #include "core/host.h"
 #include "core/log.h"
-#include "data/dataset.h"
-#include "formats/hub.h"
-#include "recipe/recipe.h"
+#include "train/job.h"
 
 namespace proa {
 namespace {
@@ -76,34 +73,15 @@ void print_text(const Dataset& dataset, const Tokenizer* tokenizer) {
 }  // namespace
 
 void run_data(const RecipeOptions& options) {
-  const Recipe recipe = parse_recipe(options.arguments);
-  const bool train = !recipe.train_dataset_path.empty();
-  if (!train && recipe.eval_dataset_path.empty()) {
-    throw InputError("no data is given; set train_dataset_path or eval_dataset_path");
+  Job job(parse_recipe(options.arguments), ModelParts::tokenizer);
+  const bool only_eval =
+      job.recipe.train_dataset_path.empty() && !job.recipe.eval_dataset_path.empty();
+  const Dataset dataset = only_eval ? job.eval_data() : job.train_data();
+  if (options.json) {
+    print_json(dataset);
+  } else {
+    print_text(dataset, job.has_encoder() ? &job.encoder().tokenizer() : nullptr);
   }
-  if (recipe.model_name_or_path.empty()) {
-    throw InputError("no model is given; set model_name_or_path");
-  }
-  const Json config = read_json_object(
-      resolve_model(recipe.model_name_or_path, ModelParts::config) / "config.json");
-  std::optional<ChatEncoder> encoder;
-  const auto make_encoder = [&]() -> const ChatEncoder& {
-    const fs::path folder =
-        resolve_model(recipe.tokenizer_name_or_path.empty() ? recipe.model_name_or_path
-                                                            : recipe.tokenizer_name_or_path,
-                      ModelParts::tokenizer);
-    return encoder.emplace(Tokenizer::load(folder), choose_template(folder, recipe.chat_template));
-  };
-  const Dataset dataset =
-      load_dataset({.paths = train ? recipe.train_dataset_path : recipe.eval_dataset_path,
-                    .types = train ? recipe.train_dataset_type : recipe.eval_dataset_type,
-                    .max_seq_len = recipe.max_seq_len,
-                    .truncation = static_cast<Truncation>(recipe.truncation_strategy),
-                    .vocab_size = config.value("vocab_size", int64_t{0})},
-                   make_encoder);
-  options.json ? print_json(dataset)
-               : print_text(dataset, encoder ? &encoder->tokenizer() : nullptr);
-  log_report(dataset, train ? "train" : "eval");
 }
 
 }  // namespace proa

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace proa {
+
+struct RecipeOptions {
+  std::vector<std::string> arguments;  // An optional YAML file, then key=value overrides.
+  bool json = false;
+};
+
+struct TokenizeOptions {
+  std::string model;
+  bool json = false;
+};
+
+// What is unset comes from the model's generation_config.json.
+struct GenerateOptions {
+  std::string model;
+  std::string prompt;
+  std::string system;
+  std::string chat_template;
+  bool raw = false;
+  bool json = false;
+  int64_t max_new_tokens = 256;
+  std::optional<double> temperature;
+  std::optional<double> top_p;
+  std::optional<int64_t> top_k;
+  std::optional<double> repetition_penalty;
+  std::optional<uint64_t> seed;
+};
+
+// Each command reports failure by throwing.
+void run_train(const RecipeOptions& options);
+void run_eval(const RecipeOptions& options);
+void run_data(const RecipeOptions& options);
+void run_plan(const RecipeOptions& options);
+void run_export(const RecipeOptions& options);
+void run_tokenize(const TokenizeOptions& options);
+void run_generate(const GenerateOptions& options);
+void run_chat(const GenerateOptions& options);
+
+}  // namespace proa

@@ -1,0 +1,74 @@
+#include "train/plan.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "core/log.h"
+#include "core/strings.h"
+#include "train/job.h"
+
+namespace proa {
+namespace {
+
+int64_t count(const Parameters& parameters) {
+  int64_t total = 0;
+  for (const Parameter& parameter : parameters) total += element_count(parameter.shape);
+  return total;
+}
+
+}  // namespace
+
+void run_plan(const RecipeOptions& options) {
+  const Recipe recipe = parse_recipe(options.arguments);
+  const auto& paths = recipe.train_dataset_path;
+  const bool has_data = !paths.empty() && std::ranges::all_of(paths, [](const std::string& path) {
+    return fs::exists(path);
+  });
+  Job job(recipe, !recipe.lora_path.empty() ? ModelParts::all
+                  : has_data                ? ModelParts::tokenizer
+                                            : ModelParts::config);
+  const auto model =
+      job.open_for_training(recipe.continue_training ? Weights::assumed : Weights::random);
+  Workload workload = workload_of(recipe, model->decoder.spec());
+  if (has_data) {
+    const Dataset data = job.train_data();
+    Schedule schedule(recipe, std::ssize(data.examples));
+    workload = workload_of(data.examples, schedule);
+  } else {
+    inform("without the data at hand, every row is taken to have {} tokens", workload.longest_row);
+  }
+  const Optimizer optimizer(tunable_parameters(*model), optimizer_settings(recipe));
+  const Plan plan = choose_plan(recipe, *model, optimizer, workload, recipe.micro_batch_tokens);
+
+  const int64_t parameters = count(model->decoder.parameters);
+  const int64_t trainable = count(tunable_parameters(*model));
+  const MemoryUse& memory = plan.memory;
+  const std::vector<std::pair<std::string, int64_t>> kinds{{"weights", memory.weights},
+                                                           {"gradients", memory.gradients},
+                                                           {"optimizer", memory.optimizer},
+                                                           {"activations", memory.activations},
+                                                           {"other", memory.other}};
+  if (options.json) {
+    Json by_kind;
+    for (const auto& [kind, bytes] : kinds) by_kind[kind] = bytes;
+    fmt::print("{}\n", to_json_line({{"parameters", parameters},
+                                     {"trainable_parameters", trainable},
+                                     {"flops_per_token", plan.flops_per_token},
+                                     {"peak_memory", memory.total()},
+                                     {"memory", by_kind},
+                                     {"fits", plan.fits()},
+                                     {"micro_batch_tokens", plan.strategy.part_tokens},
+                                     {"recomputed_layers", plan.strategy.recompute.blocks}}));
+  } else {
+    fmt::print("parameters     {} ({} trainable)\n", parameters, trainable);
+    fmt::print("work           {:.3g} GFLOP a token\n", plan.flops_per_token / 1e9);
+    fmt::print("strategy       {}\n", to_string(plan.strategy));
+    fmt::print("peak memory    {} of {}\n", format_bytes(memory.total()),
+               format_bytes(plan.budget));
+    for (const auto& [kind, bytes] : kinds) fmt::print("  {:<12} {}\n", kind, format_bytes(bytes));
+  }
+  if (!plan.fits()) warn("{}", explain_misfit(plan, recipe, workload));
+}
+
+}  // namespace proa

@@ -1,0 +1,20 @@
+#include "convert/export.h"
+
+#include "models/companions.h"
+
+namespace proa {
+
+void export_model(const ModelSource& source, const fs::path& tokenizer_folder,
+                  const std::optional<std::string>& chat_template, const fs::path& folder) {
+  if (fs::exists(folder) && (!fs::is_directory(folder) || !fs::is_empty(folder))) {
+    throw InputError("export_path: {} is not an empty folder; remove it or choose another",
+                     folder.string());
+  }
+  const Model model(source, Weights::stored);
+  StagedFolder staged(folder);
+  model.save_merged(staged.path(), false);
+  save_companions(source, tokenizer_folder, chat_template, staged.path());
+  staged.commit();
+}
+
+}  // namespace proa

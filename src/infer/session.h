@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "compiler/program.h"
+#include "models/decoder.h"
+
+namespace proa {
+
+// Runs a decoder over one growing sequence, with a cache of its keys and values.
+class Session {
+ public:
+  explicit Session(const Decoder& decoder);
+
+  // The logits of the token after `ids`, valid until the next call. Only the tokens after the
+  // prefix shared with the previous call are computed.
+  std::span<const float> logits_after(std::span<const int32_t> ids);
+
+ private:
+  // The program for one number of new tokens, and its inputs.
+  struct Step {
+    Variable ids, positions, slots;
+    std::optional<Compiled> run;
+  };
+
+  void reserve(int64_t length);
+  Step& step_for(int64_t tokens);
+  void feed(std::span<const int32_t> ids);
+
+  const Decoder& decoder_;
+  std::vector<int32_t> history_;  // The tokens in the cache.
+  int64_t capacity_ = 0;
+  std::vector<CacheAccess::Layer> cache_;
+  Variable mask_;
+  Variable last_{{DType::i32, {1}}};
+  Variable logits_;
+  std::map<int64_t, Step> steps_;
+};
+
+}  // namespace proa

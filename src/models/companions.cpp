@@ -1,0 +1,34 @@
+#include "models/companions.h"
+
+#include <nlohmann/json.hpp>
+
+namespace proa {
+
+void save_companions(const ModelSource& source, const fs::path& tokenizer_folder,
+                     const std::optional<std::string>& chat_template, const fs::path& folder) {
+  const auto copy = [&](const fs::path& from, const char* name) {
+    if (!from.empty() && fs::exists(from / name)) write_file(folder / name, read_file(from / name));
+  };
+  copy(source.folder, "generation_config.json");
+  copy(source.adapter, "generation_config.json");
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+                           "added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model"}) {
+    copy(tokenizer_folder, name);
+  }
+  if (!chat_template) {
+    copy(tokenizer_folder, "chat_template.jinja");
+    copy(tokenizer_folder, "chat_template.json");
+    return;
+  }
+  write_file(folder / "chat_template.jinja", *chat_template);
+  // Some readers look only here.
+  const fs::path settings_file = folder / "tokenizer_config.json";
+  if (!fs::exists(settings_file)) return;
+  Json settings = read_json_object(settings_file);
+  if (settings.contains("chat_template") && settings["chat_template"] != *chat_template) {
+    settings["chat_template"] = *chat_template;
+    write_json(settings_file, settings);
+  }
+}
+
+}  // namespace proa

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "models/model.h"
+
+namespace proa {
+
+// Copies what goes with a model's weights: the tokenizer's files and generation_config.json. A
+// given chat template replaces the tokenizer's own.
+void save_companions(const ModelSource& source, const fs::path& tokenizer_folder,
+                     const std::optional<std::string>& chat_template, const fs::path& folder);
+
+}  // namespace proa

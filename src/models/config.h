@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/json.h"
+
+namespace proa {
+
+// A JSON settings file, or an object within one. A key that is absent or null gives the fallback;
+// without a fallback, or with the wrong type, the error names the file and the key.
+class Config {
+ public:
+  static Config read(const fs::path& file);
+
+  // An empty one if the file does not exist.
+  static Config read_if_present(const fs::path& file);
+
+  bool has(std::string_view key) const;
+
+  // Whether the key holds anything but null, false, or an empty list or object.
+  bool is_set(std::string_view key) const;
+
+  int64_t size(std::string_view key, std::optional<int64_t> fallback = {}) const;  // Positive.
+  int64_t count(std::string_view key, std::optional<int64_t> fallback = {}) const;
+  double positive(std::string_view key, std::optional<double> fallback = {}) const;
+  double number(std::string_view key, std::optional<double> fallback = {}) const;
+  bool flag(std::string_view key, bool fallback) const;
+  std::string text(std::string_view key, std::optional<std::string> fallback = {}) const;
+  std::vector<std::string> texts(std::string_view key) const;
+  std::vector<int32_t> token_ids(std::string_view key) const;  // From a number or a list.
+  Config object(std::string_view key) const;                   // Empty if absent.
+
+  // Throws "FILE: KEY is VALUE; REASON".
+  [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
+
+  const Json& json() const { return *json_; }
+
+ private:
+  Config(std::shared_ptr<const Json> json, std::string place);
+
+  const Json& at(std::string_view key) const;  // Null if absent.
+
+  std::shared_ptr<const Json> json_;
+  std::string place_;  // What goes before a key in a message.
+};
+
+}  // namespace proa

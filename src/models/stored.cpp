@@ -1,0 +1,50 @@
+#include "models/stored.h"
+
+#include <cmath>
+
+#include "compiler/evaluate.h"
+#include "ops/reduce.h"
+
+namespace proa {
+
+Tensor view_of(const std::string& name, const StoredTensor& stored, const Shape& shape,
+               std::string_view expected_by) {
+  const TensorType& type = stored.type;
+  if (type.shape != shape) {
+    throw InputError(
+        "{}: tensor {} has the shape {}, but {} gives {}; they belong to different models",
+        stored.path, name, to_string(type.shape), expected_by, to_string(shape));
+  }
+  if (type.dtype != DType::f32 && type.dtype != DType::bf16 && type.dtype != DType::f16) {
+    throw InputError("{}: tensor {} is {}; expected float32, bfloat16 or float16", stored.path,
+                     name, name_of(type.dtype));
+  }
+  if (reinterpret_cast<uintptr_t>(stored.bytes.data()) % size_of(type.dtype) != 0) {
+    return constant(type, std::as_bytes(std::span(stored.bytes)));
+  }
+  return constant(type, std::make_shared<Buffer>(stored.bytes.data(), type.bytes(), stored.file));
+}
+
+void restore(const Variable& variable, const std::string& name, const TensorMap& tensors,
+             const fs::path& source) {
+  const auto found = tensors.find(name);
+  if (found == tensors.end()) throw InputError("{}: tensor {} is missing", source.string(), name);
+  const StoredTensor& stored = found->second;
+  assign({{variable, cast(view_of(name, stored, variable.shape(), "this run"), variable.dtype())}});
+  stored.file->release(stored.bytes);
+}
+
+TensorSource source_of(const std::string& name, const TensorType& type,
+                       std::function<Tensor()> make) {
+  return {name, type, [name, type, make = std::move(make)](AtomicFile& file) {
+            const Tensor value = cast(make(), type.dtype);
+            const std::span<const std::byte> bytes = bytes_of(value);
+            if (std::isnan(item(sum(cast(value, DType::f32) * 0)))) {
+              throw Error("tensor {} is not finite as {}, so it was not saved", name,
+                          name_of(type.dtype));
+            }
+            file.write({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+          }};
+}
+
+}  // namespace proa

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "formats/safetensors.h"
+#include "graph/tensor.h"
+
+// Between tensors and safetensors files.
+namespace proa {
+
+// A constant over a stored tensor, which must be real and of this shape. `expected_by` says, for
+// the error, what gives the shape.
+Tensor view_of(const std::string& name, const StoredTensor& stored, const Shape& shape,
+               std::string_view expected_by);
+
+// Copies a stored tensor into a variable of its shape, and gives back the memory that it mapped.
+void restore(const Variable& variable, const std::string& name, const TensorMap& tensors,
+             const fs::path& source);
+
+// Computes and converts a tensor when its turn comes to be written. Values that are not finite in
+// `dtype` are an error: they would make a model that loads and is useless.
+TensorSource source_of(const std::string& name, const TensorType& type,
+                       std::function<Tensor()> make);
+
+}  // namespace proa

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "nn/parameter.h"
+#include "ops/adamw.h"
+
+namespace proa {
+
+struct OptimizerSettings {
+  std::optional<AdamSettings> adam;  // Without it, plain SGD.
+  double weight_decay = 0;
+  double max_grad_norm = 0;  // 0: no clipping.
+};
+
+// Sums gradients over the parts of a batch, then updates the trainable parameters.
+class Optimizer {
+ public:
+  Optimizer(const Parameters& parameters, const OptimizerSettings& settings);
+
+  // Adds the gradient of `loss` to the sums.
+  Updates accumulate(const Tensor& loss) const;
+
+  // Clips, updates and clears the sums.
+  Updates step() const;
+
+  // Sets the inputs of step(). Steps count from 1.
+  void prepare(int64_t step, double learning_rate) const;
+
+  // Of the last step, before clipping.
+  float gradient_norm() const { return norm_.data<float>()[0]; }
+
+  // What must be saved, beside the parameters, to go on exactly.
+  std::map<std::string, Variable> moments() const;
+
+ private:
+  struct Slot {
+    const Parameter* parameter;
+    Variable gradient, mean, variance;
+  };
+
+  OptimizerSettings settings_;
+  std::vector<Slot> slots_;
+  Variable learning_rate_{TensorType()};
+  Variable mean_correction_{TensorType()};
+  Variable variance_correction_{TensorType()};
+  Variable norm_{TensorType()};
+};
+
+}  // namespace proa

@@ -1,0 +1,37 @@
+#include "nn/parameter.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "compiler/evaluate.h"
+#include "core/random.h"
+#include "core/threads.h"
+
+namespace proa {
+namespace {
+
+double draw(const Initial& initial, uint64_t key, uint64_t index) {
+  if (initial.law == Initial::Law::constant) return initial.amount;
+  const double unit = random_unit(key, 2 * index);
+  if (initial.law == Initial::Law::uniform) return initial.amount * (2 * unit - 1);
+  const double angle = 2 * std::numbers::pi * random_unit(key, 2 * index + 1);
+  return initial.amount * std::sqrt(-2 * std::log1p(-unit)) * std::cos(angle);
+}
+
+}  // namespace
+
+void Parameter::allocate() {
+  if (!state) state = Variable({DType::f32, shape});
+}
+
+void Parameter::initialize(uint64_t seed) const {
+  if (!state) return;
+  if (stored) return assign({{state, cast(stored, DType::f32)}});
+  const uint64_t key = named_key(seed, name);
+  const std::span<float> values = state.data<float>();
+  parallel_ranges(std::ssize(values), 1 << 14, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) values[i] = static_cast<float>(draw(initial, key, i));
+  });
+}
+
+}  // namespace proa

@@ -1,0 +1,75 @@
+#include "train/batch.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <numeric>
+
+#include "core/random.h"
+#include "ops/ops.h"
+
+namespace proa {
+
+int64_t input_length(const Example& example) {
+  int64_t last = std::ssize(example.labels) - 1;
+  while (last > 0 && example.labels[last] == kIgnoreLabel) --last;
+  return last;
+}
+
+int64_t padded_length(int64_t tokens) {
+  return round_up(
+      tokens, std::max<int64_t>(16, static_cast<int64_t>(std::bit_floor<uint64_t>(tokens)) / 32));
+}
+
+// Longest first, each into the fullest part that has room.
+std::vector<Part> cut(std::span<const int64_t> lengths, int64_t budget) {
+  std::vector<int64_t> order(lengths.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t row) { return lengths[row]; });
+  std::vector<Part> parts;
+  std::multimap<int64_t, size_t> by_room;
+  for (const int64_t row : order) {
+    const auto fit = by_room.lower_bound(lengths[row]);
+    const size_t index = fit == by_room.end() ? parts.size() : by_room.extract(fit).mapped();
+    if (index == parts.size()) parts.emplace_back();
+    parts[index].rows.push_back(row);
+    parts[index].tokens += lengths[row];
+    by_room.emplace(budget - parts[index].tokens, index);
+  }
+  return parts;
+}
+
+Batch::Batch(int64_t tokens)
+    : ids_({DType::i32, {tokens}}),
+      positions_(ids_.type()),
+      targets_(ids_.type()),
+      mask_({DType::i32, {tokens, 4}}),
+      noise_({DType::i64, {tokens}}) {}
+
+// What is left over is padding: it has no label, sees nothing and is seen by nothing.
+void Batch::clear() {
+  used_ = 0;
+  std::ranges::fill(ids_.data<int32_t>(), 0);
+  std::ranges::fill(positions_.data<int32_t>(), 0);
+  std::ranges::fill(targets_.data<int32_t>(), kIgnoreLabel);
+  std::ranges::fill(mask_.data<Visibility>(), Visibility());
+}
+
+void Batch::add(const Example& example, uint64_t noise_key) {
+  const auto end = static_cast<int32_t>(used_ + input_length(example));
+  for (int32_t position = 0; used_ < end; ++used_, ++position) {
+    ids_.data<int32_t>()[used_] = example.ids[position];
+    positions_.data<int32_t>()[used_] = position;
+    targets_.data<int32_t>()[used_] = example.labels[position + 1];
+    mask_.data<Visibility>()[used_] = {used_, end};
+    noise_.data<uint64_t>()[used_] = random_bits(noise_key, position);
+  }
+}
+
+Tensor Batch::loss(const Decoder& decoder, bool training, int64_t row_length) const {
+  const Tensor hidden =
+      decoder({ids_, positions_, mask_, training ? Tensor(noise_) : Tensor(), row_length});
+  return -sum(linear_log_prob(hidden, decoder.head().value(), targets_));
+}
+
+}  // namespace proa

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+
+#include "data/encode.h"
+#include "models/decoder.h"
+
+namespace proa {
+
+// The tokens of a row that the model must see: those before its last label.
+int64_t input_length(const Example& example);
+
+// The next token count for which a program is compiled. Padding is at most 15 tokens or 1/32.
+int64_t padded_length(int64_t tokens);
+
+// Rows that run together, as one flat run of tokens.
+struct Part {
+  std::vector<int64_t> rows;  // Indices into the lengths that were cut.
+  int64_t tokens = 0;
+};
+
+// Cuts rows into few parts of at most `budget` tokens. A longer row is a part by itself. The loss
+// is a sum over tokens, so the cut changes only the order of that sum.
+std::vector<Part> cut(std::span<const int64_t> lengths, int64_t budget);
+
+// The inputs of a program for one number of tokens.
+class Batch {
+ public:
+  explicit Batch(int64_t tokens);
+
+  void clear();
+
+  // Appends a row that sees no other. `noise_key` decides its dropout.
+  void add(const Example& example, uint64_t noise_key);
+
+  // The sum of the labelled tokens' losses.
+  Tensor loss(const Decoder& decoder, bool training, int64_t row_length) const;
+
+ private:
+  Variable ids_, positions_, targets_, mask_, noise_;
+  int32_t used_ = 0;
+};
+
+}  // namespace proa

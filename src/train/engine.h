@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+
+#include "compiler/program.h"
+#include "nn/optimizer.h"
+#include "recipe/recipe.h"
+#include "train/batch.h"
+
+namespace proa {
+
+// How a batch is run. Neither choice changes the objective.
+struct Strategy {
+  int64_t part_tokens = 0;
+  Recompute recompute;
+};
+
+struct Score {
+  double loss = 0;  // The mean over labelled tokens.
+  int64_t tokens = 0;
+  int64_t trained_tokens = 0;
+};
+
+CompileOptions compile_options(const Recipe& recipe);
+OptimizerSettings optimizer_settings(const Recipe& recipe);
+
+// Takes batches of any size through a decoder, a part at a time, with a program for each padded
+// length. With an optimizer, the gradient of the batch's mean loss is added to its sums.
+class Engine {
+ public:
+  // `row_length` is typical of the data, and serves only to estimate costs.
+  Engine(const Decoder& decoder, const Optimizer* optimizer, CompileOptions options,
+         int64_t part_tokens, int64_t row_length);
+
+  // Row i's dropout is keyed by `noise_key` and i. Gives nothing if `should_stop` holds between
+  // two parts.
+  std::optional<Score> run(std::span<const Example* const> rows, uint64_t noise_key,
+                           const std::function<bool(double done)>& should_stop = {});
+
+  const Cost& cost(int64_t tokens) { return sized_for(tokens).run->cost(); }
+
+ private:
+  struct Sized {
+    Batch batch;
+    std::optional<Compiled> run;
+  };
+
+  Sized& sized_for(int64_t tokens);
+
+  const Decoder& decoder_;
+  const Optimizer* optimizer_;
+  CompileOptions options_;
+  int64_t part_tokens_;
+  int64_t row_length_;
+  Variable token_weight_{TensorType()};
+  Variable part_loss_{TensorType()};
+  std::map<int64_t, Sized> programs_;
+};
+
+// The mean loss over all of a data set's labelled tokens. Nothing if `should_stop` held.
+std::optional<Score> score_all(Engine& engine, std::span<const Example> examples,
+                               const std::function<bool()>& should_stop = {});
+
+}  // namespace proa

@@ -1,0 +1,111 @@
+#include "train/identity.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+
+#include "core/strings.h"
+
+namespace proa {
+namespace {
+
+// Stored runs hold these names with their values as to_yaml spells them.
+constexpr std::array kKeys{"stage",
+                           "fine_tuning",
+                           "continue_training",
+                           "random_shuffle",
+                           "seed",
+                           "optim",
+                           "learning_rate",
+                           "weight_decay",
+                           "adam_beta1",
+                           "adam_beta2",
+                           "adam_epsilon",
+                           "max_grad_norm",
+                           "lr_scheduler_type",
+                           "warmup_steps",
+                           "warmup_ratio",
+                           "min_lr",
+                           "num_cycles",
+                           "lr_end",
+                           "power",
+                           "decay_steps"};
+
+// Training changes every part of a tensor, so its two ends tell checkpoints apart.
+constexpr size_t kSampleBytes = 4096;
+
+class Digest {
+ public:
+  template <class Range>
+  void add(const Range& values) {
+    const std::span bytes = std::as_bytes(std::span(values));
+    hash_ = XXH64(bytes.data(), bytes.size(), hash_);
+  }
+
+  void add(const Parameters& parameters) {
+    for (const Parameter& parameter : parameters) {
+      add(parameter.name);
+      add(parameter.shape);
+      if (!parameter.stored) continue;
+      Buffer& buffer = *parameter.stored.node().values[0];
+      const std::span bytes(buffer.data(), buffer.size());
+      add(bytes.first(std::min(bytes.size(), kSampleBytes)));
+      add(bytes.last(std::min(bytes.size(), kSampleBytes)));
+    }
+  }
+
+  std::string text() const { return fmt::format("{:016x}", hash_); }
+
+ private:
+  uint64_t hash_ = 0;
+};
+
+}  // namespace
+
+Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& data) {
+  Identity identity;
+  for (const std::string& line : split_list(to_yaml(recipe), '\n')) {
+    const std::string key = line.substr(0, line.find(':'));
+    if (std::ranges::find(kKeys, key) != kKeys.end())
+      identity[key] = trim(line.substr(key.size() + 1));
+  }
+  identity["the global batch size"] =
+      std::to_string(recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps);
+
+  Digest weights;
+  weights.add(to_json_line(model.config.json()));
+  weights.add(model.decoder.parameters);
+  identity["the model's checksum"] = weights.text();
+
+  Digest tokens;
+  for (const Example& example : data.examples) {
+    tokens.add(example.ids);
+    tokens.add(example.labels);
+  }
+  identity["the tokenized data's checksum"] = tokens.text();
+
+  if (model.lora) {
+    Digest adapter;
+    adapter.add(model.lora_parameters);
+    identity["lora_rank"] = std::to_string(model.lora->rank);
+    identity["lora_alpha"] = fmt::format("{}", model.lora->alpha);
+    identity["lora_dropout"] = fmt::format("{}", model.lora->dropout);
+    identity["rslora"] = fmt::format("{}", model.lora->rank_stabilized);
+    identity["the checksum of lora_target and lora_path"] = adapter.text();
+  }
+  return identity;
+}
+
+// A key that only a later release records does not make an earlier run a different one.
+std::string describe_difference(const Identity& earlier, const Identity& now) {
+  for (const auto& [key, value] : earlier) {
+    const auto found = now.find(key);
+    if (found != now.end() && found->second != value) {
+      return fmt::format("{} was {} and is now {}", key, value, found->second);
+    }
+  }
+  return "";
+}
+
+}  // namespace proa

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "train/job.h"
+
+namespace proa {
+
+// What makes a run the same run: its model, data, objective, optimizer and global batch. It holds
+// no path, so files may move; and not the number of steps, so a run may be extended.
+using Identity = std::map<std::string, std::string>;
+
+Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& data);
+
+// Such as "learning_rate was 0.001 and is now 0.01"; empty if they are the same run.
+std::string describe_difference(const Identity& earlier, const Identity& now);
+
+}  // namespace proa

@@ -1,0 +1,256 @@
+#include "train/run_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "core/log.h"
+
+namespace proa {
+namespace {
+
+constexpr const char* kRecordFile = "run.json";
+constexpr const char* kStateFile = "state.json";
+constexpr const char* kMetricsFile = "metrics.jsonl";
+constexpr const char* kRecipeFile = "recipe.yaml";
+constexpr std::string_view kCheckpointPrefix = "checkpoint-";
+
+// What a run may write, and so must not find there as someone else's.
+constexpr std::array kOutputFiles{kMetricsFile,
+                                  kRecipeFile,
+                                  "config.json",
+                                  "model.safetensors",
+                                  "model.safetensors.index.json",
+                                  "adapter_config.json",
+                                  "adapter_model.safetensors",
+                                  "tokenizer.json",
+                                  "tokenizer_config.json",
+                                  "chat_template.jinja",
+                                  "generation_config.json"};
+
+Config read_record(const fs::path& file) {
+  Config record = Config::read(file);
+  if (record.size("format_version") > kRunFormatVersion) {
+    record.reject("format_version", "a newer Proa wrote it; upgrade to go on with this run");
+  }
+  return record;
+}
+
+Identity identity_in(const Config& record) {
+  const Config stored = record.object("identity");
+  if (stored.json().empty()) record.reject("identity", "the file is damaged");
+  Identity identity;
+  for (const auto& entry : stored.json().items()) identity[entry.key()] = stored.text(entry.key());
+  return identity;
+}
+
+int64_t steps_in(const Config& record, std::string_view key) {
+  return static_cast<int64_t>(record.number(key));
+}
+
+bool is_within(const fs::path& path, const fs::path& folder) {
+  const fs::path inner = fs::weakly_canonical(fs::absolute(path));
+  const fs::path outer = fs::canonical(folder);
+  return std::ranges::mismatch(outer, inner).in1 == outer.end();
+}
+
+// After a kill half-way, what is left no longer looks like a checkpoint.
+void remove_checkpoint(const fs::path& folder) {
+  const StagedFolder doomed(folder);
+  rename_durably(folder, doomed.path());
+}
+
+}  // namespace
+
+Checkpoint read_checkpoint(const fs::path& folder) {
+  const Config state = read_record(folder / kStateFile);
+  return {folder, steps_in(state, "step"), steps_in(state, "total_steps"),
+          state.size("part_tokens"), identity_in(state)};
+}
+
+RunFolder::RunFolder(const Recipe& recipe, const ModelSource& source, Identity identity,
+                     int64_t total_steps)
+    : recipe_(recipe),
+      folder_(recipe.output_dir),
+      identity_(std::move(identity)),
+      total_steps_(total_steps),
+      starts_afresh_(recipe.overwrite_output_dir && recipe.resume_from_checkpoint.empty()) {
+  std::error_code error;
+  fs::create_directories(folder_, error);
+  if (error)
+    throw InputError("output_dir: cannot create {}: {}", folder_.string(), error.message());
+  lock_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  try {
+    // Where the file system has no locks, the run goes on without one.
+    if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      throw InputError(
+          "output_dir: another run is writing to {}; wait for it or choose another folder",
+          folder_.string());
+    }
+    inspect(source);
+  } catch (...) {
+    close(lock_);
+    throw;
+  }
+}
+
+RunFolder::~RunFolder() {
+  close(lock_);
+}
+
+void RunFolder::inspect(const ModelSource& source) {
+  const auto refuse = [&](const std::string& reason) {
+    throw InputError(
+        "output_dir: {} {}; choose another folder, or set overwrite_output_dir=true to start "
+        "afresh",
+        folder_.string(), reason);
+  };
+  for (const fs::path& input : {source.folder, source.adapter}) {
+    const bool is_at_risk = !input.empty() && is_within(input, folder_) &&
+                            (fs::equivalent(input, folder_) || fs::exists(input / kStateFile));
+    if (is_at_risk) {
+      throw InputError(
+          "output_dir: {} holds the model that the run starts from; choose another folder",
+          folder_.string());
+    }
+  }
+  for (const auto& [step, checkpoint] : checkpoint_folders()) {
+    if (fs::exists(folder_ / kRecordFile) || fs::exists(checkpoint / kStateFile)) continue;
+    throw InputError("output_dir: Proa did not write {}; move it or choose another folder",
+                     checkpoint.string());
+  }
+  if (!fs::exists(folder_ / kRecordFile)) {
+    for (const char* name : kOutputFiles) {
+      if (!recipe_.overwrite_output_dir && fs::exists(folder_ / name)) {
+        refuse(fmt::format("holds a {} that no run of Proa wrote", name));
+      }
+    }
+    return;
+  }
+  const Config record = read_record(folder_ / kRecordFile);
+  for (const std::string& name : record.texts("files")) files_.insert(fs::path(name).filename());
+  if (starts_afresh_) return;
+  const std::string difference = describe_difference(identity_in(record), identity_);
+  if (!difference.empty()) refuse("holds a different run: " + difference);
+  if (!recipe_.resume_from_checkpoint.empty()) return;
+  finished_steps_ = steps_in(record, "finished_steps");
+  if (finished_steps_ > total_steps_)
+    refuse(fmt::format("holds a longer run, of {} steps", finished_steps_));
+}
+
+std::vector<std::pair<int64_t, fs::path>> RunFolder::checkpoint_folders() const {
+  std::vector<std::pair<int64_t, fs::path>> found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(kCheckpointPrefix) || !entry.is_directory()) continue;
+    int64_t step = 0;
+    const char* end = name.data() + name.size();
+    const auto parsed = std::from_chars(name.data() + kCheckpointPrefix.size(), end, step);
+    if (parsed.ptr == end && step > 0) found.emplace_back(step, entry.path());
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+std::vector<Checkpoint> RunFolder::resumable() const {
+  const auto read_own = [&](const fs::path& folder) {
+    Checkpoint checkpoint = read_checkpoint(folder);
+    const std::string difference = describe_difference(checkpoint.identity, identity_);
+    if (!difference.empty())
+      throw InputError("{} is from a different run: {}", folder.string(), difference);
+    if (checkpoint.step > total_steps_) {
+      throw InputError("{} is past the end of this run, which has {} steps", folder.string(),
+                       total_steps_);
+    }
+    return checkpoint;
+  };
+  if (!recipe_.resume_from_checkpoint.empty()) return {read_own(recipe_.resume_from_checkpoint)};
+  std::vector<Checkpoint> found;
+  if (starts_afresh_) return found;
+  for (const auto& [step, folder] : checkpoint_folders()) {
+    try {
+      found.insert(found.begin(), read_own(folder));
+    } catch (const InputError& error) {
+      warn("skipping an unusable checkpoint: {}", error.what());
+    }
+  }
+  return found;
+}
+
+void RunFolder::begin(const Checkpoint* checkpoint) {
+  if (starts_afresh_) {
+    for (const auto& [step, folder] : checkpoint_folders()) {
+      if (fs::exists(folder / kStateFile)) remove_checkpoint(folder);
+    }
+    for (const std::string& name : std::exchange(files_, {})) fs::remove(folder_ / name);
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(kCheckpointPrefix) && name.ends_with(kPartialSuffix))
+      fs::remove_all(entry);
+  }
+  finished_steps_ = 0;
+  files_.insert({kMetricsFile, kRecipeFile});
+  write_record();
+  write_file(folder_ / kRecipeFile, to_yaml(recipe_));
+  write_file(folder_ / kMetricsFile,
+             checkpoint != nullptr ? read_file(checkpoint->folder / kMetricsFile) : "");
+}
+
+void RunFolder::log_metrics(const Json& line) {
+  std::ofstream file(folder_ / kMetricsFile, std::ios::app);
+  file << to_json_line(line) + "\n" << std::flush;
+  if (!file) throw Error("{}: cannot write the file", (folder_ / kMetricsFile).string());
+}
+
+fs::path RunFolder::save_checkpoint(int64_t step, int64_t part_tokens, const Writer& write_state) {
+  fs::path target = folder_ / fmt::format("{}{}", kCheckpointPrefix, step);
+  if (fs::exists(target)) remove_checkpoint(target);  // Left by the attempt that this one replaces.
+  StagedFolder staged(target);
+  write_state(staged.path());
+  write_file(staged.path() / kMetricsFile, read_file(folder_ / kMetricsFile));
+  write_json(staged.path() / kStateFile, {{"format_version", kRunFormatVersion},
+                                          {"step", step},
+                                          {"total_steps", total_steps_},
+                                          {"part_tokens", part_tokens},
+                                          {"identity", identity_}});
+  staged.commit();
+
+  auto earlier = checkpoint_folders();
+  std::erase_if(earlier, [&](const auto& entry) { return entry.first > step; });
+  for (int64_t i = 0;
+       recipe_.save_total_limit > 0 && i + recipe_.save_total_limit < std::ssize(earlier); ++i) {
+    remove_checkpoint(earlier[i].second);
+  }
+  return target;
+}
+
+// The names are recorded before the files arrive, so a kill leaves nothing unaccounted for.
+void RunFolder::publish(const Writer& write) {
+  const StagedFolder staged(folder_ / "results");
+  write(staged.path());
+  const std::vector<fs::path> files(fs::directory_iterator(staged.path()),
+                                    fs::directory_iterator());
+  for (const fs::path& file : files) files_.insert(file.filename());
+  write_record();
+  for (const fs::path& file : files) rename_durably(file, folder_ / file.filename());
+}
+
+void RunFolder::mark_finished() {
+  finished_steps_ = total_steps_;
+  write_record();
+}
+
+void RunFolder::write_record() const {
+  write_json(folder_ / kRecordFile, {{"format_version", kRunFormatVersion},
+                                     {"finished_steps", finished_steps_},
+                                     {"files", files_},
+                                     {"identity", identity_}});
+}
+
+}  // namespace proa

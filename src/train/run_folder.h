@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "train/identity.h"
+
+namespace proa {
+
+// The version of run.json and of a checkpoint's state.json.
+inline constexpr int64_t kRunFormatVersion = 1;
+
+// A checkpoint's own record. The folder also holds the model or adapter in float32, the optimizer's
+// moments and the metrics so far.
+struct Checkpoint {
+  fs::path folder;
+  int64_t step = 0;
+  int64_t total_steps = 0;
+  int64_t part_tokens = 0;  // The cut, so that a resumed run sums in the same order.
+  Identity identity;
+};
+
+Checkpoint read_checkpoint(const fs::path& folder);
+
+// A run's output folder. It holds a lock, and knows which of the files in it are Proa's.
+class RunFolder {
+ public:
+  using Writer = std::function<void(const fs::path& folder)>;
+
+  // Throws InputError if the folder holds something that this run must not replace. Nothing in it
+  // changes before begin().
+  RunFolder(const Recipe& recipe, const ModelSource& source, Identity identity,
+            int64_t total_steps);
+  ~RunFolder();
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+
+  bool is_finished() const { return finished_steps_ == total_steps_; }
+
+  // Those that the run could go on from, newest first.
+  std::vector<Checkpoint> resumable() const;
+
+  // Records the run, and sets the metrics back to those of the checkpoint, if there is one.
+  void begin(const Checkpoint* checkpoint);
+
+  void log_metrics(const Json& line);
+
+  // The checkpoint appears whole or not at all; only then are older ones removed.
+  fs::path save_checkpoint(int64_t step, int64_t part_tokens, const Writer& write_state);
+
+  // Adds the files that `write` makes to the folder.
+  void publish(const Writer& write);
+
+  void mark_finished();
+
+ private:
+  void inspect(const ModelSource& source);
+  std::vector<std::pair<int64_t, fs::path>> checkpoint_folders() const;  // Oldest first.
+  void write_record() const;
+
+  const Recipe& recipe_;
+  fs::path folder_;
+  Identity identity_;
+  int64_t total_steps_;
+  bool starts_afresh_;
+  int64_t finished_steps_ = 0;
+  std::set<std::string> files_;  // Those that Proa wrote, apart from checkpoints.
+  int lock_ = -1;
+};
+
+}  // namespace proa

@@ -1,0 +1,70 @@
+#include "train/schedule.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "core/random.h"
+#include "core/shape.h"
+
+namespace proa {
+namespace {
+
+int64_t ceil_share(double share, int64_t whole) {
+  return static_cast<int64_t>(std::ceil(share * static_cast<double>(whole)));
+}
+
+}  // namespace
+
+Schedule::Schedule(const Recipe& recipe, int64_t rows)
+    : recipe_(recipe),
+      batch_size_(recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps),
+      steps_per_epoch_(ceil_div(rows, batch_size_)),
+      steps_(recipe.max_steps > 0 ? recipe.max_steps
+                                  : ceil_share(recipe.num_train_epochs, steps_per_epoch_)),
+      warmup_(recipe.warmup_steps > 0 ? recipe.warmup_steps
+                                      : ceil_share(recipe.warmup_ratio, steps_)),
+      order_(rows) {}
+
+std::span<const int64_t> Schedule::rows_of(int64_t step) {
+  const int64_t epoch = (step - 1) / steps_per_epoch_;
+  if (epoch != epoch_) {
+    epoch_ = epoch;
+    std::iota(order_.begin(), order_.end(), 0);
+    // std::shuffle differs between libraries, and a run must resume anywhere.
+    const uint64_t key = random_bits(named_key(recipe_.seed, "shuffle"), epoch);
+    for (size_t i = order_.size(); recipe_.random_shuffle && i > 1; --i) {
+      std::swap(order_[i - 1], order_[random_bits(key, i) % i]);
+    }
+  }
+  const int64_t first = (step - 1) % steps_per_epoch_ * batch_size_;
+  return std::span(order_).subspan(first, std::min(batch_size_, std::ssize(order_) - first));
+}
+
+// As in transformers, a step's rate depends on the steps done before it, so warm-up starts at 0.
+double Schedule::learning_rate(int64_t step) const {
+  const double peak = recipe_.learning_rate;
+  const ScheduleKind kind = recipe_.lr_scheduler_type;
+  const auto done = static_cast<double>(step - 1);
+  if (kind == ScheduleKind::constant) return peak;
+  if (done < warmup_) return peak * done / warmup_;
+  const int64_t end = recipe_.decay_steps > 0 ? recipe_.decay_steps : steps_;
+  const double progress = std::min(1.0, (done - warmup_) / std::max<int64_t>(1, end - warmup_));
+  switch (kind) {
+    case ScheduleKind::linear: return std::lerp(peak, recipe_.min_lr, progress);
+    case ScheduleKind::cosine:
+      return std::lerp(recipe_.min_lr, peak,
+                       (1 + std::cos(2 * std::numbers::pi * recipe_.num_cycles * progress)) / 2);
+    case ScheduleKind::polynomial:
+      return std::lerp(recipe_.lr_end, peak, std::pow(1 - progress, recipe_.power));
+    default: return peak;
+  }
+}
+
+bool Schedule::is_due(Interval interval, int64_t period, int64_t step) const {
+  if (interval == Interval::never) return false;
+  return step % (interval == Interval::epoch ? steps_per_epoch_ : period) == 0;
+}
+
+}  // namespace proa

@@ -1,0 +1,249 @@
+#include "train/trainer.h"
+
+#include <chrono>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "compiler/profile.h"
+#include "core/host.h"
+#include "core/log.h"
+#include "core/random.h"
+#include "core/strings.h"
+#include "core/threads.h"
+#include "models/companions.h"
+#include "models/stored.h"
+#include "train/plan.h"
+#include "train/progress.h"
+#include "train/run_folder.h"
+#include "train/warnings.h"
+
+namespace proa {
+namespace {
+
+constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
+constexpr int64_t kScoringPartTokens = 1024;  // Without gradients, a part takes little memory.
+
+Job open_job(const Recipe& recipe) {
+  return {recipe, recipe.continue_training ? ModelParts::all : ModelParts::tokenizer};
+}
+
+Weights weights_of(const Recipe& recipe) {
+  return recipe.continue_training ? Weights::stored : Weights::random;
+}
+
+class Trainer {
+ public:
+  Trainer(const Recipe& recipe, const TrainingHooks& hooks)
+      : hooks_(hooks),
+        job_(open_job(recipe)),
+        model_(job_.open_for_training(weights_of(recipe))),
+        data_(job_.train_data()),
+        eval_data_(recipe.do_eval ? job_.eval_data() : Dataset()),
+        schedule_(recipe_, std::ssize(data_.examples)),
+        optimizer_(tunable_parameters(*model_), optimizer_settings(recipe)),
+        folder_(recipe_, job_.source, identity_of(recipe, *model_, data_), schedule_.steps()) {}
+
+  void run() {
+    if (folder_.is_finished()) {
+      inform("the run in {} is finished; set overwrite_output_dir=true to do it again",
+             recipe_.output_dir);
+      return;
+    }
+    const int64_t done = prepare();
+    std::optional<Profile> profile;
+    if (recipe_.profile) profile.emplace();
+    Progress progress(schedule_.steps(), recipe_.disable_tqdm);
+    hooks_.on_first_step();
+    for (int64_t step = done + 1; step <= schedule_.steps(); ++step) {
+      take_step(step, progress);
+      after_step(step);
+    }
+    const std::string trace = profile ? profile->chrome_trace() : "";
+    if (profile) inform("{}", profile->table());
+    folder_.publish([&](const fs::path& folder) {
+      save_model(folder, false);
+      if (profile) write_file(folder / "trace.json", trace);
+    });
+    folder_.mark_finished();
+    inform("wrote the {} to {} (peak memory {})", model_->lora ? "adapter" : "model",
+           recipe_.output_dir, format_bytes(peak_resident_memory()));
+  }
+
+ private:
+  // Plans the run and loads its state. Returns the steps that are done already.
+  int64_t prepare() {
+    const std::vector<Checkpoint> checkpoints = folder_.resumable();
+    const Workload workload = workload_of(data_.examples, schedule_);
+    const Plan plan = make_plan(workload, checkpoints.empty() ? 0 : checkpoints[0].part_tokens);
+    part_tokens_ = plan.strategy.part_tokens;
+    CompileOptions options = compile_options(recipe_);
+    update_.emplace([this] { return optimizer_.step(); }, options);
+    scorer_.emplace(model_->decoder, nullptr, options, kScoringPartTokens, workload.typical_row);
+    options.recompute = plan.strategy.recompute;
+    learner_.emplace(model_->decoder, &optimizer_, options, part_tokens_, workload.typical_row);
+    warn_about_setup(job_, *model_, data_);
+    job_.chat_template();  // A fault in it should not wait for the first save.
+
+    const Checkpoint* checkpoint = restore_newest(checkpoints);
+    folder_.begin(checkpoint);
+    last_checkpoint_ = checkpoint != nullptr ? checkpoint->folder : fs::path();
+    inform("training {} parameters for {} steps of {} rows on {} threads: {}, in about {}",
+           plan.memory.gradients / sizeof(float), schedule_.steps(), schedule_.batch_size(),
+           thread_count(), to_string(plan.strategy), format_bytes(plan.memory.total()));
+    return checkpoint != nullptr ? checkpoint->step : 0;
+  }
+
+  // A resumed run keeps its cut if that still fits.
+  Plan make_plan(const Workload& workload, int64_t earlier_cut) const {
+    const bool keeps_cut = recipe_.micro_batch_tokens == 0 && earlier_cut > 0;
+    Plan plan = choose_plan(recipe_, *model_, optimizer_, workload,
+                            keeps_cut ? earlier_cut : recipe_.micro_batch_tokens);
+    if (!plan.fits() && keeps_cut) plan = choose_plan(recipe_, *model_, optimizer_, workload, 0);
+    if (!plan.fits()) throw InputError("{}", explain_misfit(plan, recipe_, workload));
+    return plan;
+  }
+
+  const Checkpoint* restore_newest(const std::vector<Checkpoint>& checkpoints) {
+    model_->initialize(recipe_.seed);
+    for (const Checkpoint& checkpoint : checkpoints) {
+      try {
+        restore_from(checkpoint);
+        return &checkpoint;
+      } catch (const InputError& error) {
+        if (&checkpoint == &checkpoints.back()) throw;
+        warn("skipping a damaged checkpoint: {}", error.what());
+      }
+    }
+    return nullptr;
+  }
+
+  void restore_from(const Checkpoint& checkpoint) {
+    model_->restore_trained(checkpoint.folder);
+    const fs::path file = checkpoint.folder / kOptimizerFile;
+    const TensorMap saved = read_safetensors(file);
+    for (const auto& [name, moment] : optimizer_.moments()) restore(moment, name, saved, file);
+    inform("resuming from {}", checkpoint.folder.string());
+    if (checkpoint.total_steps != schedule_.steps()) {
+      warn(
+          "the run had {} steps and now has {}; the learning rate follows the new schedule from "
+          "here",
+          checkpoint.total_steps, schedule_.steps());
+    }
+  }
+
+  void take_step(int64_t step, Progress& progress) {
+    const auto start = std::chrono::steady_clock::now();
+    std::vector<const Example*> rows;
+    for (const int64_t row : schedule_.rows_of(step)) rows.push_back(&data_.examples[row]);
+    const Score score = *learner_->run(rows, random_bits(named_key(recipe_.seed, "dropout"), step));
+    const double learning_rate = schedule_.learning_rate(step);
+    optimizer_.prepare(step, learning_rate);
+    (*update_)();
+    require_finite("loss", score.loss, step);
+    require_finite("gradient", optimizer_.gradient_norm(), step);
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+
+    const bool is_logged =
+        step == schedule_.steps() || schedule_.is_due(Interval::steps, recipe_.logging_steps, step);
+    progress.report(step, score.loss, score.tokens, elapsed.count(), is_logged);
+    if (!is_logged) return;
+    log({{"step", step},
+         {"loss", score.loss},
+         {"grad_norm", optimizer_.gradient_norm()},
+         {"learning_rate", learning_rate},
+         {"tokens", score.tokens},
+         {"trained_tokens", score.trained_tokens},
+         {"step_seconds", elapsed.count()}});
+  }
+
+  void after_step(int64_t step) {
+    const bool is_last = step == schedule_.steps();
+    const int64_t eval_period = recipe_.eval_steps > 0 ? recipe_.eval_steps : recipe_.logging_steps;
+    if (recipe_.do_eval &&
+        (is_last || schedule_.is_due(recipe_.evaluation_strategy, eval_period, step))) {
+      if (const std::optional<Score> score =
+              score_all(*scorer_, eval_data_.examples, hooks_.should_stop)) {
+        require_finite("evaluation loss", score->loss, step);
+        inform("step {}/{}  eval loss {:.4f}", step, schedule_.steps(), score->loss);
+        log({{"step", step}, {"eval_loss", score->loss}});
+      }
+    }
+    const bool stops = hooks_.should_stop() && !is_last;
+    if (stops || schedule_.is_due(recipe_.save_strategy, recipe_.save_steps, step))
+      save_checkpoint(step);
+    if (stops) {
+      throw Error("interrupted after step {}; saved {}, from which the same command resumes{}",
+                  step, last_checkpoint_.string(),
+                  recipe_.overwrite_output_dir ? " without overwrite_output_dir" : "");
+    }
+  }
+
+  void require_finite(std::string_view what, double value, int64_t step) const {
+    if (std::isfinite(value)) return;
+    throw Error(
+        "step {}: the {} is not finite ({}), so the run stops; {}. Try a lower learning_rate, and "
+        "check the model's weights",
+        step, what, value,
+        last_checkpoint_.empty() ? "there is no checkpoint yet"
+                                 : last_checkpoint_.string() + " is kept");
+  }
+
+  void log(const Json& line) {
+    folder_.log_metrics(line);
+    hooks_.on_metrics(line);
+  }
+
+  void save_model(const fs::path& folder, bool exact) {
+    show_status("saving");
+    model_->save(folder, exact);
+    save_companions(job_.source, job_.tokenizer_folder(), job_.chat_template(), folder);
+  }
+
+  void save_checkpoint(int64_t step) {
+    last_checkpoint_ = folder_.save_checkpoint(step, part_tokens_, [&](const fs::path& folder) {
+      save_model(folder, true);
+      std::vector<TensorSource> tensors;
+      for (const auto& [name, moment] : optimizer_.moments()) {
+        tensors.push_back(source_of(name, moment.type(), [value = moment] { return value; }));
+      }
+      write_safetensors(folder / kOptimizerFile, tensors);
+    });
+  }
+
+  const TrainingHooks& hooks_;
+  Job job_;
+  const Recipe& recipe_ = job_.recipe;
+  std::unique_ptr<Model> model_;
+  Dataset data_;
+  Dataset eval_data_;
+  Schedule schedule_;
+  Optimizer optimizer_;
+  RunFolder folder_;
+  int64_t part_tokens_ = 0;
+  std::optional<Engine> learner_;
+  std::optional<Engine> scorer_;
+  std::optional<Compiled> update_;
+  fs::path last_checkpoint_;
+};
+
+}  // namespace
+
+void train(const Recipe& recipe, const TrainingHooks& hooks) {
+  if (recipe.output_dir.empty())
+    throw InputError("there is nowhere to write the run; set output_dir");
+  Trainer(recipe, hooks).run();
+}
+
+Score evaluate(const Recipe& recipe) {
+  Job job = open_job(recipe);
+  const Model model(job.source, weights_of(recipe));
+  const Dataset data = job.eval_data();
+  model.initialize(recipe.seed);
+  Engine engine(model.decoder, nullptr, compile_options(recipe), kScoringPartTokens, 0);
+  const Score score = *score_all(engine, data.examples);
+  if (!std::isfinite(score.loss))
+    throw Error("the loss is not finite ({}); check the model's weights", score.loss);
+  return score;
+}
+
+}  // namespace proa

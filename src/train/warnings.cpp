@@ -1,0 +1,92 @@
+#include "train/warnings.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "compiler/evaluate.h"
+#include "core/log.h"
+#include "ops/reduce.h"
+
+namespace proa {
+namespace {
+
+constexpr double kNearZero = 1e-3;  // Of the median row's length.
+constexpr size_t kTokensShown = 8;
+
+// Rows that pretraining never reached are still near zero, or are copies of one another.
+std::vector<int32_t> untrained_rows(const Tensor& table, const std::vector<bool>& is_label) {
+  const Tensor wide = cast(table, DType::f32);
+  const std::vector<float> squares = to_vector<float>(sum(wide * wide, {1}));
+  std::vector<float> sorted = squares;
+  const auto median = sorted.begin() + std::ssize(sorted) / 2;
+  std::ranges::nth_element(sorted, median);
+
+  const std::span<const std::byte> bytes = bytes_of(table);
+  const size_t row_bytes = bytes.size() / squares.size();
+  const auto row = [&](size_t id) {
+    return std::string_view(reinterpret_cast<const char*>(bytes.data()) + id * row_bytes,
+                            row_bytes);
+  };
+  std::unordered_map<std::string_view, int> copies;
+  for (size_t id = 0; id < squares.size(); ++id) ++copies[row(id)];
+
+  std::vector<int32_t> untrained;
+  for (int32_t id = 0; id < squares.size(); ++id) {
+    if (is_label[id] && (squares[id] <= kNearZero * kNearZero * *median || copies[row(id)] > 1)) {
+      untrained.push_back(id);
+    }
+  }
+  return untrained;
+}
+
+void warn_about_untrained_tokens(Job& job, const Decoder& decoder, const Dataset& data) {
+  std::vector<bool> is_label(decoder.spec().vocabulary);
+  for (const Example& example : data.examples) {
+    for (const int32_t label : example.labels) {
+      if (label != kIgnoreLabel) is_label[label] = true;
+    }
+  }
+  for (const Parameter* table : std::set{&decoder.embedding(), &decoder.head()}) {
+    if (table->state) continue;
+    const std::vector<int32_t> ids = untrained_rows(table->stored, is_label);
+    std::vector<std::string> shown;
+    for (const int32_t id : std::span(ids).first(std::min(ids.size(), kTokensShown))) {
+      const auto text =
+          job.has_encoder() ? job.encoder().tokenizer().id_to_token(id) : std::nullopt;
+      shown.push_back(text ? fmt::format("{} ({})", *text, id) : std::to_string(id));
+    }
+    if (ids.empty()) continue;
+    warn(
+        "the data trains {} token(s) whose rows in the frozen {} are untrained (near zero, or "
+        "copies): {}; "
+        "LoRA cannot learn them, so use fine_tuning=full or an instruction-tuned model",
+        ids.size(), table->name, fmt::join(shown, ", "));
+  }
+}
+
+}  // namespace
+
+void warn_about_setup(Job& job, const Model& model, const Dataset& data) {
+  const Recipe& recipe = job.recipe;
+  if (recipe.lr_scheduler_type == ScheduleKind::constant &&
+      (recipe.warmup_steps > 0 || recipe.warmup_ratio > 0)) {
+    warn("lr_scheduler_type=constant has no warm-up; use constant_with_warmup for one");
+  }
+  if (model.lora && !recipe.continue_training) {
+    warn(
+        "an adapter for random weights cannot be used later; set fine_tuning=full to keep the "
+        "model");
+  }
+  std::vector<std::string> rates;
+  for (const std::string& key : model.decoder.spec().dropout_keys) {
+    if (model.config.number(key, 0) > 0) rates.push_back(key);
+  }
+  if (!rates.empty())
+    warn("config.json sets {}, but Proa trains without the model's own dropout",
+         fmt::join(rates, ", "));
+  warn_about_untrained_tokens(job, model.decoder, data);
+}
+
+}  // namespace proa
