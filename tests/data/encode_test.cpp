@@ -70,8 +70,8 @@ TEST(ChatEncoder, FindsWithoutMarkersTheMaskThatTransformersFindsWithThem) {
   const std::regex marker(R"(\{%(-?) (end)?generation %\})");
   for (const Json& row : stored_rows("masks.jsonl")) {
     SCOPED_TRACE(row["template"].dump() + row["conversation"].dump());
-    const std::string marked = stored_inputs()["templates"][row["template"]];
-    const Json& inputs = stored_inputs()["conversations"][row["conversation"]];
+    const std::string marked = stored_inputs()["templates"][row["template"].get<std::string>()];
+    const Json& inputs = stored_inputs()["conversations"][row["conversation"].get<std::string>()];
     const EncodedChat encoded =
         encoder_for(std::regex_replace(marked, marker, "{#$1 #}")).encode(inputs[0], inputs[1]);
     ASSERT_EQ(encoded.examples.size(), 1);

@@ -30,9 +30,7 @@ class Namespace final : public Object {
   explicit Namespace(Entries entries) : entries_(std::move(entries)) {}
 
   std::string_view type_name() const override { return "namespace"; }
-  void assign(const Value& name, Value value) override {
-    set_entry(entries_, name, std::move(value));
-  }
+  void assign(const Value& name, const Value& value) override { set_entry(entries_, name, value); }
 
   std::optional<Value> attribute(std::string_view name) override {
     spend(entries_.size() / 8);

@@ -122,7 +122,7 @@ class Interpreter : Evaluator {
     if (target.kind == Expression::Kind::variable) {
       scope.set(target.name(), std::move(value));
     } else if (target.kind == Expression::Kind::attribute) {
-      evaluate(target.operands[0], scope).object().assign(target.value, std::move(value));
+      evaluate(target.operands[0], scope).object().assign(target.value, value);
     } else {
       const Items items = value.iterate();
       if (items.size() != target.operands.size()) {

@@ -225,7 +225,7 @@ Value Object::call(const Arguments& /*arguments*/) {
   throw Fault("a {} cannot be called", type_name());
 }
 
-void Object::assign(const Value& /*name*/, Value /*value*/) {
+void Object::assign(const Value& /*name*/, const Value& /*value*/) {
   throw Fault("only a namespace takes assignments, and this is a {}", type_name());
 }
 

@@ -144,7 +144,7 @@ class Object {
   virtual std::optional<Value> attribute(std::string_view /*name*/) { return std::nullopt; }
   virtual bool is_callable() const { return false; }
   virtual Value call(const Arguments& arguments);
-  virtual void assign(const Value& name, Value value);
+  virtual void assign(const Value& name, const Value& value);
 };
 
 }  // namespace proa::jinja

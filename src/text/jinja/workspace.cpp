@@ -10,7 +10,9 @@ thread_local Workspace* current = nullptr;
 }  // namespace
 
 void spend(int64_t steps) {
-  if (current != nullptr && (current->steps_ += steps) > kMaxSteps) {
+  if (current == nullptr) return;
+  current->steps_ += steps;
+  if (current->steps_ > kMaxSteps) {
     throw Fault("the template works for more than the limit of {} steps", kMaxSteps);
   }
 }
