@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from template_cases import CONVERSATIONS
 from tokenize_command import PROA, run_tokenize
-from transformers import PreTrainedTokenizerFast
+from transformers import LlamaConfig, PreTrainedTokenizerFast
 
 TRL = Path(importlib.util.find_spec("trl").origin).parent
 TEMPLATES = sorted((TRL / "chat_templates").glob("*.jinja"))
@@ -37,7 +37,7 @@ def make_model(template, folder):
     if eos := END_OF_TURN.search(source):
         tokenizer.eos_token = eos[0]
     tokenizer.save_pretrained(folder)
-    (folder / "config.json").write_text("{}")
+    LlamaConfig(vocab_size=len(tokenizer)).save_pretrained(folder)
     return tokenizer
 
 
