@@ -3,14 +3,18 @@
 
 #include "cli/commands.h"
 #include "core/log.h"
+#include "train/run_folder.h"
 #include "train/trainer.h"
 
 namespace proa {
 
 void run_eval(const RecipeOptions& options) {
-  const Recipe recipe = parse_recipe(options.arguments);
-  if (recipe.lora_path.empty() && !recipe.output_dir.empty() &&
-      recipe.model_name_or_path != recipe.output_dir) {
+  Recipe recipe = parse_recipe(options.arguments);
+  // A recipe that starts from random weights must not score those in place of its result.
+  const bool scores_result = is_run_output(recipe.model_name_or_path, recipe.output_dir);
+  recipe.continue_training |= scores_result;
+  if (!recipe.continue_training) warn("continue_training is false, so this scores random weights");
+  if (recipe.lora_path.empty() && !recipe.output_dir.empty() && !scores_result) {
     inform("scoring {0}; to score what was trained, set model_name_or_path={1}",
            recipe.model_name_or_path, recipe.output_dir);
   }

@@ -4,6 +4,7 @@
 #include "core/log.h"
 #include "models/adapter.h"
 #include "train/job.h"
+#include "train/run_folder.h"
 
 namespace proa {
 
@@ -11,7 +12,7 @@ void run_export(const RecipeOptions& options) {
   Recipe recipe = parse_recipe(options.arguments);
   // A training recipe exports its own result, as in PaddleFormers.
   const fs::path run = recipe.output_dir;
-  if (!run.empty() && recipe.lora_path.empty() && recipe.model_name_or_path != run) {
+  if (!run.empty() && recipe.lora_path.empty() && !is_run_output(recipe.model_name_or_path, run)) {
     const bool has_adapter = fs::exists(run / kAdapterConfigFile);
     if (!has_adapter && !fs::exists(run / "config.json")) {
       throw InputError(

@@ -11,6 +11,10 @@ void export_model(const ModelSource& source, const fs::path& tokenizer_folder,
                      folder.string());
   }
   const Model model(source, Weights::stored);
+  std::error_code error;
+  fs::create_directories(fs::absolute(folder).parent_path(), error);
+  if (error)
+    throw InputError("export_path: cannot create {}: {}", folder.string(), error.message());
   StagedFolder staged(folder);
   model.save_merged(staged.path(), false);
   save_companions(source, tokenizer_folder, chat_template, staged.path());

@@ -1,6 +1,7 @@
 #include "infer/sampler.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 #include <vector>
@@ -36,7 +37,8 @@ double total_score(std::span<const Candidate> candidates) {
 
 void check(const Sampling& sampling) {
   const auto require = [](bool valid, std::string_view name, double value, std::string_view range) {
-    if (!valid) throw InputError("{} is {}; expected {}", name, value, range);
+    if (!valid || !std::isfinite(value))
+      throw InputError("{} is {}; expected {}", name, value, range);
   };
   require(sampling.temperature >= 0, "the temperature", sampling.temperature, "0 or more");
   require(sampling.top_k >= 0, "top-k", static_cast<double>(sampling.top_k), "0 or more");
@@ -56,7 +58,9 @@ int32_t sample(std::span<const float> logits, std::span<const int32_t> history,
   }
   for (const int32_t id : history) {
     const double penalty = sampling.repetition_penalty;
-    candidates[id].score = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+    // An infinite best score would turn the softmax into NaN.
+    candidates[id].score =
+        std::clamp(logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty, -DBL_MAX, DBL_MAX);
   }
   const Candidate best = *std::ranges::min_element(candidates, is_better);
   if (sampling.temperature == 0) return best.id;

@@ -35,6 +35,8 @@ DecoderSpec describe(const Config& config) {
   }
   DecoderSpec spec = family(config);
   spec.initial_deviation = config.number("initializer_range", spec.initial_deviation);
+  std::erase_if(spec.dropout_keys,
+                [&](const std::string& key) { return config.number(key, 0) <= 0; });
   return spec;
 }
 

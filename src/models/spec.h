@@ -70,7 +70,7 @@ struct DecoderSpec {
   bool tied_head = false;
   bool in_by_out = false;  // As in Linear.
   double initial_deviation = 0.02;
-  std::vector<std::string> dropout_keys{"attention_dropout"};
+  std::vector<std::string> dropout_keys{"attention_dropout"};  // describe() keeps those in use.
   ModuleNames names;
 };
 

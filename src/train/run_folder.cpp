@@ -53,12 +53,6 @@ int64_t steps_in(const Config& record, std::string_view key) {
   return static_cast<int64_t>(record.number(key));
 }
 
-bool is_within(const fs::path& path, const fs::path& folder) {
-  const fs::path inner = fs::weakly_canonical(fs::absolute(path));
-  const fs::path outer = fs::canonical(folder);
-  return std::ranges::mismatch(outer, inner).in1 == outer.end();
-}
-
 // After a kill half-way, what is left no longer looks like a checkpoint.
 void remove_checkpoint(const fs::path& folder) {
   const StagedFolder doomed(folder);
@@ -67,10 +61,21 @@ void remove_checkpoint(const fs::path& folder) {
 
 }  // namespace
 
+bool is_run_output(const fs::path& model, const fs::path& output_dir) {
+  std::error_code absent;
+  return fs::equivalent(model, output_dir, absent) ||
+         (fs::exists(model / kStateFile, absent) &&
+          fs::equivalent(model / "..", output_dir, absent));
+}
+
 Checkpoint read_checkpoint(const fs::path& folder) {
   const Config state = read_record(folder / kStateFile);
-  return {folder, steps_in(state, "step"), steps_in(state, "total_steps"),
-          state.size("part_tokens"), identity_in(state)};
+  return {folder,
+          steps_in(state, "step"),
+          steps_in(state, "total_steps"),
+          state.size("part_tokens"),
+          identity_in(state),
+          read_file(folder / kMetricsFile)};
 }
 
 RunFolder::RunFolder(const Recipe& recipe, const ModelSource& source, Identity identity,
@@ -93,6 +98,7 @@ RunFolder::RunFolder(const Recipe& recipe, const ModelSource& source, Identity i
           folder_.string());
     }
     inspect(source);
+    refuse_rival_model();
   } catch (...) {
     close(lock_);
     throw;
@@ -107,13 +113,12 @@ void RunFolder::inspect(const ModelSource& source) {
   const auto refuse = [&](const std::string& reason) {
     throw InputError(
         "output_dir: {} {}; choose another folder, or set overwrite_output_dir=true to start "
-        "afresh",
-        folder_.string(), reason);
+        "afresh{}",
+        folder_.string(), reason,
+        recipe_.resume_from_checkpoint.empty() ? "" : " without resume_from_checkpoint");
   };
   for (const fs::path& input : {source.folder, source.adapter}) {
-    const bool is_at_risk = !input.empty() && is_within(input, folder_) &&
-                            (fs::equivalent(input, folder_) || fs::exists(input / kStateFile));
-    if (is_at_risk) {
+    if (!input.empty() && is_run_output(input, folder_)) {
       throw InputError(
           "output_dir: {} holds the model that the run starts from; choose another folder",
           folder_.string());
@@ -141,6 +146,24 @@ void RunFolder::inspect(const ModelSource& source) {
   finished_steps_ = steps_in(record, "finished_steps");
   if (finished_steps_ > total_steps_)
     refuse(fmt::format("holds a longer run, of {} steps", finished_steps_));
+}
+
+// Overwriting spares other people's files, and a folder with both configs loads as the wrong model.
+void RunFolder::refuse_rival_model() const {
+  const std::string rival =
+      recipe_.fine_tuning == FineTuning::lora ? "config.json" : "adapter_config.json";
+  if (files_.contains(rival) || !fs::exists(folder_ / rival)) return;
+  throw InputError(
+      "output_dir: Proa did not write {}, which would be loaded in place of this run's result; "
+      "move it or choose another folder",
+      (folder_ / rival).string());
+}
+
+bool RunFolder::is_finished() const {
+  const auto are_lost_weights = [&](const std::string& name) {
+    return name.ends_with(".safetensors") && !fs::exists(folder_ / name);
+  };
+  return finished_steps_ == total_steps_ && std::ranges::none_of(files_, are_lost_weights);
 }
 
 std::vector<std::pair<int64_t, fs::path>> RunFolder::checkpoint_folders() const {
@@ -195,11 +218,11 @@ void RunFolder::begin(const Checkpoint* checkpoint) {
       fs::remove_all(entry);
   }
   finished_steps_ = 0;
+  std::erase_if(files_, [&](const std::string& name) { return !fs::exists(folder_ / name); });
   files_.insert({kMetricsFile, kRecipeFile});
   write_record();
   write_file(folder_ / kRecipeFile, to_yaml(recipe_));
-  write_file(folder_ / kMetricsFile,
-             checkpoint != nullptr ? read_file(checkpoint->folder / kMetricsFile) : "");
+  write_file(folder_ / kMetricsFile, checkpoint != nullptr ? checkpoint->metrics : "");
 }
 
 void RunFolder::log_metrics(const Json& line) {

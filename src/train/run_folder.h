@@ -10,17 +10,21 @@ namespace proa {
 // The version of run.json and of a checkpoint's state.json.
 inline constexpr int64_t kRunFormatVersion = 1;
 
-// A checkpoint's own record. The folder also holds the model or adapter in float32, the optimizer's
-// moments and the metrics so far.
+// A checkpoint's own record. The folder also holds the model or adapter in float32 and the
+// optimizer's moments.
 struct Checkpoint {
   fs::path folder;
   int64_t step = 0;
   int64_t total_steps = 0;
   int64_t part_tokens = 0;  // The cut, so that a resumed run sums in the same order.
   Identity identity;
+  std::string metrics;  // The lines logged up to this step.
 };
 
 Checkpoint read_checkpoint(const fs::path& folder);
+
+// Whether `model` is that output folder or one of its checkpoints, however the two are spelled.
+bool is_run_output(const fs::path& model, const fs::path& output_dir);
 
 // A run's output folder. It holds a lock, and knows which of the files in it are Proa's.
 class RunFolder {
@@ -35,7 +39,8 @@ class RunFolder {
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
 
-  bool is_finished() const { return finished_steps_ == total_steps_; }
+  // Whether the run reached its end, and its weights are still there.
+  bool is_finished() const;
 
   // Those that the run could go on from, newest first.
   std::vector<Checkpoint> resumable() const;
@@ -55,6 +60,7 @@ class RunFolder {
 
  private:
   void inspect(const ModelSource& source);
+  void refuse_rival_model() const;
   std::vector<std::pair<int64_t, fs::path>> checkpoint_folders() const;  // Oldest first.
   void write_record() const;
 

@@ -166,6 +166,8 @@ class Trainer {
         require_finite("evaluation loss", score->loss, step);
         inform("step {}/{}  eval loss {:.4f}", step, schedule_.steps(), score->loss);
         log({{"step", step}, {"eval_loss", score->loss}});
+      } else {
+        warn("step {}: the evaluation was interrupted, so it is not logged", step);
       }
     }
     const bool stops = hooks_.should_stop() && !is_last;

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "compiler/evaluate.h"
@@ -79,10 +80,7 @@ void warn_about_setup(Job& job, const Model& model, const Dataset& data) {
         "an adapter for random weights cannot be used later; set fine_tuning=full to keep the "
         "model");
   }
-  std::vector<std::string> rates;
-  for (const std::string& key : model.decoder.spec().dropout_keys) {
-    if (model.config.number(key, 0) > 0) rates.push_back(key);
-  }
+  const std::vector<std::string>& rates = model.decoder.spec().dropout_keys;
   if (!rates.empty())
     warn("config.json sets {}, but Proa trains without the model's own dropout",
          fmt::join(rates, ", "));
