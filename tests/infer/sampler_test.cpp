@@ -1,0 +1,59 @@
+#include "infer/sampler.h"
+
+#include <cmath>
+
+#include "support/testing.h"
+
+namespace proa {
+namespace {
+
+constexpr int kDraws = 2000;
+
+// How often each token comes up as `chance` sweeps [0, 1), for probabilities .1, .4, .2 and .3.
+std::vector<double> shares(const Sampling& sampling, const std::vector<int32_t>& history = {}) {
+  const std::vector<float> logits{std::log(0.5F), std::log(2.0F), 0, std::log(1.5F)};
+  std::vector<double> found(logits.size());
+  for (int i = 0; i < kDraws; ++i) {
+    found[sample(logits, history, sampling, 1.0 * i / kDraws)] += 1.0 / kDraws;
+  }
+  return found;
+}
+
+auto in_proportion(std::vector<double> weights) {
+  double total = 0;
+  for (const double weight : weights) total += weight;
+  for (double& weight : weights) weight /= total;
+  return testing::Pointwise(testing::DoubleNear(1.5 / kDraws), weights);
+}
+
+TEST(Sampler, FollowsTheSoftmaxAtATemperature) {
+  EXPECT_THAT(shares({}), in_proportion({0, 1, 0, 0}));
+  EXPECT_THAT(shares({.temperature = 1}), in_proportion({1, 4, 2, 3}));
+  EXPECT_THAT(shares({.temperature = 0.5}), in_proportion({1, 16, 4, 9}));
+}
+
+TEST(Sampler, CutsToTopKAndThenTopP) {
+  EXPECT_THAT(shares({.temperature = 1, .top_k = 2}), in_proportion({0, 4, 0, 3}));
+  EXPECT_THAT(shares({.temperature = 1, .top_p = 0.75}), in_proportion({0, 4, 2, 3}));
+  EXPECT_THAT(shares({.temperature = 1, .top_k = 3, .top_p = 0.75}), in_proportion({0, 4, 0, 3}));
+  EXPECT_THAT(shares({.temperature = 1, .top_p = 0.01}), in_proportion({0, 1, 0, 0}));
+}
+
+TEST(Sampler, PenalizesEachSeenTokenOnce) {
+  EXPECT_THAT(shares({.temperature = 1, .repetition_penalty = 2}, {0, 1, 1}),
+              in_proportion({0.25, std::sqrt(2), 1, 1.5}));
+}
+
+TEST(Sampler, SurvivesExtremeSettings) {
+  EXPECT_THAT(shares({.temperature = 1, .repetition_penalty = 1e-320}, {3}),
+              in_proportion({0, 0, 0, 1}));
+  EXPECT_THAT(shares({.temperature = 1e-320}), in_proportion({0, 1, 0, 0}));
+  EXPECT_THROW(check({.repetition_penalty = INFINITY}), InputError);
+}
+
+TEST(Sampler, RefusesLogitsThatAreNotFinite) {
+  EXPECT_THROW(sample(std::vector<float>{0, NAN}, {}, {}, 0), Error);
+}
+
+}  // namespace
+}  // namespace proa

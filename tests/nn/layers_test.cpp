@@ -1,0 +1,42 @@
+#include "nn/layers.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/evaluate.h"
+#include "nn/rotary.h"
+#include "ops/ops.h"
+#include "support/testing.h"
+
+namespace proa {
+namespace {
+
+TEST(Rotary, AnglesStayExactFarIntoTheContext) {
+  const Rotary rotary{{1, 0.31622776601683794, 1e-4}};
+  const std::vector<int32_t> positions{256, 257, 2048, 2049, 131070, 131071};
+  const Rotary::Angles angles = rotary.at(tensor(positions, {6}));
+  std::vector<double> cosines;
+  std::vector<double> sines;
+  for (const int32_t position : positions) {
+    for (const double frequency : rotary.frequencies) {
+      cosines.push_back(std::cos(position * frequency));
+      sines.push_back(std::sin(position * frequency));
+    }
+  }
+  const auto near = testing::DoubleNear(1e-7);
+  EXPECT_THAT(to_vector<double>(angles.cos), testing::Pointwise(near, cosines));
+  EXPECT_THAT(to_vector<double>(angles.sin), testing::Pointwise(near, sines));
+}
+
+TEST(Dropout, DropsItsShareAndKeepsTheMean) {
+  const Tensor ones = full({DType::f32, {200, 100}}, 1);
+  const Tensor noise = iota(200, DType::i64);
+  const std::vector<float> values = to_vector<float>(dropout(ones, 0.2, noise, "here"));
+  EXPECT_THAT(values, testing::Each(testing::AnyOf(0, testing::FloatEq(1.25))));
+  EXPECT_NEAR(std::ranges::count(values, 0), 4000, 230);  // Four standard deviations.
+  EXPECT_NE(to_vector<float>(dropout(ones, 0.2, noise, "there")), values);
+  EXPECT_THAT(to_vector<float>(dropout(ones, 0.2, {}, "here")), testing::Each(1));
+}
+
+}  // namespace
+}  // namespace proa

@@ -1,0 +1,77 @@
+"""Fresh random models compute, train and save as under transformers and PEFT.
+
+PROA_SEED repeats a run; a failure prints its seed.
+"""
+
+import os
+import random
+
+import pytest
+import torch
+from commands import ROOT, copy, eval_loss, printed, succeed, weights
+from model_cases import CONFIGS, RUNS, assert_close, check_losses, check_run, recipe
+from peft import AutoPeftModelForCausalLM
+from reference_models import load, rows_in, score, write_case
+
+SEED = int(os.environ.get("PROA_SEED", random.randrange(2**32)))
+
+
+@pytest.fixture(scope="module", params=CONFIGS)
+def case(request, tmp_path_factory):
+    torch.set_num_threads(1)
+    return write_case(tmp_path_factory.mktemp("case") / request.param, request.param, SEED)
+
+
+@pytest.fixture(autouse=True)
+def show_seed():
+    print(f"PROA_SEED={SEED}")
+
+
+def assert_same_loss(folder, model, case):
+    wanted = score(model, rows_in(case))
+    assert eval_loss(folder, case / "rows.jsonl") == pytest.approx(wanted, abs=1e-3)
+
+
+def test_losses(case):
+    check_losses(case)
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_training(case, run, tmp_path):
+    check_run(case, run, tmp_path)
+
+
+def test_transformers_loads_a_tuned_model(case, tmp_path):
+    succeed("train", **recipe(case, "full_adamw", tmp_path), save_steps=3)
+    for folder in (tmp_path, tmp_path / "checkpoint-3"):
+        assert_same_loss(folder, load(folder), case)
+
+
+def test_peft_loads_a_new_adapter_and_transformers_its_export(case, tmp_path):
+    keys = recipe(case, "lora_adamw", tmp_path) | dict(lora_path="", lora_alpha=2.5, rslora=True)
+    succeed("train", **keys)
+    succeed("export", **keys)
+    assert_same_loss(tmp_path, AutoPeftModelForCausalLM.from_pretrained(tmp_path), case)
+    assert_same_loss(tmp_path, load(tmp_path / "export"), case)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_sharded_checkpoints_of_each_type(case, dtype, tmp_path):
+    sharded, output = tmp_path / "sharded", tmp_path / "out"
+    load(case).to(dtype).save_pretrained(sharded, max_shard_size="3KB")
+    assert (sharded / "model.safetensors.index.json").exists()
+    assert_close(eval_loss(sharded, case / "rows.jsonl"), score(load(sharded), rows_in(case)))
+    succeed("train", **recipe(case, "full_adamw", output) | dict(model_name_or_path=sharded))
+    assert {tensor.itemsize for tensor in weights(output).values()} == {dtype.itemsize}
+    assert_same_loss(output, load(output), case)
+
+
+def test_greedy_generation(case, tmp_path):
+    folder = copy(case, tmp_path)
+    (folder / "tokenizer.json").symlink_to(ROOT / "examples/demo/tiny/tokenizer.json")
+    prompt = ' !"#$'  # Its bytes are within the vocabulary.
+    [reply] = printed("generate", folder, "--prompt", prompt, "--max-new-tokens", 20)
+    ids = torch.tensor([[*prompt.encode()]])
+    end = CONFIGS[case.name].get("eos_token_id")
+    output = load(case).generate(ids, max_new_tokens=20, do_sample=False, eos_token_id=end)
+    assert reply["ids"] == [token for token in output[0, len(prompt) :].tolist() if token != end]

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstring>
+#include <span>
+
+#include "models/model.h"
+#include "support/testing.h"
+
+// The models of tests/oracles/make_model_fixtures.py, and the logits that transformers gives.
+namespace proa {
+
+class FixtureModelTest : public testing::TestWithParam<const char*> {
+ protected:
+  template <class T>
+  std::vector<T> expected(const std::string& name) const {
+    const std::string_view bytes = expected_.at(name).bytes;
+    std::vector<T> values(bytes.size() / sizeof(T));
+    std::memcpy(values.data(), bytes.data(), bytes.size());
+    return values;
+  }
+
+  // Those after the first `count` of expected("ids").
+  std::vector<float> logits_after(size_t count) const {
+    const std::vector<float> all = expected<float>("logits");
+    const size_t size = decoder().spec().vocabulary;
+    const std::span row = std::span(all).subspan((count - 1) * size, size);
+    return {row.begin(), row.end()};
+  }
+
+  const Decoder& decoder() const { return model_.decoder; }
+
+ private:
+  fs::path folder_ = fixture("models") / GetParam();
+  Model model_{{.folder = folder_}, Weights::stored};
+  TensorMap expected_ = read_safetensors(folder_ / "expected/logits.safetensors");
+};
+
+inline auto fixture_models() {
+  return testing::Values("llama", "llama_tied", "llama3", "linear", "yarn", "qwen2", "qwen3",
+                         "gpt2", "gpt2_bare");
+}
+
+// The fixtures' logits are of order 1.
+inline auto are_logits(const std::vector<float>& wanted) {
+  return testing::Pointwise(testing::FloatNear(1e-4), wanted);
+}
+
+}  // namespace proa
