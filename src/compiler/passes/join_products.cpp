@@ -19,6 +19,8 @@ void pass::join_products(Graph& graph, const CompileOptions& /*options*/) {
     if (uses.producer[addend] == kNowhere || uses.count[addend] != 1) return;
     Instruction& inner = graph.code[uses.producer[addend]];
     if (inner.op != &op::matmul || inner.inputs.size() >= kMaxOperands) return;
+    // Joining delays the inner product, and so keeps its operands alive.
+    if (inner.origin.block != outer.origin.block) return;
 
     Shape transposed = inner.attributes.list("transposed");
     std::vector<ValueId> inputs = inner.inputs;

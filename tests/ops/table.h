@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "graph/tensor.h"
+
+namespace proa {
+
+// An operand: random reals in a range, unless its values are given.
+struct Input {
+  Shape shape;
+  double low = -1;
+  double high = 1;
+  DType dtype = DType::f32;  // Only float32 operands are differentiated.
+  std::vector<double> values;
+
+  template <class... Index>
+  double operator()(Index... index) const {
+    int64_t at = 0;
+    size_t axis = 0;
+    ((at = at * shape[axis++] + static_cast<int64_t>(index)), ...);
+    return values[at];
+  }
+};
+using Inputs = std::vector<Input>;
+
+struct OpCase {
+  std::string name;
+  Inputs inputs;
+  std::function<Tensor(const Tensors&)> apply;
+  // One element of the result, from the definition, without the engine.
+  std::function<double(const Inputs&, const Shape& index)> reference;
+};
+
+std::vector<OpCase> op_table();
+
+}  // namespace proa
