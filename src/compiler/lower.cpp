@@ -47,9 +47,10 @@ class Lowering {
       outputs.push_back(
           graph.add_value({node.types[i], is_leaf ? node.values[i] : nullptr, node.is_variable}));
     }
-    if (!is_leaf) {
-      graph.code.push_back({node.op, node.attributes, ids(node.inputs), outputs, node.origin});
-    }
+    if (is_leaf) return;
+    graph.code.push_back({node.op, node.attributes, ids(node.inputs), outputs, node.origin});
+    if (options_.allow_bf16 && node.op->flops != nullptr)
+      graph.code.back().attributes.set("allow_bf16", int64_t{1});
   }
 
   bool needs_decomposition(const Node& node) const {

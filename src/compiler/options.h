@@ -19,7 +19,8 @@ struct CompileOptions {
   Device* device = &cpu();
   Recompute recompute;
   std::vector<std::string> disabled_passes;
-  bool decompose = false;  // Replaces every fused op by its decomposition.
+  bool allow_bf16 = false;  // Products may round their operands to bfloat16, where that is faster.
+  bool decompose = false;   // Replaces every fused op by its decomposition.
 };
 
 }  // namespace proa

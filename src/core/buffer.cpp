@@ -13,8 +13,7 @@
 namespace proa {
 namespace {
 
-// From this size up, memory comes straight from the system: it is zero without being touched, and
-// goes back when freed.
+// From this size up, memory comes straight from the system: it goes back when freed.
 constexpr int64_t kMapFrom = 1 << 18;
 
 [[noreturn]] void fail_to_allocate(int64_t size) {
@@ -40,6 +39,8 @@ void Buffer::allocate() {
     memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) fail_to_allocate(size);
     madvise(memory, size, MADV_HUGEPAGE);
+    // A page that is read before it is written would fault twice, and end up small.
+    madvise(memory, size, MADV_POPULATE_WRITE);
     owner_ = std::shared_ptr<void>(memory, [size](void* mapping) { munmap(mapping, size); });
   }
   data_ = static_cast<std::byte*>(memory);

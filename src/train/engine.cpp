@@ -9,7 +9,7 @@
 namespace proa {
 
 CompileOptions compile_options(const Recipe& recipe) {
-  return {.disabled_passes = split_list(recipe.disable_passes)};
+  return {.disabled_passes = split_list(recipe.disable_passes), .allow_bf16 = recipe.bf16};
 }
 
 OptimizerSettings optimizer_settings(const Recipe& recipe) {

@@ -124,7 +124,8 @@ class Planner {
 
   Plan plan(const Strategy& strategy) {
     const Cut cut = cut_to(strategy.part_tokens);
-    const int64_t tokens = padded_length(std::max(strategy.part_tokens, workload_.longest_row));
+    const int64_t tokens = padded_length(std::clamp(strategy.part_tokens, workload_.longest_row,
+                                                    workload_.longest_row * workload_.batch_size));
     const Cost& largest = cost(tokens, strategy.recompute);
     const int64_t programs =
         cut.smallest_part == cut.largest_part ? 1 : std::min<int64_t>(tokens / 16, 64);
@@ -159,7 +160,7 @@ class Planner {
 }  // namespace
 
 Workload workload_of(std::span<const Example> examples, Schedule& schedule) {
-  Workload workload;
+  Workload workload{.batch_size = schedule.batch_size()};
   double tokens = 0;
   double squares = 0;
   for (const Example& example : examples) {
@@ -183,7 +184,7 @@ Workload workload_of(const Recipe& recipe, const DecoderSpec& spec) {
                              ? std::min(spec.learned_positions, recipe.max_seq_len)
                              : recipe.max_seq_len;
   const int64_t rows = recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps;
-  return {{std::vector(std::min(rows, kLargestPart), length)}, length, length};
+  return {{std::vector(std::min(rows, kLargestPart), length)}, rows, length, length};
 }
 
 Plan choose_plan(const Recipe& recipe, const Model& model, const Optimizer& optimizer,

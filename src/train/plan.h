@@ -9,6 +9,7 @@ namespace proa {
 // The lengths that a run will meet.
 struct Workload {
   std::vector<std::vector<int64_t>> steps;  // The input lengths of a few steps' rows.
+  int64_t batch_size = 0;
   int64_t longest_row = 0;
   int64_t typical_row = 0;  // The mean length of the row that a token is in.
   int64_t data_bytes = 0;

@@ -80,6 +80,7 @@ class Trainer {
     update_.emplace([this] { return optimizer_.step(); }, options);
     scorer_.emplace(model_->decoder, nullptr, options, kScoringPartTokens, workload.typical_row);
     options.recompute = plan.strategy.recompute;
+    options.device->arena.reserve(plan.memory.activations);  // Growing would fault it in again.
     learner_.emplace(model_->decoder, &optimizer_, options, part_tokens_, workload.typical_row);
     warn_about_setup(job_, *model_, data_);
     job_.chat_template();  // A fault in it should not wait for the first save.

@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "device/cpu/gemm.cpp"
 #include <hwy/foreach_target.h>
 
+#include "device/cpu/bf16-inl.h"
 #include "device/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,10 +19,11 @@ namespace {
 
 // B is packed a block at a time, into half of L2, and each strip of A's rows then meets all of the
 // block's panels. A deep block means that the result is written few times.
-constexpr int64_t kMaxDepth = 640;
+constexpr int64_t kMaxDepth = 640;  // Words.
 constexpr int64_t kStripRows = 48;  // Whole tiles and whole vectors.
 constexpr size_t kMaxPieces = 16;
-constexpr int64_t kParallelFrom = 1 << 19;  // Multiply-adds.
+constexpr int64_t kStripWords = kStripRows * (kMaxDepth + kMaxPieces * kLanes);  // With padding.
+constexpr int64_t kParallelFrom = 1 << 19;                                       // Multiply-adds.
 
 int64_t block_bytes() {
   static const int64_t bytes = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10) / 2;
@@ -41,13 +43,14 @@ HWY_INLINE void visit(const Matrix& matrix, int64_t row, int64_t column, const A
 }
 
 // Copies `depth` rows of `width` columns, from (first, column) on, to a row-major panel.
+template <class Words>
 void pack_panel(const Matrix& matrix, int64_t first, int64_t depth, int64_t column, int64_t width,
                 float* panel, int64_t panel_stride) {
   visit(matrix, first, column, [&](const auto* from) HWY_ATTR {
     if (matrix.transposed) {
-      pack_transposed(from, matrix.stride, width, depth, panel, panel_stride);
+      Words::pack_panel_transposed(from, matrix.stride, width, depth, panel, panel_stride);
     } else {
-      pack(from, matrix.stride, depth, width, panel, panel_stride);
+      Words::pack_panel(from, matrix.stride, depth, width, panel, panel_stride);
     }
   });
 }
@@ -64,13 +67,15 @@ struct Rectangle {
 };
 
 // One thread's share of the work.
+template <class Words>
 class Worker {
  public:
   Worker(const Gemm& problem, int64_t block_depth, int64_t block_columns)
       : problem_(problem), block_depth_(block_depth), block_columns_(block_columns) {
     thread_local Workspace memory;
-    packed_b_ = memory.reserve<float>(block_bytes() / sizeof(float) + kMaxDepth * kStripRows);
-    packed_a_ = packed_b_ + block_bytes() / sizeof(float);
+    // Rounding each piece up to whole words can double a shallow block.
+    packed_a_ = memory.reserve<float>(kStripWords + 2 * block_bytes() / sizeof(float));
+    packed_b_ = packed_a_ + kStripWords;
   }
 
   void compute(const Rectangle& area) {
@@ -112,8 +117,8 @@ class Worker {
     for (int64_t column = area.column; column < area.column_end; column += kPanel) {
       const int64_t width = std::min(kPanel, area.column_end - column);
       for (const Piece& piece : pieces) {
-        pack_panel(piece.product->b, piece.first, piece.depth, column, width, panel, stride);
-        panel += piece.depth * stride;
+        pack_panel<Words>(piece.product->b, piece.first, piece.depth, column, width, panel, stride);
+        panel += ceil_div(piece.depth, Words::kPerWord) * stride;
       }
     }
     std::array<Stretch, kMaxPieces> storage;
@@ -128,28 +133,36 @@ class Worker {
           stretch.b_step = stride;
           panel += stretch.depth * stride;
         }
-        multiply(stretches, height, std::min(kPanel, area.column_end - column), to.at(row, column));
+        multiply<Words>(stretches, height, std::min(kPanel, area.column_end - column),
+                        to.at(row, column));
       }
     }
   }
 
-  // Float rows are read in place. Anything else is packed: a column of a transposed matrix would
-  // take a cache line for each element.
+  // Rows that are words already are read in place. A transposed matrix is always packed: a column
+  // of it would take a cache line for each element.
   void locate_strip(std::span<const Piece> pieces, int64_t row, int64_t height,
                     std::span<Stretch> stretches) {
     float* strip = packed_a_;
     for (size_t i = 0; i < pieces.size(); ++i) {
-      const auto& [product, first, depth] = pieces[i];
-      Matrix a = product->a;
-      if (a.dtype == DType::f32 && !a.transposed) {
-        const float* start = static_cast<const float*>(a.data) + row * a.stride + first;
-        stretches[i] = {.a = start, .a_row = a.stride, .a_step = 1, .depth = depth};
-        continue;
+      const Piece& piece = pieces[i];
+      const Matrix& a = piece.product->a;
+      const int64_t words = ceil_div(piece.depth, Words::kPerWord);
+      const int64_t padded = round_up(words, kLanes);
+      if (a.transposed) {
+        pack_panel<Words>({a.data, a.dtype, a.stride}, piece.first, piece.depth, row, height, strip,
+                          kStripRows);
+        stretches[i] = {.a = strip, .a_row = 1, .a_step = kStripRows, .depth = words};
+      } else if (Words::kPerWord == 1 && a.dtype == DType::f32) {
+        const float* start = static_cast<const float*>(a.data) + row * a.stride + piece.first;
+        stretches[i] = {.a = start, .a_row = a.stride, .a_step = 1, .depth = words};
+      } else {
+        visit(a, row, piece.first, [&](const auto* from) HWY_ATTR {
+          Words::pack_along(from, a.stride, height, piece.depth, strip, padded);
+        });
+        stretches[i] = {.a = strip, .a_row = padded, .a_step = 1, .depth = words};
       }
-      a.transposed = !a.transposed;
-      pack_panel(a, first, depth, row, height, strip, kStripRows);
-      stretches[i] = {.a = strip, .a_row = 1, .a_step = kStripRows, .depth = depth};
-      strip += depth * kStripRows;
+      strip += padded * kStripRows;
     }
   }
 
@@ -182,22 +195,13 @@ void dot_products(const Gemm& problem, int64_t begin, int64_t end) {
   }
 }
 
-}  // namespace
-
-void run_gemm(const Gemm& problem) {
+template <class Words>
+void multiply_in_blocks(const Gemm& problem, int64_t depth) {
   const int64_t rows = problem.rows;
   const int64_t columns = problem.columns;
-  if (rows == 0 || columns == 0) return;
-  int64_t depth = 0;
-  for (const Product& product : problem.products) depth += product.depth;
-  depth = std::max<int64_t>(depth, 1);
-  if (is_row_times_weights(problem)) {
-    parallel_ranges(columns, (1 << 15) / depth,
-                    [&](int64_t begin, int64_t end) { dot_products(problem, begin, end); });
-    return;
-  }
-  const int64_t block_depth = round_up(ceil_div(depth, ceil_div(depth, kMaxDepth)), 16);
-  const int64_t block_panels = block_bytes() / (block_depth * kPanel * sizeof(float));
+  const int64_t words = ceil_div(depth, Words::kPerWord);
+  const int64_t block_words = round_up(ceil_div(words, ceil_div(words, kMaxDepth)), 16);
+  const int64_t block_panels = block_bytes() / (block_words * kPanel * sizeof(float));
 
   // Strips are counted panel by panel and dealt out in equal runs, so threads share the packing
   // and finish together even when the panels do not divide among them.
@@ -212,16 +216,35 @@ void run_gemm(const Gemm& problem) {
     const auto column_of = [&](int64_t panel) { return std::min(panel * kPanel, columns); };
     const int64_t first = begin / strips;
     const int64_t last = end / strips;
-    Worker worker(problem, block_depth, block_panels * kPanel);
+    Worker<Words> worker(problem, block_words * Words::kPerWord, block_panels * kPanel);
     if (first == last) {
       worker.compute({row_of(begin), row_of(end), column_of(first), column_of(first + 1)});
-      return;
+    } else {
+      const int64_t first_whole = ceil_div(begin, strips);
+      worker.compute({row_of(begin), rows, column_of(first), column_of(first_whole)});
+      worker.compute({0, rows, column_of(first_whole), column_of(last)});
+      worker.compute({0, row_of(end), column_of(last), column_of(last + 1)});
     }
-    const int64_t first_whole = ceil_div(begin, strips);
-    worker.compute({row_of(begin), rows, column_of(first), column_of(first_whole)});
-    worker.compute({0, rows, column_of(first_whole), column_of(last)});
-    worker.compute({0, row_of(end), column_of(last), column_of(last + 1)});
   });
+}
+
+}  // namespace
+
+void run_gemm(const Gemm& problem) {
+  if (problem.rows == 0 || problem.columns == 0) return;
+  int64_t depth = 0;
+  for (const Product& product : problem.products) depth += product.depth;
+  depth = std::max<int64_t>(depth, 1);
+  if (is_row_times_weights(problem)) {
+    parallel_ranges(problem.columns, (1 << 15) / depth,
+                    [&](int64_t begin, int64_t end) { dot_products(problem, begin, end); });
+    return;
+  }
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if (problem.allow_bf16 && Bf16Pairs::is_available())
+    return multiply_in_blocks<Bf16Pairs>(problem, depth);
+#endif
+  multiply_in_blocks<Floats>(problem, depth);
 }
 
 }  // namespace proa::cpu_kernels::HWY_NAMESPACE

@@ -31,6 +31,7 @@ struct Gemm {
   int64_t out_stride = 0;
   const float* addend = nullptr;
   int64_t addend_stride = 0;
+  bool allow_bf16 = false;  // Rounds the operands where that is faster. Sums stay float32.
 };
 
 // Runs on the thread pool. The result does not depend on the number of threads.

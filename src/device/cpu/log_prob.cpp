@@ -65,6 +65,7 @@ class LogProb {
         weight_dtype_(call.inputs[1].dtype),
         hidden_grad_(call.outputs.size() > 1),
         weight_grad_(call.outputs.size() > 2),
+        allow_bf16_(call.attributes.flag("allow_bf16")),
         addend_(addend_index(call)) {}
 
   int64_t scratch_bytes() const { return 4 * (chunk_ * (stride_ + width_) + tokens_); }
@@ -86,7 +87,7 @@ class LogProb {
       if (weight_grad_) {
         const Product product{
             {logits, DType::f32, stride_, true}, {rows, DType::f32, width_}, std::ssize(chunk)};
-        gemm({{&product, 1}, classes_, width_, arguments.out<float>(2), width_, addend, width_});
+        multiply(product, classes_, width_, arguments.out<float>(2), width_, addend);
         addend = arguments.out<float>(2);
       }
       if (hidden_grad_) write_hidden_grad(arguments, chunk, rows, logits);
@@ -94,6 +95,11 @@ class LogProb {
   }
 
  private:
+  void multiply(const Product& product, int64_t rows, int64_t columns, float* out, int64_t stride,
+                const float* addend = nullptr) const {
+    gemm({{&product, 1}, rows, columns, out, stride, addend, stride, allow_bf16_});
+  }
+
   int64_t find_labelled(const int32_t* targets, int32_t* labelled) const {
     int64_t count = 0;
     for (int32_t token = 0; token < tokens_; ++token) {
@@ -112,7 +118,7 @@ class LogProb {
     }
     const Product product{
         {rows, DType::f32, width_}, {arguments.in(1), weight_dtype_, width_, true}, width_};
-    gemm({{&product, 1}, std::ssize(chunk), classes_, logits, stride_});
+    multiply(product, std::ssize(chunk), classes_, logits, stride_);
     parallel_ranges(std::ssize(chunk), kGrain / stride_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const int32_t token = chunk[i];
@@ -127,7 +133,7 @@ class LogProb {
                          const float* d_logits) const {
     const Product product{
         {d_logits, DType::f32, stride_}, {arguments.in(1), weight_dtype_, width_}, classes_};
-    gemm({{&product, 1}, std::ssize(chunk), width_, rows, width_});
+    multiply(product, std::ssize(chunk), width_, rows, width_);
     for (size_t i = 0; i < chunk.size(); ++i) {
       std::copy_n(rows + i * width_, width_, arguments.out<float>(1) + chunk[i] * width_);
     }
@@ -135,7 +141,7 @@ class LogProb {
 
   int64_t tokens_, width_, classes_, stride_, chunk_;
   DType weight_dtype_;
-  bool hidden_grad_, weight_grad_;
+  bool hidden_grad_, weight_grad_, allow_bf16_;
   int addend_;
 };
 

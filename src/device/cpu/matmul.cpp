@@ -29,6 +29,7 @@ class Matmul {
  public:
   explicit Matmul(const Call& call)
       : is_double_(call.outputs[0].dtype == DType::f64),
+        allow_bf16_(call.attributes.flag("allow_bf16")),
         addend_(addend_index(call)),
         rows_(call.outputs[0].shape.end()[-2]),
         columns_(call.outputs[0].shape.back()),
@@ -66,7 +67,8 @@ class Matmul {
       a.data = arguments.in(2 * i) + item * rows_ * depth * size_of(a.dtype);
       b.data = arguments.in(2 * i + 1) + item * depth * columns_ * size_of(b.dtype);
     }
-    Gemm problem{products, rows_, columns_, nullptr, columns_, nullptr, addend_stride_};
+    Gemm problem{products, rows_,   columns_,       nullptr,
+                 columns_, nullptr, addend_stride_, allow_bf16_};
     const int64_t offset = item * rows_ * columns_;
     if (is_double_) {
       plain_gemm(problem, arguments.out<double>(0) + offset, addend<double>(arguments, item));
@@ -78,6 +80,7 @@ class Matmul {
   }
 
   bool is_double_;
+  bool allow_bf16_;
   int addend_;
   int64_t rows_, columns_, batch_, addend_stride_;
   std::vector<Product> products_;

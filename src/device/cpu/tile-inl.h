@@ -23,107 +23,14 @@ inline constexpr int kTileRows = 6;
 inline constexpr int kTileVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
 inline constexpr int64_t kPanel = kTileVectors * kLanes;  // Columns in a tile.
 
-// A stretch of the inner dimension: A(i, k) is a[i * a_row + k * a_step], and row k of B starts at
-// b[k * b_step] and is readable up to a whole number of vectors.
-struct Stretch {
-  const float* a;
-  int64_t a_row;
-  int64_t a_step;
-  const float* b;
-  int64_t b_step;
-  int64_t depth;
-};
-
-// Where a product goes: out = product + addend, if there is one. They may be the same memory.
-struct Destination {
-  float* out;
-  int64_t out_stride;
-  const float* addend = nullptr;
-  int64_t addend_stride = 0;
-
-  Destination at(int64_t row, int64_t column) const {
-    return {out + row * out_stride + column, out_stride,
-            addend == nullptr ? nullptr : addend + row * addend_stride + column, addend_stride};
-  }
-};
-
-inline Destination onto(float* total, int64_t stride) {
-  return {total, stride, total, stride};
-}
-
-template <int Rows, int Vectors>
-void multiply_tile(std::span<const Stretch> stretches, int64_t row, int64_t column,
-                   const Destination& to) {
-  const Full d;
-  Vector sums[Rows][Vectors];
-  HWY_UNROLL(8) for (int r = 0; r < Rows; ++r) {
-    HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = hn::Zero(d);
-      __builtin_prefetch(to.out + r * to.out_stride + v * kLanes, 1);
-    }
-  }
-  for (const Stretch& stretch : stretches) {
-    const int64_t a_row = stretch.a_row;
-    const float* a = stretch.a + row * a_row;
-    const float* b = stretch.b + column;
-    for (int64_t k = stretch.depth; k > 0; --k, a += stretch.a_step, b += stretch.b_step) {
-      Vector right[Vectors];
-      HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) right[v] = hn::LoadU(d, b + v * kLanes);
-      HWY_UNROLL(8) for (int r = 0; r < Rows; ++r) {
-        const Vector left = hn::Set(d, a[r * a_row]);
-        HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) {
-          sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
-        }
-      }
-    }
-  }
-  const Destination place = to;  // A copy, which the stores below cannot alias.
-  HWY_UNROLL(8) for (int r = 0; r < Rows; ++r) {
-    HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) {
-      if (place.addend != nullptr) {
-        sums[r][v] += hn::LoadU(d, place.addend + r * place.addend_stride + v * kLanes);
-      }
-      hn::StoreU(sums[r][v], d, place.out + r * place.out_stride + v * kLanes);
-    }
-  }
-}
-
-template <size_t... Index>
-constexpr auto tile_table(std::index_sequence<Index...> /*indices*/) {
-  return std::array{multiply_tile<Index % kTileRows + 1, Index / kTileRows + 1>...};
-}
-
-// The sum of the stretches' products, for any number of rows and columns, on this thread.
-inline void multiply(std::span<const Stretch> stretches, int64_t rows, int64_t columns,
-                     const Destination& to) {
-  static constexpr auto kTiles = tile_table(std::make_index_sequence<kTileRows * kTileVectors>());
-  for (int64_t row = 0; row < rows; row += kTileRows) {
-    const int64_t height = std::min<int64_t>(kTileRows, rows - row);
-    for (int64_t column = 0; column < columns; column += kPanel) {
-      const int64_t width = std::min(kPanel, columns - column);
-      const auto tile = kTiles[(width - 1) / kLanes * kTileRows + height - 1];
-      const Destination place = to.at(row, column);
-      if (width % kLanes == 0) {
-        tile(stretches, row, column, place);
-        continue;
-      }
-      HWY_ALIGN float whole[kTileRows * kPanel];
-      tile(stretches, row, column, {whole, kPanel});
-      for (int64_t r = 0; r < height; ++r) {
-        for (int64_t c = 0; c < width; ++c) {
-          const float addend = place.addend ? place.addend[r * place.addend_stride + c] : 0.0F;
-          place.out[r * place.out_stride + c] = whole[r * kPanel + c] + addend;
-        }
-      }
-    }
-  }
-}
-
 // Copies rows x columns elements as floats, padding each row with zeros to whole vectors.
 template <class T>
 void pack(const T* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
           int64_t to_stride) {
   for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+    // The hardware does not foresee short runs that lie far apart.
+    for (int64_t i = 0; i < columns; i += 64 / sizeof(T))
+      __builtin_prefetch(from + 16 * from_stride + i);
     if (columns % kLanes != 0) hn::StoreU(hn::Zero(Full()), Full(), to + columns / kLanes * kLanes);
     for_lanes(columns,
               [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(load(d, from + i), d, to + i); });
@@ -176,6 +83,116 @@ void pack_transposed(const T* from, int64_t from_stride, int64_t rows, int64_t c
     hn::StoreU(hn::Zero(Full()), Full(), to + column * to_stride + rows / kLanes * kLanes);
   }
   transpose(from, from_stride, rows, columns, to, to_stride);
+}
+
+// What a word of a packed operand holds. Here it is one float.
+struct Floats {
+  static constexpr int64_t kPerWord = 1;
+
+  static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
+    return hn::MulAdd(a, b, sum);
+  }
+  static void pack_along(auto... arguments) { pack(arguments...); }
+  static void pack_panel(auto... arguments) { pack(arguments...); }
+  static void pack_panel_transposed(auto... arguments) { pack_transposed(arguments...); }
+};
+
+// A stretch of the inner dimension: A(i, k) is a[i * a_row + k * a_step], and row k of B starts at
+// b[k * b_step] and is readable up to a whole number of vectors.
+struct Stretch {
+  const float* a;
+  int64_t a_row;
+  int64_t a_step;
+  const float* b;
+  int64_t b_step;
+  int64_t depth;
+};
+
+// Where a product goes: out = product + addend, if there is one. They may be the same memory.
+struct Destination {
+  float* out;
+  int64_t out_stride;
+  const float* addend = nullptr;
+  int64_t addend_stride = 0;
+
+  Destination at(int64_t row, int64_t column) const {
+    return {out + row * out_stride + column, out_stride,
+            addend == nullptr ? nullptr : addend + row * addend_stride + column, addend_stride};
+  }
+};
+
+inline Destination onto(float* total, int64_t stride) {
+  return {total, stride, total, stride};
+}
+
+template <class Words, int Rows, int Vectors>
+void multiply_tile(std::span<const Stretch> stretches, int64_t row, int64_t column,
+                   const Destination& to) {
+  const Full d;
+  Vector sums[Rows][Vectors];
+  HWY_UNROLL(8) for (int r = 0; r < Rows; ++r) {
+    HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = hn::Zero(d);
+      __builtin_prefetch(to.out + r * to.out_stride + v * kLanes, 1);
+    }
+  }
+  for (const Stretch& stretch : stretches) {
+    const int64_t a_row = stretch.a_row;
+    const float* a = stretch.a + row * a_row;
+    const float* b = stretch.b + column;
+    for (int64_t k = stretch.depth; k > 0; --k, a += stretch.a_step, b += stretch.b_step) {
+      Vector right[Vectors];
+      HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) right[v] = hn::LoadU(d, b + v * kLanes);
+      HWY_UNROLL(8) for (int r = 0; r < Rows; ++r) {
+        const Vector left = hn::Set(d, a[r * a_row]);
+        HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] = Words::multiply_add(left, right[v], sums[r][v]);
+        }
+      }
+    }
+  }
+  const Destination place = to;  // A copy, which the stores below cannot alias.
+  HWY_UNROLL(8) for (int r = 0; r < Rows; ++r) {
+    HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) {
+      if (place.addend != nullptr) {
+        sums[r][v] += hn::LoadU(d, place.addend + r * place.addend_stride + v * kLanes);
+      }
+      hn::StoreU(sums[r][v], d, place.out + r * place.out_stride + v * kLanes);
+    }
+  }
+}
+
+template <class Words, size_t... Index>
+constexpr auto tile_table(std::index_sequence<Index...> /*indices*/) {
+  return std::array{multiply_tile<Words, Index % kTileRows + 1, Index / kTileRows + 1>...};
+}
+
+// The sum of the stretches' products, for any number of rows and columns, on this thread.
+template <class Words = Floats>
+void multiply(std::span<const Stretch> stretches, int64_t rows, int64_t columns,
+              const Destination& to) {
+  static constexpr auto kTiles =
+      tile_table<Words>(std::make_index_sequence<kTileRows * kTileVectors>());
+  for (int64_t row = 0; row < rows; row += kTileRows) {
+    const int64_t height = std::min<int64_t>(kTileRows, rows - row);
+    for (int64_t column = 0; column < columns; column += kPanel) {
+      const int64_t width = std::min(kPanel, columns - column);
+      const auto tile = kTiles[(width - 1) / kLanes * kTileRows + height - 1];
+      const Destination place = to.at(row, column);
+      if (width % kLanes == 0) {
+        tile(stretches, row, column, place);
+        continue;
+      }
+      HWY_ALIGN float whole[kTileRows * kPanel];
+      tile(stretches, row, column, {whole, kPanel});
+      for (int64_t r = 0; r < height; ++r) {
+        for (int64_t c = 0; c < width; ++c) {
+          const float addend = place.addend ? place.addend[r * place.addend_stride + c] : 0.0F;
+          place.out[r * place.out_stride + c] = whole[r * kPanel + c] + addend;
+        }
+      }
+    }
+  }
 }
 
 }  // namespace proa::cpu_kernels::HWY_NAMESPACE
