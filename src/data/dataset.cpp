@@ -42,12 +42,14 @@ Outcome encode(Sample sample, const ChatEncoder* encoder) {
     outcome.note_if(trim(text->completion).empty(), &DatasetReport::empty_reply);
   } else {
     const auto& chat = std::get<Conversation>(sample);
+    outcome.note_if(true, &DatasetReport::conversations);
     if (std::ranges::count(chat.train_reply(), true) == 0) return outcome;
     EncodedChat encoded = encoder->encode(chat.messages(), chat.tools(), chat.train_reply());
     outcome.examples = std::move(encoded.examples);
     outcome.special_tokens = std::move(encoded.special_tokens_in_data);
     outcome.note_if(chat.has_empty_reply(), &DatasetReport::empty_reply);
     outcome.note_if(encoded.dropped_reasoning > 0, &DatasetReport::dropped_reasoning);
+    outcome.note_if(encoded.dropped_tool_calls > 0, &DatasetReport::dropped_tool_calls);
     outcome.note_if(outcome.examples.size() > 1, &DatasetReport::split);
   }
   outcome.note_if(!outcome.special_tokens.empty(), &DatasetReport::special_text);
@@ -210,6 +212,8 @@ std::vector<std::string> describe_tallies(const DatasetReport& report) {
       "the model sees that as a special token, not as text");
   say(report.empty_reply, "have an empty reply", "that teaches the model to say nothing");
   say(report.dropped_reasoning, "have reasoning that the chat template leaves out");
+  say(report.dropped_tool_calls, "have tool calls that the chat template leaves out",
+      "set template to one that renders them");
   say(report.split, "split into several examples, as the chat template rewrites earlier turns");
   return sentences;
 }

@@ -33,13 +33,15 @@ struct DatasetReport {
   int64_t tokens = 0;
   int64_t trained_tokens = 0;  // Labels after the shift.
   int64_t max_seq_len = 0;
-  Tally too_long;           // Dropped.
-  Tally unlabelled;         // Dropped, with nothing to learn.
-  Tally truncated;          // Kept, like the rest.
-  Tally special_text;       // The row's own text spells a special token.
-  Tally empty_reply;        // Teaches only to stop.
-  Tally dropped_reasoning;  // The template left out a trained reply's reasoning.
-  Tally split;              // Became several examples, as the template rewrites earlier turns.
+  Tally conversations;       // Went through the chat template.
+  Tally too_long;            // Dropped.
+  Tally unlabelled;          // Dropped, with nothing to learn.
+  Tally truncated;           // Kept, like the rest.
+  Tally special_text;        // The row's own text spells a special token.
+  Tally empty_reply;         // Teaches only to stop.
+  Tally dropped_reasoning;   // The template left out a trained reply's reasoning.
+  Tally dropped_tool_calls;  // The same for its tool calls.
+  Tally split;               // Became several examples, as the template rewrites earlier turns.
   std::set<std::string> special_tokens;
 };
 

@@ -51,7 +51,7 @@ const ChatEncoder& Job::encoder() {
 }
 
 std::optional<std::string> Job::chat_template() {
-  if (!encoder_ && recipe.chat_template.empty()) return std::nullopt;
+  if (!has_conversations_ && recipe.chat_template.empty()) return std::nullopt;
   return encoder().chat_template().source();
 }
 
@@ -68,6 +68,7 @@ Dataset Job::load(const std::vector<std::string>& paths, const std::vector<std::
                                   .vocab_size = spec.vocabulary},
                                  [this]() -> const ChatEncoder& { return encoder(); });
   log_report(dataset, split);
+  has_conversations_ |= dataset.report.conversations.count > 0;
   return dataset;
 }
 

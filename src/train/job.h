@@ -37,6 +37,7 @@ class Job {
                std::string_view split);
 
   std::optional<ChatEncoder> encoder_;
+  bool has_conversations_ = false;
 };
 
 }  // namespace proa

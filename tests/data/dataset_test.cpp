@@ -57,6 +57,14 @@ std::string wide_bytes(std::basic_string_view<Char> text, bool big_endian) {
   return bytes;
 }
 
+TEST(Dataset, CountsToolCallsThatTheTemplateLeavesOut) {
+  const Dataset dataset =
+      load("a.jsonl", R"({"messages": [{"role": "user", "content": "Hi"}, )"
+                      R"({"role": "assistant", "content": "On it", "tool_calls": )"
+                      R"([{"function": {"name": "wave", "arguments": {}}}]}]})");
+  EXPECT_EQ(dataset.report.dropped_tool_calls.count, 1);
+}
+
 TEST(Dataset, TrainsTheReplyAndItsEndOfTurn) {
   const auto rows = shown(load("a.jsonl", R"({"instruction": "Q", "output": "A"}
                                              {"prompt": "1+1=", "completion": "2"})"));

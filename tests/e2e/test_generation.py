@@ -163,3 +163,11 @@ def test_only_plain_text_gets_the_tokenizers_first_token(model, tmp_path):
     edit_json(edited / "tokenizer.json", post_processor=processor)
     assert generate(edited, "a")["prompt_ids"] == turn("user", "a") + REPLY_HEADER
     assert generate(edited, "a", "--raw")["prompt_ids"] == [START, *b"a"]
+
+
+def test_training_on_plain_text_gives_a_model_no_template(tmp_path):
+    model = small_model(tmp_path)
+    (model / "chat_template.jinja").unlink()
+    output = memorize(model, [dict(prompt="a", completion="bcd")])
+    reply = generate(output, "a")
+    assert (reply["prompt_ids"], reply["text"]) == (list(b"a"), "bcd")
