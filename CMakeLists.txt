@@ -29,6 +29,16 @@ proa_module(convert   proa_models)
 target_compile_definitions(proa_device PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
+if(PROA_TESTS)
+  # These tests run and differentiate what they build.
+  target_link_libraries(ops_test PRIVATE proa_autodiff proa_compiler)
+  target_link_libraries(compiler_test PRIVATE proa_autodiff)
+
+  add_executable(proa_bench bench/kernels.cpp)
+  target_include_directories(proa_bench PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(proa_bench PRIVATE proa_device)
+endif()
+
 proa_sources(cli_sources src/cli)
 if(cli_sources)
   add_executable(proa ${cli_sources})

@@ -1,0 +1,112 @@
+"""Runs one trainer on one workload, as a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from workloads import LEARNING_RATE, LORA_RANK, WORKLOADS, model_folder, write_data
+
+PROA = os.environ.get("PROA", "build/proa")
+HERE = Path(__file__).parent
+GIB = 1 << 30
+
+# Keeps glibc from returning each freed activation to the system.
+TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(64 * GIB)}
+
+
+# OpenBLAS does not recognize every CPU that has AVX-512, and then runs at half speed.
+if "avx512f" in Path("/proc/cpuinfo").read_text():
+    os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
+
+
+class RunFailed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Result:
+    tokens_per_second: float
+    peak_bytes: int  # Resident, with mapped files and the final save.
+    first_loss: float
+
+    def __str__(self) -> str:
+        return f"{self.tokens_per_second:.0f} tokens/s, {self.peak_bytes / GIB:.2f} GiB"
+
+
+def measure(command: list[str], environment: dict[str, str] | None = None) -> Result:
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
+        child = subprocess.Popen(
+            command, stdout=out, stderr=log, env=os.environ | (environment or {})
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        log.seek(0)
+        if child.returncode != 0:
+            last_lines = " ".join(log.read().strip().splitlines()[-2:])
+            raise RunFailed(f"exit status {child.returncode}: {last_lines}")
+        steps = [json.loads(line) for line in out if line.startswith("{")]
+    tokens = sum(step["tokens"] for step in steps[1:])
+    seconds = sum(step["step_seconds"] for step in steps[1:])
+    return Result(tokens / seconds, usage.ru_maxrss * 1024, steps[0]["loss"])
+
+
+def kernel_rate(*arguments: str | int) -> float:
+    """GFLOP/s, from bench/kernels.cpp."""
+    return float(subprocess.check_output([f"{PROA}_bench", *map(str, arguments)]))
+
+
+class Job:
+    """A workload with its model and data on disk."""
+
+    def __init__(self, name: str, work: Path, gsm8k: Path | None = None) -> None:
+        self.name = name
+        self.workload = WORKLOADS[name]
+        self.model = model_folder(self.workload.shape, work)
+        self.data = work / f"{name}.jsonl"
+        self.work = work
+        self.openblas_python = ""
+        write_data(self.workload, self.data, PROA, gsm8k)
+
+    def recipe(self) -> list[str]:
+        return [
+            f"model_name_or_path={self.model}",
+            f"train_dataset_path={self.data}",
+            f"output_dir={self.work / 'proa-output'}",
+            f"fine_tuning={self.workload.method}",
+            f"lora_rank={LORA_RANK}",
+            f"per_device_train_batch_size={self.workload.rows}",
+            f"learning_rate={LEARNING_RATE}",
+            f"bf16={str(self.workload.bf16).lower()}",
+            "lr_scheduler_type=constant",
+            "random_shuffle=false",
+            "logging_steps=1",
+            "overwrite_output_dir=true",
+        ]
+
+    def proa(self, *keys: str) -> Result:
+        return measure([PROA, "train", "--json", *self.recipe(), *keys])
+
+    def plan(self, *keys: str) -> dict[str, float]:
+        command = [PROA, "plan", "--json", *self.recipe(), *keys]
+        plan: dict[str, float] = json.loads(
+            subprocess.check_output(command, stderr=subprocess.DEVNULL)
+        )
+        return plan
+
+    def torch(self, setup: str) -> Result:
+        python = self.openblas_python if "openblas" in setup else sys.executable
+        command = [python, str(HERE / "torch_peer.py"), *self._peer_arguments(), setup]
+        return measure(command, TUNED_ALLOCATOR if "tuned" in setup else None)
+
+    def paddle(self, python: str) -> Result:
+        threads = str(len(os.sched_getaffinity(0)))
+        command = [python, str(HERE / "paddle_peer.py"), *self._peer_arguments()]
+        return measure(command, {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads})
+
+    def _peer_arguments(self) -> list[str]:
+        return [self.name, str(self.model), str(self.data), str(self.work / "peer-output")]

@@ -1,0 +1,150 @@
+"""Times Proa beside its peers. docs/performance.md has the method."""
+
+import argparse
+import math
+import os
+from pathlib import Path
+from statistics import median
+
+from gemm import compare_gemm
+from measure import GIB, Job, Result, RunFailed, kernel_rate
+from scaling import measure_passes, measure_scaling
+from workloads import IGNORE, SHAPES, WORKLOADS, read_batches
+
+SETUPS = "rows,rows+tuned,batch+tuned"
+REPORTS = ["gemm", "passes", "scaling"]
+
+
+def useful_flops_per_token(job: Job) -> float:
+    """The products that any trainer needs: no padding, recomputation or unlabelled logits."""
+    shape = {key: value for key, value in SHAPES[job.workload.shape].items() if type(value) is int}
+    width, layers, heads = (
+        shape[key] for key in ("hidden_size", "num_hidden_layers", "num_attention_heads")
+    )
+    plan = job.plan()
+    head = shape["vocab_size"] * width
+    is_lora = job.workload.method == "lora"
+    passes = 4 if is_lora else 6
+    per_token = passes * (plan["parameters"] - head) + (
+        6 * plan["trainable_parameters"] if is_lora else 0
+    )
+    per_pair = 12 * layers * heads * shape.get("head_dim", width // heads)
+    rows = [row["labels"] for batch in read_batches(job.workload, job.data)[1:] for row in batch]
+    tokens = sum(map(len, rows))
+    labels = sum(label != IGNORE for row in rows for label in row[1:])
+    pairs = sum(len(row) ** 2 / 2 for row in rows)
+    return per_token + (passes * head * labels + per_pair * pairs) / tokens
+
+
+def survey(job: Job, setups: list[str], compiled: bool) -> dict[str, Result]:
+    """Runs PyTorch once in each set-up, then tries each extra on the fastest so far."""
+    results: dict[str, Result] = {}
+
+    def attempt(setup: str) -> None:
+        try:
+            results[setup] = job.torch(setup)
+            print(f"  PyTorch {setup}: {results[setup]}", flush=True)
+        except RunFailed as failure:
+            print(f"  PyTorch {setup}: {failure}", flush=True)
+
+    for setup in setups:
+        attempt(setup)
+    extras = {
+        "openblas": bool(job.openblas_python),
+        "onednn": not job.workload.bf16,
+        "compiled": compiled,
+    }
+    for extra, is_possible in extras.items():
+        if is_possible and extra not in fastest_of(results):
+            attempt(f"{fastest_of(results)}+{extra}")
+    return results
+
+
+def fastest_of(results: dict[str, Result]) -> str:
+    return max(results, key=lambda setup: results[setup].tokens_per_second)
+
+
+def compare(job: Job, options: argparse.Namespace) -> str:
+    """Returns the workload's row of the summary."""
+    print(f"{job.name}: {job.workload}", flush=True)
+    job.openblas_python = options.openblas
+    results = survey(job, options.setups.split(","), not options.no_compile)
+    best = fastest_of(results)
+    if options.checkpointed:
+        print(f"  PyTorch rows+checkpointed: {job.torch('rows+checkpointed')}", flush=True)
+        print(f"  Proa recompute=true: {job.proa('recompute=true')}", flush=True)
+    if options.paddle:
+        try:
+            print(f"  PaddleFormers: {job.paddle(options.paddle)}", flush=True)
+        except RunFailed as failure:
+            print(f"  PaddleFormers: {failure}", flush=True)
+
+    ours, theirs, peaks = [], [], []
+    for _ in range(options.rounds):
+        peaks.append(kernel_rate("peak"))
+        ours.append(job.proa())
+        theirs.append(job.torch(best))
+        print(f"  Proa: {ours[-1]}; PyTorch {best}: {theirs[-1]}", flush=True)
+    tolerance = 1e-2 if job.workload.bf16 else 1e-4
+    if not math.isclose(ours[0].first_loss, theirs[0].first_loss, rel_tol=tolerance):
+        raise RunFailed(f"the first losses differ: {ours[0].first_loss}, {theirs[0].first_loss}")
+
+    speed = median(run.tokens_per_second for run in ours)
+    peer_speed = median(run.tokens_per_second for run in theirs)
+    memory = max(run.peak_bytes for run in ours)
+    peer_memory = min(run.peak_bytes for run in [*results.values(), *theirs])
+    share = speed * useful_flops_per_token(job) / 1e9 / median(peaks)
+    return (
+        f"| {job.name} | {speed:.0f} | {peer_speed:.0f} ({best}) | {speed / peer_speed:.2f}x "
+        f"| {share:.0%} of {median(peaks):.0f} | {memory / GIB:.2f} | {peer_memory / GIB:.2f} "
+        f"| {memory / peer_memory:.0%} | {job.plan()['peak_memory'] / memory - 1:+.0%} |"
+    )
+
+
+def parse_options() -> argparse.Namespace:
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "proa" / "bench"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join([*WORKLOADS, *REPORTS])}")
+    parser.add_argument(
+        "--gsm8k", type=Path, help="GSM8K as messages rows; else rows of its lengths"
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--setups", default=SETUPS, help="PyTorch's, to start from")
+    parser.add_argument("--no-compile", action="store_true", help="do not try torch.compile")
+    parser.add_argument(
+        "--checkpointed", action="store_true", help="also try recomputing all layers"
+    )
+    parser.add_argument("--openblas", metavar="PYTHON", help="one with PyTorch on OpenBLAS")
+    parser.add_argument("--paddle", metavar="PYTHON", help="a Python that has PaddleFormers")
+    parser.add_argument("--work", type=Path, default=cache, help="for models and outputs")
+    options = parser.parse_args()
+    options.names = options.names or ["lora", "full", "gsm8k"]
+    if unknown := set(options.names) - {*WORKLOADS, *REPORTS}:
+        parser.error(f"unknown: {', '.join(unknown)}")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    options.work.mkdir(parents=True, exist_ok=True)
+    rows = [
+        compare(Job(name, options.work, options.gsm8k), options)
+        for name in options.names
+        if name in WORKLOADS
+    ]
+    if rows:
+        print(
+            "\n| Workload | Proa tokens/s | PyTorch tokens/s | Speed | Share of FMA peak (GFLOP/s) "
+            "| Proa GiB | PyTorch GiB | Memory | Plan's error |"
+        )
+        print("|---" * 9 + "|", *rows, sep="\n", flush=True)
+    if "passes" in options.names:
+        measure_passes(Job("lora", options.work), options.rounds)
+    if "scaling" in options.names:
+        measure_scaling(Job("lora", options.work))
+    if "gemm" in options.names:  # Last: importing PyTorch would count in the children's memory.
+        compare_gemm(options.rounds)
+
+
+if __name__ == "__main__":
+    main()

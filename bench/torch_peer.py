@@ -1,0 +1,110 @@
+"""Trains one workload with PyTorch, transformers and PEFT, printing a line for each step."""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+from workloads import IGNORE, LEARNING_RATE, LORA_RANK, WORKLOADS, Row, read_batches
+
+
+# An op of its own, because torch.compile accepts the one underneath only for inference.
+torch.library.define("bench::product", "(Tensor x, Tensor weight) -> Tensor")
+torch.library.impl(
+    "bench::product",
+    "cpu",
+    lambda x, weight: torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], ""),
+)
+torch.library.register_fake(
+    "bench::product", lambda x, weight: x.new_empty(*x.shape[:-1], len(weight))
+)
+onednn_product = torch.ops.bench.product
+
+
+class OneDnnLinear(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
+    """PyTorch sends fp32 products to its BLAS, which on some CPUs is half as fast as oneDNN."""
+
+    @staticmethod
+    def forward(context: Any, x: Any, weight: Any) -> Any:
+        context.save_for_backward(x if weight.requires_grad else None, weight)
+        return onednn_product(x, weight)
+
+    @staticmethod
+    def backward(context: Any, dy: Any) -> tuple[Any, Any]:
+        x, weight = context.saved_tensors
+        dx = onednn_product(dy, weight.T) if context.needs_input_grad[0] else None
+        if x is None:
+            return dx, None
+        return dx, onednn_product(dy.flatten(0, -2).T, x.flatten(0, -2).T)
+
+
+def use_onednn(model: Any) -> None:
+    """In the layers where it wins: not the thin ones, and not the head."""
+    for module in model.modules():
+        if (
+            isinstance(module, torch.nn.Linear)
+            and LORA_RANK < module.out_features < 10_000
+            and module.in_features > LORA_RANK
+        ):
+            module.forward = lambda x, weight=module.weight: OneDnnLinear.apply(x, weight)  # type: ignore[method-assign, misc, no-untyped-call, unused-ignore]
+
+
+def summed_loss(model: Any, rows: list[Row]) -> Any:
+    """Pads on the right, which needs no mask, and makes logits only from the first label on."""
+    length = max(len(row["input_ids"]) for row in rows)
+
+    def padded(key: str, filler: int) -> Any:
+        return torch.tensor([row[key] + [filler] * (length - len(row[key])) for row in rows])
+
+    targets = torch.nn.functional.pad(padded("labels", IGNORE)[:, 1:], (0, 1), value=IGNORE)
+    first = int((targets != IGNORE).any(0).nonzero()[0])
+    logits = model(padded("input_ids", 0), logits_to_keep=length - first, use_cache=False).logits
+    return torch.nn.functional.cross_entropy(
+        logits.flatten(0, 1).float(), targets[:, first:].flatten(), reduction="sum"
+    )
+
+
+def main(name: str, folder: str, data: str, output: str, setup: str) -> None:
+    workload = WORKLOADS[name]
+    options = setup.split("+")
+    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    if "checkpointed" in options:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    if workload.method == "lora":
+        lora = LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear")
+        model = get_peft_model(model, lora)
+    model.train()
+    if "onednn" in options:
+        use_onednn(model)
+    if "compiled" in options:
+        # Layer by layer, which compiles in a fraction of the time.
+        for module in model.modules():
+            if type(module).__name__.endswith("DecoderLayer"):
+                module.compile(dynamic=workload.length is None)
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, lr=LEARNING_RATE, weight_decay=0, fused=True)
+
+    for batch in read_batches(workload, Path(data)):
+        start = time.perf_counter()
+        labelled = sum(label != IGNORE for row in batch for label in row["labels"][1:])
+        total = 0.0
+        for rows in [[row] for row in batch] if "rows" in options else [batch]:
+            with torch.autocast("cpu", torch.bfloat16, enabled=workload.bf16):
+                loss = summed_loss(model, rows) / labelled
+            loss.backward()
+            total += loss.item()
+        torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        tokens = sum(len(row["input_ids"]) for row in batch)
+        seconds = time.perf_counter() - start
+        print(json.dumps({"loss": total, "tokens": tokens, "step_seconds": seconds}), flush=True)
+    model.save_pretrained(output)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

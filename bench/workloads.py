@@ -1,0 +1,110 @@
+"""The jobs that Proa and its peers are timed on, and the files that they need."""
+
+import json
+import random
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+LORA_RANK = 16
+LEARNING_RATE = 1e-5
+IGNORE = -100
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+SHAPES: dict[str, dict[str, str | int | bool]] = {
+    "smollm2-135m": {
+        "model_type": "llama",
+        "vocab_size": 49152,
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_hidden_layers": 30,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+        "max_position_embeddings": 8192,
+        "tie_word_embeddings": True,
+    },
+    "qwen3-0.6b": {
+        "model_type": "qwen3",
+        "vocab_size": 151936,
+        "hidden_size": 1024,
+        "intermediate_size": 3072,
+        "num_hidden_layers": 28,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "tie_word_embeddings": True,
+    },
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    shape: str
+    method: str
+    rows: int
+    length: int | None  # None: rows of GSM8K, whose prompts have no labels.
+    steps: int = 3  # The first is not timed.
+    bf16: bool = False
+
+
+WORKLOADS = {
+    "lora": Workload("smollm2-135m", "lora", 4, 512),
+    "full": Workload("smollm2-135m", "full", 4, 512),
+    "gsm8k": Workload("smollm2-135m", "lora", 8, None, steps=4),
+    "long": Workload("smollm2-135m", "lora", 1, 4096, steps=2),
+    "qwen3": Workload("qwen3-0.6b", "lora", 2, 512, steps=2),
+    "bf16": Workload("smollm2-135m", "lora", 4, 512, bf16=True),
+}
+
+Row = dict[str, list[int]]
+
+
+def model_folder(shape: str, work: Path) -> Path:
+    """Random fp32 weights of this shape, made in a child so that this process stays small."""
+    folder = work / shape
+    if not (folder / "model.safetensors").exists():
+        subprocess.run([sys.executable, __file__, shape, str(folder)], check=True)
+    return folder
+
+
+def random_rows(workload: Workload, count: int) -> list[Row]:
+    """Random tokens. Uneven rows have about the prompt and reply lengths of GSM8K."""
+    draw = random.Random(0)
+    rows = []
+    for _ in range(count):
+        prompt = 0 if workload.length else round(draw.lognormvariate(4.48, 0.24))
+        reply = workload.length or round(draw.lognormvariate(4.73, 0.45))
+        ids = [draw.randrange(49152) for _ in range(prompt + reply)]
+        rows.append({"input_ids": ids, "labels": [IGNORE] * prompt + ids[prompt:]})
+    return rows
+
+
+def write_data(workload: Workload, file: Path, proa: str, gsm8k: Path | None) -> None:
+    """Tokenized rows, so that every trainer gets the same batches."""
+    count = workload.rows * workload.steps
+    if workload.length is None and gsm8k:
+        command = [proa, "data", f"model_name_or_path={TOKENIZER}", f"train_dataset_path={gsm8k}"]
+        lines = subprocess.check_output([*command, "--json"], text=True).splitlines()[:count]
+    else:
+        lines = [json.dumps(row) for row in random_rows(workload, count)]
+    file.write_text("\n".join(lines) + "\n")
+
+
+def read_batches(workload: Workload, file: Path) -> list[list[Row]]:
+    rows = [json.loads(line) for line in file.read_text().splitlines()]
+    return [rows[at : at + workload.rows] for at in range(0, len(rows), workload.rows)]
+
+
+def write_model(shape: str, folder: str) -> None:
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    settings = dict(SHAPES[shape])
+    config = AutoConfig.for_model(str(settings.pop("model_type")), **settings)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)  # type: ignore[no-untyped-call, unused-ignore]
+
+
+if __name__ == "__main__":
+    write_model(*sys.argv[1:])
