@@ -32,7 +32,8 @@ def measure_passes(job: Job, rounds: int) -> None:
     print("\n| Without | Time | Peak GiB |\n|---|---|---|")
     for name, results in runs.items():
         print(
-            f"| {name or '(none)'} | {speed[''] / speed[name] - 1:+.1%} | {results[0].peak_bytes / GIB:.2f} |",
+            f"| {name or '(none)'} | {speed[''] / speed[name] - 1:+.1%} "
+            f"| {results[0].peak_bytes / GIB:.2f} |",
             flush=True,
         )
 

@@ -11,7 +11,6 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 from workloads import IGNORE, LEARNING_RATE, LORA_RANK, WORKLOADS, Row, read_batches
 
-
 # An op of its own, because torch.compile accepts the one underneath only for inference.
 torch.library.define("bench::product", "(Tensor x, Tensor weight) -> Tensor")
 torch.library.impl(

@@ -1,6 +1,7 @@
 #include "autodiff/grad.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 
 #include "ops/checks.h"
@@ -56,7 +57,7 @@ class Tape {
   }
 
   void run_backward() {
-    for (auto node = order_.rbegin(); node != order_.rend(); ++node) pull_back(**node);
+    for (const Node* node : std::views::reverse(order_)) pull_back(*node);
   }
 
   Tensor cotangent(const Tensor& tensor) const {

@@ -1,6 +1,5 @@
 #include "train/plan.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
@@ -17,27 +16,31 @@ int64_t count(const Parameters& parameters) {
   return total;
 }
 
+// A plan is often made away from the data, or from config.json alone.
+Workload expected_workload(Job& job, const DecoderSpec& spec) {
+  try {
+    const Dataset data = job.train_data();
+    Schedule schedule(job.recipe, std::ssize(data.examples));
+    Workload workload = workload_of(data.examples, schedule);
+    if (job.recipe.do_eval) workload.add_evaluation(job.eval_data().examples);
+    return workload;
+  } catch (const InputError& error) {
+    Workload workload = workload_of(job.recipe, spec);
+    inform("every row is taken to have {} tokens, because {}", workload.longest_row, error.what());
+    return workload;
+  }
+}
+
 }  // namespace
 
 void run_plan(const RecipeOptions& options) {
   const Recipe recipe = parse_recipe(options.arguments);
-  const auto& paths = recipe.train_dataset_path;
-  const bool has_data = !paths.empty() && std::ranges::all_of(paths, [](const std::string& path) {
-    return fs::exists(path);
-  });
-  Job job(recipe, !recipe.lora_path.empty() ? ModelParts::all
-                  : has_data                ? ModelParts::tokenizer
-                                            : ModelParts::config);
+  Job job(recipe, !recipe.lora_path.empty()            ? ModelParts::all
+                  : !recipe.train_dataset_path.empty() ? ModelParts::tokenizer
+                                                       : ModelParts::config);
   const auto model =
       job.open_for_training(recipe.continue_training ? Weights::assumed : Weights::random);
-  Workload workload = workload_of(recipe, model->decoder.spec());
-  if (has_data) {
-    const Dataset data = job.train_data();
-    Schedule schedule(recipe, std::ssize(data.examples));
-    workload = workload_of(data.examples, schedule);
-  } else {
-    inform("without the data at hand, every row is taken to have {} tokens", workload.longest_row);
-  }
+  const Workload workload = expected_workload(job, model->decoder.spec());
   const Optimizer optimizer(tunable_parameters(*model), optimizer_settings(recipe));
   const Plan plan = choose_plan(recipe, *model, optimizer, workload, recipe.micro_batch_tokens);
 

@@ -54,6 +54,7 @@ Program::Program(const Updates& updates, const CompileOptions& options, KnownVal
 
   std::vector<Call> calls;
   std::vector<Kernel> kernels;
+  kernels.reserve(graph.code.size());
   for (const Instruction& instruction : graph.code) {
     kernels.push_back(prepare(*device_, calls.emplace_back(call_of(graph, instruction))));
   }

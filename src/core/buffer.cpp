@@ -44,6 +44,7 @@ void Buffer::allocate() {
     owner_ = std::shared_ptr<void>(memory, [size](void* mapping) { munmap(mapping, size); });
   }
   data_ = static_cast<std::byte*>(memory);
+  if (fill_) fill_(data_);
 }
 
 }  // namespace proa

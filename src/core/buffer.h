@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 namespace proa {
@@ -14,6 +15,10 @@ class Buffer {
   // Zeros, aligned to a cache line. Nothing is allocated before the first call of data(), so a
   // program can be planned for a model that would not fit.
   explicit Buffer(int64_t size) : size_(size) {}
+
+  // The same, but `fill` gives it its contents when it is allocated.
+  Buffer(int64_t size, std::function<void(std::byte*)> fill)
+      : size_(size), fill_(std::move(fill)) {}
 
   // Read-only bytes that `owner` keeps alive, such as part of a mapped file.
   Buffer(const void* data, int64_t size, std::shared_ptr<const void> owner);
@@ -31,6 +36,7 @@ class Buffer {
   std::byte* data_ = nullptr;
   int64_t size_;
   std::shared_ptr<const void> owner_;
+  std::function<void(std::byte*)> fill_;
 };
 
 using BufferPtr = std::shared_ptr<Buffer>;

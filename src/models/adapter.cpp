@@ -120,6 +120,7 @@ void load_adapter(Model& model, const fs::path& folder) {
     }
     parameter.stored = view_of(parameter.name, entry.mapped(), parameter.shape,
                                "the base model with the adapter's rank");
+    parameter.file_bytes = entry.mapped().bytes;
   }
   if (!tensors.empty()) {
     throw InputError("{}: tensor {} adapts no layer that Proa can adapt in this model",

@@ -118,6 +118,7 @@ void Model::bind_stored() {
           source.folder.string(), parameter.name);
     }
     parameter.stored = view_of(found->first, found->second, parameter.shape, "config.json");
+    parameter.file_bytes = found->second.bytes;
     used.insert(found->first);
   }
   for (const auto& entry : stored) {

@@ -1,11 +1,25 @@
 #include "models/stored.h"
 
 #include <cmath>
+#include <cstring>
 
 #include "compiler/evaluate.h"
 #include "ops/reduce.h"
 
 namespace proa {
+namespace {
+
+// Gives back the mapped pages as it goes, so that the tensor is never in memory twice.
+void move_out(const StoredTensor& stored, std::byte* to) {
+  constexpr size_t kPiece = 4 << 20;
+  for (size_t at = 0; at < stored.bytes.size(); at += kPiece) {
+    const std::string_view piece = stored.bytes.substr(at, kPiece);
+    std::memcpy(to + at, piece.data(), piece.size());
+    stored.file->release(piece);
+  }
+}
+
+}  // namespace
 
 Tensor view_of(const std::string& name, const StoredTensor& stored, const Shape& shape,
                std::string_view expected_by) {
@@ -20,7 +34,8 @@ Tensor view_of(const std::string& name, const StoredTensor& stored, const Shape&
                      name, name_of(type.dtype));
   }
   if (reinterpret_cast<uintptr_t>(stored.bytes.data()) % size_of(type.dtype) != 0) {
-    return constant(type, std::as_bytes(std::span(stored.bytes)));
+    return constant(type, std::make_shared<Buffer>(
+                              type.bytes(), [stored](std::byte* to) { move_out(stored, to); }));
   }
   return constant(type, std::make_shared<Buffer>(stored.bytes.data(), type.bytes(), stored.file));
 }

@@ -7,7 +7,8 @@
 namespace proa {
 
 // A constant over a stored tensor, which must be real and of this shape. `expected_by` says, for
-// the error, what gives the shape.
+// the error, what gives the shape. A tensor that is not aligned in its file is copied when it is
+// first read.
 Tensor view_of(const std::string& name, const StoredTensor& stored, const Shape& shape,
                std::string_view expected_by);
 

@@ -20,6 +20,7 @@ struct Parameter {
   Tensor stored;   // What a checkpoint holds, in its own type.
   Variable state;  // A float32 copy, if it is trained or has no stored value.
   bool trainable = false;
+  std::string_view file_bytes;  // Those of `stored`, where they lie in the mapped file.
 
   const Tensor& value() const { return state ? state : stored; }
 

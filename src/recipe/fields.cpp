@@ -127,9 +127,10 @@ Field integer_field(int64_t Recipe::* member, int64_t least, int64_t most) {
     const auto value = parse_integer(text);
     return value >= least && value <= most ? value : std::nullopt;
   };
-  const std::string accepts = most >= INT32_MAX
-                                  ? fmt::format("an integer of at least {}", least)
-                                  : fmt::format("an integer from {} to {}", least, most);
+  const std::string accepts =
+      most >= INT32_MAX
+          ? fmt::format("a {}-bit integer of at least {}", most == INT32_MAX ? 32 : 64, least)
+          : fmt::format("an integer from {} to {}", least, most);
   return scalar_field(member, accepts, read, yaml_integer);
 }
 

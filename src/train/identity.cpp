@@ -48,8 +48,7 @@ class Digest {
       add(parameter.name);
       add(parameter.shape);
       if (!parameter.stored) continue;
-      Buffer& buffer = *parameter.stored.node().values[0];
-      const std::span bytes(buffer.data(), buffer.size());
+      const std::span bytes(parameter.file_bytes);
       add(bytes.first(std::min(bytes.size(), kSampleBytes)));
       add(bytes.last(std::min(bytes.size(), kSampleBytes)));
     }

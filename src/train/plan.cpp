@@ -1,6 +1,7 @@
 #include "train/plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/host.h"
 #include "core/strings.h"
@@ -10,6 +11,7 @@ namespace {
 
 constexpr double kSlack = 1.03;
 constexpr int64_t kSampledSteps = 32;
+constexpr int64_t kScoringPart = 1024;
 constexpr int64_t kLargestPart = 16384;  // Unless a row is longer. By then nothing is gained.
 
 // The code, the tokenizer and the threads' packing buffers; and the cached programs.
@@ -25,21 +27,41 @@ std::vector<Recompute> allowed_recomputation(const Recipe& recipe, int layers) {
   return {{true, static_cast<int>(std::min<int64_t>(layers, recipe.recompute_num_layers))}};
 }
 
+int64_t bytes_of(const Example& example) {
+  return 8 * std::ssize(example.ids) + 160;
+}
+
+Plan without_activations(const Recipe& recipe, const Model& model, const Workload& workload) {
+  Plan plan{.budget = recipe.max_memory > 0 ? recipe.max_memory : available_memory()};
+  for (const Parameters* group : {&model.decoder.parameters, &model.lora_parameters}) {
+    for (const Parameter& parameter : *group) {
+      plan.memory.weights += parameter.value().type().bytes();
+      if (parameter.trainable) plan.memory.gradients += parameter.state.type().bytes();
+    }
+  }
+  plan.memory.other = kProcessBytes + workload.data_bytes;
+  return plan;
+}
+
+int64_t scoring_bytes(const Recipe& recipe, const Model& model, int64_t tokens) {
+  return Engine(model.decoder, nullptr, compile_options(recipe), tokens, 0)
+      .cost(tokens)
+      .arena_bytes;
+}
+
 class Planner {
  public:
   Planner(const Recipe& recipe, const Model& model, const Optimizer& optimizer,
           const Workload& workload)
-      : recipe_(recipe), model_(model), optimizer_(optimizer), workload_(workload) {
-    base_.budget = recipe.max_memory > 0 ? recipe.max_memory : available_memory();
+      : recipe_(recipe),
+        model_(model),
+        optimizer_(optimizer),
+        workload_(workload),
+        base_(without_activations(recipe, model, workload)) {
     MemoryUse& memory = base_.memory;
-    for (const Parameters* group : {&model.decoder.parameters, &model.lora_parameters}) {
-      for (const Parameter& parameter : *group) {
-        memory.weights += parameter.value().type().bytes();
-        if (parameter.trainable) memory.gradients += parameter.state.type().bytes();
-      }
-    }
     for (const auto& moment : optimizer.moments()) memory.optimizer += moment.second.type().bytes();
-    memory.other = kProcessBytes + workload.data_bytes;
+    if (workload.longest_eval_row > 0)
+      scoring_bytes_ = scoring_bytes(recipe, model, workload.longest_eval_row);
   }
 
   Plan choose(int64_t part_tokens) {
@@ -124,14 +146,15 @@ class Planner {
 
   Plan plan(const Strategy& strategy) {
     const Cut cut = cut_to(strategy.part_tokens);
-    const int64_t tokens = padded_length(std::clamp(strategy.part_tokens, workload_.longest_row,
-                                                    workload_.longest_row * workload_.batch_size));
+    const int64_t tokens = padded_length(
+        std::clamp(strategy.part_tokens, workload_.longest_row, workload_.largest_batch));
     const Cost& largest = cost(tokens, strategy.recompute);
     const int64_t programs =
         cut.smallest_part == cut.largest_part ? 1 : std::min<int64_t>(tokens / 16, 64);
     Plan result = base_;
-    result.strategy = strategy;
-    result.memory.activations = largest.arena_bytes;
+    result.strategy = {std::min(strategy.part_tokens, tokens), strategy.recompute};
+    // Evaluation shares the arena and the cut, and needs less unless its rows are longer.
+    result.memory.activations = std::max(largest.arena_bytes, scoring_bytes_);
     result.memory.other += programs * largest.launches * kBytesPerLaunch;
     result.flops_per_token = largest.flops / tokens;
     return result;
@@ -154,22 +177,27 @@ class Planner {
   const Optimizer& optimizer_;
   const Workload& workload_;
   Plan base_;
+  int64_t scoring_bytes_ = 0;
   std::map<std::tuple<int64_t, bool, int>, Cost> costs_;
 };
 
 }  // namespace
 
 Workload workload_of(std::span<const Example> examples, Schedule& schedule) {
-  Workload workload{.batch_size = schedule.batch_size()};
+  Workload workload;
+  std::vector<int64_t> sorted;
   double tokens = 0;
   double squares = 0;
   for (const Example& example : examples) {
-    const int64_t length = input_length(example);
-    workload.longest_row = std::max(workload.longest_row, length);
-    workload.data_bytes += 8 * std::ssize(example.ids) + 160;
+    const int64_t length = sorted.emplace_back(input_length(example));
+    workload.data_bytes += bytes_of(example);
     tokens += length;
     squares += 1.0 * length * length;
   }
+  std::ranges::sort(sorted, std::greater());
+  sorted.resize(std::min(std::ssize(sorted), schedule.batch_size()));
+  workload.longest_row = sorted[0];
+  workload.largest_batch = std::accumulate(sorted.begin(), sorted.end(), int64_t{0});
   workload.typical_row = static_cast<int64_t>(squares / tokens);
   // The sample does not depend on the run's length, so a longer run repeats a shorter one's steps.
   for (int64_t step = 1; step <= kSampledSteps; ++step) {
@@ -183,8 +211,33 @@ Workload workload_of(const Recipe& recipe, const DecoderSpec& spec) {
   const int64_t length = spec.learned_positions > 0
                              ? std::min(spec.learned_positions, recipe.max_seq_len)
                              : recipe.max_seq_len;
-  const int64_t rows = recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps;
-  return {{std::vector(std::min(rows, kLargestPart), length)}, rows, length, length};
+  const int64_t rows = std::min(
+      recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps, kLargestPart);
+  return {{std::vector(rows, length)}, rows * length, length, length};
+}
+
+void Workload::add_evaluation(std::span<const Example> examples) {
+  for (const Example& example : examples) {
+    longest_eval_row = std::max(longest_eval_row, input_length(example));
+    data_bytes += bytes_of(example);
+  }
+}
+
+int64_t choose_scoring_part(const Recipe& recipe, const Model& model,
+                            std::span<const Example> examples) {
+  Workload workload;
+  workload.add_evaluation(examples);
+  Plan plan = without_activations(recipe, model, workload);
+  for (int64_t tokens = kScoringPart;; tokens /= 2) {
+    plan.memory.activations =
+        scoring_bytes(recipe, model, std::max(tokens, workload.longest_eval_row));
+    if (plan.fits()) return tokens;
+    if (tokens > workload.longest_eval_row) continue;
+    throw InputError(
+        "scoring the longest row, of {} tokens, needs {} of memory, but the budget is {}; raise "
+        "max_memory or lower max_seq_len",
+        workload.longest_eval_row, format_bytes(plan.memory.total()), format_bytes(plan.budget));
+  }
 }
 
 Plan choose_plan(const Recipe& recipe, const Model& model, const Optimizer& optimizer,
@@ -210,7 +263,8 @@ std::string explain_misfit(const Plan& plan, const Recipe& recipe, const Workloa
     remedies.push_back(
         recipe.micro_batch_tokens > workload.longest_row
             ? "a lower micro_batch_tokens"
-            : fmt::format("a max_seq_len below the longest row's {} tokens", workload.longest_row));
+            : fmt::format("a max_seq_len below the longest row's {} tokens",
+                          std::max(workload.longest_row, workload.longest_eval_row)));
   }
   remedies.emplace_back("a smaller model");
   const std::vector<std::string_view> choices(remedies.begin(), remedies.end());

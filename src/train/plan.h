@@ -9,10 +9,13 @@ namespace proa {
 // The lengths that a run will meet.
 struct Workload {
   std::vector<std::vector<int64_t>> steps;  // The input lengths of a few steps' rows.
-  int64_t batch_size = 0;
+  int64_t largest_batch = 0;  // The tokens in the longest rows that could share a step.
   int64_t longest_row = 0;
   int64_t typical_row = 0;  // The mean length of the row that a token is in.
+  int64_t longest_eval_row = 0;
   int64_t data_bytes = 0;
+
+  void add_evaluation(std::span<const Example> examples);
 };
 
 Workload workload_of(std::span<const Example> examples, Schedule& schedule);
@@ -45,6 +48,10 @@ struct Plan {
 // cut. No parameter's value is touched.
 Plan choose_plan(const Recipe& recipe, const Model& model, const Optimizer& optimizer,
                  const Workload& workload, int64_t part_tokens);
+
+// The tokens to score at a time, when nothing is trained. Throws InputError if a row cannot fit.
+int64_t choose_scoring_part(const Recipe& recipe, const Model& model,
+                            std::span<const Example> examples);
 
 // "parts of 512 tokens, recomputing norms and activations"
 std::string to_string(const Strategy& strategy);

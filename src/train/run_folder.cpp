@@ -243,14 +243,16 @@ fs::path RunFolder::save_checkpoint(int64_t step, int64_t part_tokens, const Wri
                                           {"part_tokens", part_tokens},
                                           {"identity", identity_}});
   staged.commit();
+  return target;
+}
 
+void RunFolder::prune_checkpoints(int64_t step) const {
   auto earlier = checkpoint_folders();
   std::erase_if(earlier, [&](const auto& entry) { return entry.first > step; });
   for (int64_t i = 0;
        recipe_.save_total_limit > 0 && i + recipe_.save_total_limit < std::ssize(earlier); ++i) {
     remove_checkpoint(earlier[i].second);
   }
-  return target;
 }
 
 // The names are recorded before the files arrive, so a kill leaves nothing unaccounted for.

@@ -50,8 +50,11 @@ class RunFolder {
 
   void log_metrics(const Json& line);
 
-  // The checkpoint appears whole or not at all; only then are older ones removed.
+  // The checkpoint appears whole or not at all.
   fs::path save_checkpoint(int64_t step, int64_t part_tokens, const Writer& write_state);
+
+  // Keeps the newest save_total_limit of the checkpoints up to this step.
+  void prune_checkpoints(int64_t step) const;
 
   // Adds the files that `write` makes to the folder.
   void publish(const Writer& write);

@@ -21,7 +21,6 @@ namespace proa {
 namespace {
 
 constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
-constexpr int64_t kScoringPartTokens = 1024;  // Without gradients, a part takes little memory.
 
 Job open_job(const Recipe& recipe) {
   return {recipe, recipe.continue_training ? ModelParts::all : ModelParts::tokenizer};
@@ -56,6 +55,7 @@ class Trainer {
     hooks_.on_first_step();
     for (int64_t step = done + 1; step <= schedule_.steps(); ++step) {
       take_step(step, progress);
+      trust_last_checkpoint(step);
       after_step(step);
     }
     const std::string trace = profile ? profile->chrome_trace() : "";
@@ -65,6 +65,7 @@ class Trainer {
       if (profile) write_file(folder / "trace.json", trace);
     });
     folder_.mark_finished();
+    trust_last_checkpoint(schedule_.steps());
     inform("wrote the {} to {} (peak memory {})", model_->lora ? "adapter" : "model",
            recipe_.output_dir, format_bytes(peak_resident_memory()));
   }
@@ -73,12 +74,13 @@ class Trainer {
   // Plans the run and loads its state. Returns the steps that are done already.
   int64_t prepare() {
     const std::vector<Checkpoint> checkpoints = folder_.resumable();
-    const Workload workload = workload_of(data_.examples, schedule_);
+    Workload workload = workload_of(data_.examples, schedule_);
+    workload.add_evaluation(eval_data_.examples);
     const Plan plan = make_plan(workload, checkpoints.empty() ? 0 : checkpoints[0].part_tokens);
     part_tokens_ = plan.strategy.part_tokens;
     CompileOptions options = compile_options(recipe_);
     update_.emplace([this] { return optimizer_.step(); }, options);
-    scorer_.emplace(model_->decoder, nullptr, options, kScoringPartTokens, workload.typical_row);
+    scorer_.emplace(model_->decoder, nullptr, options, part_tokens_, workload.typical_row);
     options.recompute = plan.strategy.recompute;
     options.device->arena.reserve(plan.memory.activations);  // Growing would fault it in again.
     learner_.emplace(model_->decoder, &optimizer_, options, part_tokens_, workload.typical_row);
@@ -181,14 +183,22 @@ class Trainer {
     }
   }
 
+  // Weights can be finite and still give no finite loss, so older checkpoints stay until a step has
+  // gone on from the newest.
+  void trust_last_checkpoint(int64_t step) {
+    if (good_checkpoint_ == last_checkpoint_) return;
+    good_checkpoint_ = last_checkpoint_;
+    folder_.prune_checkpoints(step);
+  }
+
   void require_finite(std::string_view what, double value, int64_t step) const {
     if (std::isfinite(value)) return;
     throw Error(
         "step {}: the {} is not finite ({}), so the run stops; {}. Try a lower learning_rate, and "
         "check the model's weights",
         step, what, value,
-        last_checkpoint_.empty() ? "there is no checkpoint yet"
-                                 : last_checkpoint_.string() + " is kept");
+        good_checkpoint_.empty() ? "no checkpoint has given a finite loss yet"
+                                 : good_checkpoint_.string() + " is kept");
   }
 
   void log(const Json& line) {
@@ -227,6 +237,7 @@ class Trainer {
   std::optional<Engine> scorer_;
   std::optional<Compiled> update_;
   fs::path last_checkpoint_;
+  fs::path good_checkpoint_;
 };
 
 }  // namespace
@@ -241,11 +252,13 @@ Score evaluate(const Recipe& recipe) {
   Job job = open_job(recipe);
   const Model model(job.source, weights_of(recipe));
   const Dataset data = job.eval_data();
+  const int64_t part_tokens = choose_scoring_part(recipe, model, data.examples);
   model.initialize(recipe.seed);
-  Engine engine(model.decoder, nullptr, compile_options(recipe), kScoringPartTokens, 0);
+  Engine engine(model.decoder, nullptr, compile_options(recipe), part_tokens, 0);
   const Score score = *score_all(engine, data.examples);
-  if (!std::isfinite(score.loss))
+  if (!std::isfinite(score.loss)) {
     throw Error("the loss is not finite ({}); check the model's weights", score.loss);
+  }
   return score;
 }
 

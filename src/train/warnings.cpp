@@ -75,6 +75,10 @@ void warn_about_setup(Job& job, const Model& model, const Dataset& data) {
       (recipe.warmup_steps > 0 || recipe.warmup_ratio > 0)) {
     warn("lr_scheduler_type=constant has no warm-up; use constant_with_warmup for one");
   }
+  if (recipe.evaluation_strategy != Interval::never && !recipe.do_eval) {
+    warn("evaluation_strategy has no effect: {}",
+         recipe.eval_dataset_path.empty() ? "eval_dataset_path is not set" : "do_eval is false");
+  }
   if (model.lora && !recipe.continue_training) {
     warn(
         "an adapter for random weights cannot be used later; set fine_tuning=full to keep the "

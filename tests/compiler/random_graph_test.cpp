@@ -95,6 +95,7 @@ std::vector<std::vector<double>> results_of(uint64_t seed, const CompileOptions&
   const RandomStep step(seed);
   Program(step.updates, options, KnownValues::recompute).run();
   std::vector<std::vector<double>> results;
+  results.reserve(step.variables.size());
   for (const Variable& variable : step.variables) {
     results.emplace_back(variable.data<float>().begin(), variable.data<float>().end());
   }

@@ -167,3 +167,10 @@ def test_a_profile_is_a_chrome_trace(tmp_path):
     assert all(e["ph"] == "X" and e["dur"] >= 0 and e["ts"] >= 0 and "pid" in e for e in events)
     assert any("attention" in event["name"] for event in events)
     assert "attention" in log
+
+
+def test_a_checkpoint_that_diverged_does_not_displace_a_good_one(tmp_path):
+    keys = dict(learning_rate=1e15, warmup_steps=1, max_steps=9, save_steps=1, save_total_limit=1)
+    result = run("train", **recipe(LLAMA, "full_adamw", tmp_path) | keys | dict(do_eval=False))
+    assert result.returncode == 1 and "checkpoint-1 is kept" in result.stderr
+    assert np.isfinite(eval_loss(tmp_path / "checkpoint-1", LLAMA / "rows.jsonl"))

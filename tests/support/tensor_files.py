@@ -21,14 +21,14 @@ def load(path):
     return tensors
 
 
-def save(path, tensors):
+def save(path, tensors, misalignment=0):
     header, data = {"__metadata__": {"format": "pt"}}, b""
     for name, tensor in tensors.items():
         offsets = [len(data), len(data) + tensor.nbytes]
         header[name] = dict(dtype=NAMES[tensor.dtype], shape=tensor.shape, data_offsets=offsets)
         data += tensor.tobytes()
     text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
+    text += b" " * (-len(text) % 8 + misalignment)
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 

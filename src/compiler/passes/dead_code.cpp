@@ -1,5 +1,6 @@
 // Removes the instructions that no output depends on.
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/passes.h"
 
@@ -8,11 +9,11 @@ namespace proa {
 void pass::remove_dead_code(Graph& graph, const CompileOptions& /*options*/) {
   std::vector<bool> live(graph.values.size());
   for (const ValueId id : graph.outputs) live[id] = true;
-  for (auto instruction = graph.code.rbegin(); instruction != graph.code.rend(); ++instruction) {
-    if (std::ranges::any_of(instruction->outputs, [&](ValueId id) -> bool { return live[id]; })) {
-      for (const ValueId id : instruction->inputs) live[id] = true;
+  for (Instruction& instruction : std::views::reverse(graph.code)) {
+    if (std::ranges::any_of(instruction.outputs, [&](ValueId id) -> bool { return live[id]; })) {
+      for (const ValueId id : instruction.inputs) live[id] = true;
     } else {
-      instruction->op = nullptr;
+      instruction.op = nullptr;
     }
   }
   std::erase_if(graph.code, [](const Instruction& instruction) { return !instruction.op; });
