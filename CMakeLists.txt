@@ -37,6 +37,8 @@ if(PROA_TESTS)
   add_executable(proa_bench bench/kernels.cpp)
   target_include_directories(proa_bench PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(proa_bench PRIVATE proa_device)
+  add_executable(proa_bench_passes bench/passes.cpp)
+  target_link_libraries(proa_bench_passes PRIVATE proa_train)
 endif()
 
 proa_sources(cli_sources src/cli)

@@ -36,7 +36,7 @@ parity: all peers
 	$(PEERS)/bin/python -m pytest -q tests/parity $(ARGS)
 
 bench: all peers
-	cmake --build $(BUILD) --target proa_bench
+	cmake --build $(BUILD) --target proa_bench proa_bench_passes
 	$(PEERS)/bin/python bench/run.py $(ARGS)
 
 demo: all

@@ -3,13 +3,14 @@
 import argparse
 import math
 import os
+import subprocess
 from pathlib import Path
 from statistics import median
 
 from gemm import compare_gemm
-from measure import GIB, Job, Result, RunFailed, kernel_rate
-from scaling import measure_passes, measure_scaling
-from workloads import IGNORE, SHAPES, WORKLOADS, read_batches
+from measure import GIB, PROA, Job, Result, RunFailed, kernel_rate
+from scaling import measure_scaling
+from workloads import IGNORE, SHAPES, WORKLOADS, model_folder, read_batches
 
 SETUPS = "rows,rows+tuned,batch+tuned"
 REPORTS = ["gemm", "passes", "scaling"]
@@ -139,7 +140,8 @@ def main() -> None:
         )
         print("|---" * 9 + "|", *rows, sep="\n", flush=True)
     if "passes" in options.names:
-        measure_passes(Job("lora", options.work), options.rounds)
+        model = model_folder("smollm2-fifth", options.work)
+        subprocess.run([f"{PROA}_bench_passes", model], check=True)
     if "scaling" in options.names:
         measure_scaling(Job("lora", options.work))
     if "gemm" in options.names:  # Last: importing PyTorch would count in the children's memory.

@@ -1,41 +1,9 @@
-"""Measurements of Proa alone: each pass's gain, and memory against length and steps."""
+"""Proa's peak memory against the length of a row and the number of steps."""
 
 import json
-from statistics import median
 
-from measure import GIB, Job, Result
+from measure import GIB, Job
 from workloads import Workload, random_rows
-
-PASSES = [
-    "simplify",
-    "fold_constants",
-    "share_subexpressions",
-    "dead_code",
-    "merge_forward",
-    "accumulate",
-    "join_products",
-    "recompute",
-    "fuse",
-    "in_place",
-    "reuse_memory",
-]
-
-
-def measure_passes(job: Job, rounds: int) -> None:
-    """Steps of one row, each setting in turn, so that drift falls on all alike."""
-    keys = ["per_device_train_batch_size=1", "max_steps=4"]
-    runs: dict[str, list[Result]] = {name: [] for name in ["", *PASSES]}
-    for _ in range(rounds):
-        for name, results in runs.items():
-            results.append(job.proa(*keys, f"disable_passes={name}"))
-    speed = {name: median(run.tokens_per_second for run in runs[name]) for name in runs}
-    print("\n| Without | Time | Peak GiB |\n|---|---|---|")
-    for name, results in runs.items():
-        print(
-            f"| {name or '(none)'} | {speed[''] / speed[name] - 1:+.1%} "
-            f"| {results[0].peak_bytes / GIB:.2f} |",
-            flush=True,
-        )
 
 
 def measure_scaling(job: Job) -> None:

@@ -38,6 +38,10 @@ SHAPES: dict[str, dict[str, str | int | bool]] = {
 }
 
 
+# The same proportions, for measurements that need many turns.
+SHAPES["smollm2-fifth"] = SHAPES["smollm2-135m"] | {"num_hidden_layers": 6, "vocab_size": 9856}
+
+
 @dataclass(frozen=True)
 class Workload:
     shape: str
