@@ -125,15 +125,45 @@ Types concat_type(const Types& inputs, const Attributes& attributes) {
   return {type};
 }
 
-Tensors concat_vjp(const Backward& b) {
-  const int64_t axis = b.attributes.integer("axis");
+Tensors slices(const Tensor& x, int64_t axis, const Shape& extents) {
   Tensors parts;
   int64_t begin = 0;
-  for (const Tensor& input : b.inputs) {
-    parts.push_back(slice(b.cotangents[0], axis, begin, begin + input.extent(axis)));
-    begin += input.extent(axis);
+  for (const int64_t extent : extents) {
+    parts.push_back(slice(x, axis, begin, begin + extent));
+    begin += extent;
   }
   return parts;
+}
+
+Tensors concat_vjp(const Backward& b) {
+  const int64_t axis = b.attributes.integer("axis");
+  Shape extents;
+  for (const Tensor& input : b.inputs) extents.push_back(input.extent(axis));
+  return slices(b.cotangents[0], axis, extents);
+}
+
+Types split_type(const Types& inputs, const Attributes& attributes) {
+  const int64_t axis = attributes.integer("axis");
+  const Shape& extents = attributes.list("extents");
+  if (std::reduce(extents.begin(), extents.end()) != inputs[0].shape[axis]) {
+    throw InputError("split: {} do not add up to axis {} of {}", to_string(extents), axis,
+                     to_string(inputs[0].shape));
+  }
+  Types parts(extents.size(), inputs[0]);
+  for (size_t i = 0; i < parts.size(); ++i) parts[i].shape[axis] = extents[i];
+  return parts;
+}
+
+Tensors split_vjp(const Backward& b) {
+  Tensors parts = b.cotangents;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (!parts[i]) parts[i] = zeros(b.outputs[i].type());
+  }
+  return {concat(parts, b.attributes.integer("axis"))};
+}
+
+Tensors split_decomposition(const Tensors& inputs, const Attributes& attributes) {
+  return slices(inputs[0], attributes.integer("axis"), attributes.list("extents"));
 }
 
 }  // namespace
@@ -145,6 +175,8 @@ const Op op::permute{
     .name = "permute", .infer = permute_type, .vjp = permute_vjp, .layout = permute_layout};
 const Op op::slice{.name = "slice", .infer = slice_type, .vjp = slice_vjp, .layout = slice_layout};
 const Op op::concat{.name = "concat", .infer = concat_type, .vjp = concat_vjp};
+const Op op::split{
+    .name = "split", .infer = split_type, .vjp = split_vjp, .decompose = split_decomposition};
 
 Tensor reshape(const Tensor& x, Shape shape) {
   if (std::ranges::count(shape, -1) == 1 && element_count(shape) < 0) {
@@ -200,6 +232,11 @@ Tensor slice(const Tensor& x, int64_t axis, int64_t begin, int64_t end) {
 Tensor concat(const Tensors& parts, int64_t axis) {
   if (parts.empty()) throw InputError("concat: there is nothing to join");
   return emit(op::concat, parts, {{"axis", normalize_axis("concat", axis, parts[0].shape())}})[0];
+}
+
+Tensors split(const Tensor& x, int64_t axis, const Shape& extents) {
+  return emit(op::split, {x},
+              {{"axis", normalize_axis("split", axis, x.shape())}, {"extents", extents}});
 }
 
 }  // namespace proa

@@ -6,7 +6,7 @@
 namespace proa {
 
 namespace op {
-extern const Op reshape, broadcast, permute, slice, concat;
+extern const Op reshape, broadcast, permute, slice, concat, split;
 }
 
 // One extent may be -1: whatever keeps the number of elements.
@@ -28,5 +28,8 @@ Tensor transpose(const Tensor& x);
 
 Tensor slice(const Tensor& x, int64_t axis, int64_t begin, int64_t end);
 Tensor concat(const Tensors& parts, int64_t axis);
+
+// Cuts an axis into parts of these extents. Unlike as many slices, they share one derivative.
+Tensors split(const Tensor& x, int64_t axis, const Shape& extents);
 
 }  // namespace proa

@@ -3,6 +3,7 @@
 #include "ops/attention.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/grouped.h"
 #include "ops/indexing.h"
 #include "ops/log_prob.h"
 #include "ops/matmul.h"
@@ -10,3 +11,5 @@
 #include "ops/norm.h"
 #include "ops/reduce.h"
 #include "ops/rope.h"
+#include "ops/select.h"
+#include "ops/sparse_attention.h"

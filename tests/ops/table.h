@@ -34,5 +34,6 @@ struct OpCase {
 };
 
 std::vector<OpCase> op_table();
+void add_routing_ops(std::vector<OpCase>& table);
 
 }  // namespace proa

@@ -37,15 +37,29 @@ class Cpu final : public Device {
   std::optional<Kernel> prepare(const Call& call) const override {
     namespace k = cpu_kernels;
     static const std::unordered_map<const Op*, k::Prepared (*)(const Call&)> kernels{
-        {&op::fused, k::fused},         {&op::iota, k::iota},
-        {&op::concat, k::concat},       {&op::sum, k::reduce},
-        {&op::max, k::reduce},          {&op::gather, k::gather},
-        {&op::scatter, k::scatter},     {&op::scatter_add, k::scatter_add},
-        {&op::matmul, k::matmul},       {&op::norm, k::norm},
-        {&op::norm_grad, k::norm_grad}, {&op::rope, k::rope},
-        {&op::attention, k::attention}, {&op::attention_grad, k::attention_grad},
-        {&op::log_prob, k::log_prob},   {&op::log_prob_grad, k::log_prob},
+        {&op::fused, k::fused},
+        {&op::iota, k::iota},
+        {&op::concat, k::concat},
+        {&op::sum, k::reduce},
+        {&op::max, k::reduce},
+        {&op::gather, k::gather},
+        {&op::scatter, k::scatter},
+        {&op::scatter_add, k::scatter_add},
+        {&op::matmul, k::matmul},
+        {&op::norm, k::norm},
+        {&op::norm_grad, k::norm_grad},
+        {&op::rope, k::rope},
+        {&op::attention, k::attention},
+        {&op::attention_grad, k::attention_grad},
+        {&op::log_prob, k::log_prob},
+        {&op::log_prob_grad, k::log_prob},
         {&op::adamw, k::adamw},
+        {&op::top_k, k::top_k},
+        {&op::group_rows, k::group_rows},
+        {&op::grouped_matmul, k::grouped_matmul},
+        {&op::grouped_outer, k::grouped_outer},
+        {&op::sparse_attention, k::sparse_attention},
+        {&op::sparse_attention_grad, k::sparse_attention_grad},
     };
     if (call.op.elementwise || call.op.layout != nullptr) return k::single_step(call);
     const auto kernel = kernels.find(&call.op);

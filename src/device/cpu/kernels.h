@@ -23,6 +23,12 @@ Prepared attention(const Call& call);
 Prepared attention_grad(const Call& call);
 Prepared log_prob(const Call& call);  // Also log_prob_grad.
 Prepared adamw(const Call& call);
+Prepared top_k(const Call& call);
+Prepared group_rows(const Call& call);
+Prepared grouped_matmul(const Call& call);
+Prepared grouped_outer(const Call& call);
+Prepared sparse_attention(const Call& call);
+Prepared sparse_attention_grad(const Call& call);
 
 // Elements that are worth a task of their own in a kernel bound by memory.
 inline constexpr int64_t kGrain = 16384;

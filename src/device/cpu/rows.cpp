@@ -136,7 +136,7 @@ Prepared scatter(const Call& call) {
   return Kernel{run, {{0, 0}}};
 }
 
-// On one thread, so that repeated indices add up in a fixed order.
+// Each task owns a run of the result's rows, so that repeated indices add up in a fixed order.
 Prepared scatter_add(const Call& call) {
   const TensorType& result = call.outputs[0];
   const int64_t rows = result.shape[0];
@@ -145,17 +145,22 @@ Prepared scatter_add(const Call& call) {
   const int64_t bytes = row_bytes(result);
   const Loop add = find_loop(op::add, result.dtype, result.dtype);
   const int addend = addend_index(call);
+  const int64_t grain = count * width < 4 * kGrain ? rows : ceil_div(rows, thread_count());
   const auto run = [=](const Arguments& arguments) {
-    std::byte* table = arguments.out(0);
-    if (addend < 0) {
-      std::memset(table, 0, rows * bytes);
-    } else if (table != arguments.in(addend)) {
-      std::memcpy(table, arguments.in(addend), rows * bytes);
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t row = checked_row("scatter_add", arguments.in<int32_t>(1)[i], rows);
-      combine(add, table + row * bytes, arguments.in(0) + i * bytes, width);
-    }
+    parallel_ranges(rows, grain, [&](int64_t begin, int64_t end) {
+      std::byte* table = arguments.out(0);
+      const int64_t own = (end - begin) * bytes;
+      if (addend < 0) {
+        std::memset(table + begin * bytes, 0, own);
+      } else if (table != arguments.in(addend)) {
+        std::memcpy(table + begin * bytes, arguments.in(addend) + begin * bytes, own);
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t row = checked_row("scatter_add", arguments.in<int32_t>(1)[i], rows);
+        if (row < begin || row >= end) continue;
+        combine(add, table + row * bytes, arguments.in(0) + i * bytes, width);
+      }
+    });
   };
   return Kernel{run, over_addend(call)};
 }

@@ -1,0 +1,165 @@
+// A task is one tile of one group's result, so threads stay busy however uneven the groups are, and
+// a quantized weight is decoded a tile at a time.
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/threads.h"
+#include "device/cpu/gemm.h"
+#include "device/cpu/kernels.h"
+#include "ops/quantized.h"
+
+namespace proa::cpu_kernels {
+namespace {
+
+constexpr int64_t kTile = 256;
+
+struct Range {
+  int64_t first, count;
+};
+
+// Calls task(group, its rows, a tile of `extent`).
+template <class Task>
+void for_each_tile(const int32_t* offsets, int64_t groups, int64_t rows, int64_t extent,
+                   const Task& task) {
+  if (offsets[0] != 0 || offsets[groups] != rows ||
+      !std::is_sorted(offsets, offsets + groups + 1)) {
+    throw InputError("grouped product: the offsets do not rise from 0 to the {} rows", rows);
+  }
+  const int64_t tiles = ceil_div(extent, kTile);
+  parallel_for(groups * tiles, [&](int64_t index) {
+    const int64_t group = index / tiles;
+    const int64_t first = index % tiles * kTile;
+    task(group, Range{offsets[group], offsets[group + 1] - offsets[group]},
+         Range{first, std::min(kTile, extent - first)});
+  });
+}
+
+// The stacked weights of a grouped product, taken as one tall matrix.
+class Weights {
+ public:
+  explicit Weights(const Call& call)
+      : coding_(static_cast<Coding>(call.attributes.integer("coding"))),
+        block_(call.attributes.integer("block")),
+        dtype_(call.inputs[1].dtype),
+        stride_(call.inputs[1].shape[2]),
+        scales_(coding_ == Coding::none ? TensorType() : call.inputs[3]) {}
+
+  Matrix part(const Arguments& arguments, Range rows, Range columns) const {
+    if (coding_ == Coding::none) {
+      return {arguments.in(1) + (rows.first * stride_ + columns.first) * size_of(dtype_), dtype_,
+              stride_};
+    }
+    thread_local Workspace memory;
+    auto* decoded = memory.reserve<float>(rows.count * columns.count);
+    for (int64_t i = 0; i < rows.count; ++i) {
+      if (coding_ == Coding::fp4) {
+        decode<2>(arguments, rows.first + i, columns, decoded + i * columns.count);
+      } else {
+        decode<1>(arguments, rows.first + i, columns, decoded + i * columns.count);
+      }
+    }
+    return {decoded, DType::f32, columns.count};
+  }
+
+ private:
+  template <int PerByte>
+  void decode(const Arguments& arguments, int64_t row, Range columns, float* out) const {
+    const auto& values = byte_values(coding_);
+    const uint8_t* codes = arguments.in<uint8_t>(1) + row * stride_ + columns.first / PerByte;
+    const int64_t end = columns.first + columns.count;
+    int64_t run = columns.first / block_;
+    for (int64_t column = columns.first; column < end; ++run) {
+      const int64_t at = row * scales_.shape[2] + run;
+      const float scale = scales_.dtype == DType::u8 ? exponent_value(arguments.in<uint8_t>(3)[at])
+                                                     : arguments.in<float>(3)[at];
+      for (const int64_t stop = std::min(end, (run + 1) * block_); column < stop;
+           column += PerByte, ++codes) {
+        for (int i = 0; i < PerByte; ++i) *out++ = values[*codes][i] * scale;
+      }
+    }
+  }
+
+  Coding coding_;
+  int64_t block_;
+  DType dtype_;
+  int64_t stride_;
+  TensorType scales_;
+};
+
+// Writes one product to the part of a result that starts at element `at`.
+class Result {
+ public:
+  explicit Result(const Call& call)
+      : stride_(call.outputs[0].shape.back()),
+        addend_(addend_index(call)),
+        allow_bf16_(call.attributes.flag("allow_bf16")) {}
+
+  void write(const Arguments& arguments, const Product& product, Range rows, Range columns) const {
+    const int64_t at = rows.first * stride_ + columns.first;
+    gemm({{&product, 1},
+          rows.count,
+          columns.count,
+          arguments.out<float>(0) + at,
+          stride_,
+          addend_ < 0 ? nullptr : arguments.in<float>(addend_) + at,
+          stride_,
+          allow_bf16_});
+  }
+
+  // Whether adding nothing would leave the result as it is.
+  bool holds_addend(const Arguments& arguments) const {
+    return addend_ >= 0 && arguments.in(addend_) == arguments.out(0);
+  }
+
+ private:
+  int64_t stride_;
+  int addend_;
+  bool allow_bf16_;
+};
+
+}  // namespace
+
+Prepared grouped_matmul(const Call& call) {
+  if (call.inputs[0].dtype != DType::f32) return std::nullopt;
+  const int64_t rows = call.inputs[0].shape[0];
+  const int64_t depth = call.inputs[0].shape[1];
+  const int64_t groups = call.inputs[1].shape[0];
+  const int64_t columns = call.outputs[0].shape[1];
+  const bool transposed = call.attributes.flag("transposed");
+  const auto run = [=, weights = Weights(call), result = Result(call)](const Arguments& arguments) {
+    for_each_tile(
+        arguments.in<int32_t>(2), groups, rows, columns, [&](int64_t group, Range own, Range tile) {
+          if (own.count == 0) return;
+          Matrix b =
+              transposed
+                  ? weights.part(arguments, {group * columns + tile.first, tile.count}, {0, depth})
+                  : weights.part(arguments, {group * depth, depth}, tile);
+          b.transposed = transposed;
+          const Matrix a{arguments.in<float>(0) + own.first * depth, DType::f32, depth};
+          result.write(arguments, {a, b, depth}, own, tile);
+        });
+  };
+  return Kernel{run, over_addend(call)};
+}
+
+Prepared grouped_outer(const Call& call) {
+  if (call.inputs[0].dtype != DType::f32) return std::nullopt;
+  const int64_t rows = call.inputs[0].shape[0];
+  const int64_t groups = call.outputs[0].shape[0];
+  const int64_t height = call.outputs[0].shape[1];
+  const int64_t width = call.outputs[0].shape[2];
+  const auto run = [=, result = Result(call)](const Arguments& arguments) {
+    for_each_tile(arguments.in<int32_t>(2), groups, rows, height,
+                  [&](int64_t group, Range own, Range tile) {
+                    if (own.count == 0 && result.holds_addend(arguments)) return;
+                    const Matrix a{arguments.in<float>(0) + own.first * height + tile.first,
+                                   DType::f32, height, true};
+                    const Matrix b{arguments.in<float>(1) + own.first * width, DType::f32, width};
+                    result.write(arguments, {a, b, own.count},
+                                 {group * height + tile.first, tile.count}, {0, width});
+                  });
+  };
+  return Kernel{run, over_addend(call)};
+}
+
+}  // namespace proa::cpu_kernels

@@ -1,0 +1,88 @@
+#include "ops/quantized.h"
+
+#include <cmath>
+#include <limits>
+
+#include "ops/checks.h"
+#include "ops/elementwise.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+
+namespace proa {
+namespace {
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+// A sign, an exponent and a fraction, with subnormals and without infinities.
+float small_float(int code, int exponent_bits, int fraction_bits) {
+  const int fraction = code & ((1 << fraction_bits) - 1);
+  const int exponent = (code >> fraction_bits) & ((1 << exponent_bits) - 1);
+  const int bias = (1 << (exponent_bits - 1)) - 1;
+  const int whole = exponent == 0 ? fraction : fraction + (1 << fraction_bits);
+  const float size =
+      std::ldexp(static_cast<float>(whole), std::max(exponent, 1) - bias - fraction_bits);
+  return (code >> (exponent_bits + fraction_bits)) != 0 ? -size : size;
+}
+
+// Replaces each byte by `count` values.
+template <class Value>
+Tensor translate(const Tensor& bytes, int64_t count, const Value& value) {
+  std::vector<float> table;
+  table.reserve(256 * count);
+  for (int64_t i = 0; i < 256 * count; ++i) table.push_back(value(i / count, i % count));
+  Shape shape = bytes.shape();
+  shape.back() *= count;
+  return reshape(gather(tensor(table, {256, count}), reshape(cast(bytes, DType::i32), {-1})),
+                 shape);
+}
+
+}  // namespace
+
+const std::array<std::array<float, 2>, 256>& byte_values(Coding coding) {
+  static const auto tables = [] {
+    std::array<std::array<std::array<float, 2>, 256>, 2> result{};
+    for (int byte = 0; byte < 256; ++byte) {
+      result[0][byte] = {(byte & 0x7F) == 0x7F ? kNan : small_float(byte, 4, 3)};
+      result[1][byte] = {small_float(byte & 15, 2, 1), small_float(byte >> 4, 2, 1)};
+    }
+    return result;
+  }();
+  return tables[codes_per_byte(coding) - 1];
+}
+
+float exponent_value(uint8_t exponent) {
+  if (exponent == 255) return kNan;
+  return exponent == 0 ? 0x1p-127F : std::bit_cast<float>(uint32_t{exponent} << 23);
+}
+
+Shape decoded_shape(std::string_view op, const TensorType& codes, const TensorType& scales,
+                    Coding coding, int64_t block) {
+  if (codes.dtype != DType::u8 || codes.shape.empty() || block < 1 ||
+      block % codes_per_byte(coding) != 0) {
+    throw InputError("{}: got {} in runs of {} as the codes; expected runs of whole bytes", op,
+                     to_string(codes), block);
+  }
+  Shape shape = codes.shape;
+  shape.back() *= codes_per_byte(coding);
+  TensorType expected{scales.dtype == DType::u8 ? DType::u8 : DType::f32, shape};
+  expected.shape.back() = ceil_div(shape.back(), block);
+  require(op, "the scales", scales, expected);
+  return shape;
+}
+
+Tensor dequantize(const Quantized& x) {
+  const Shape shape =
+      decoded_shape("dequantize", x.codes.type(), x.scales.type(), x.coding, x.block);
+  const Tensor values = translate(x.codes, codes_per_byte(x.coding), [&](int64_t byte, int64_t i) {
+    return byte_values(x.coding)[byte][i];
+  });
+  const Tensor scales =
+      x.scales.dtype() == DType::f32
+          ? x.scales
+          : translate(x.scales, 1, [](int64_t byte, int64_t) { return exponent_value(byte); });
+  const int64_t rows = values.type().elements() / shape.back();
+  const Tensor runs = broadcast_to(reshape(scales, {-1, 1}), {scales.type().elements(), x.block});
+  return values * reshape(slice(reshape(runs, {rows, -1}), 1, 0, shape.back()), shape);
+}
+
+}  // namespace proa

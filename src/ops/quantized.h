@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+
+#include "graph/tensor.h"
+
+namespace proa {
+
+enum class Coding : int64_t {
+  none,
+  fp8,  // E4M3, one to a byte.
+  fp4,  // E2M1, two to a byte, the low half first.
+};
+
+// Reals as short codes, with a scale for each run of `block` of them along the last axis. The last
+// run may be shorter.
+struct Quantized {
+  Tensor codes;   // uint8 [..., bytes]
+  Tensor scales;  // [..., runs]: float32, or uint8 exponents (E8M0).
+  Coding coding = Coding::none;
+  int64_t block = 0;
+};
+
+constexpr int64_t codes_per_byte(Coding coding) {
+  return coding == Coding::fp4 ? 2 : 1;
+}
+
+// The values of each byte in turn; only the first codes_per_byte of each pair are used.
+const std::array<std::array<float, 2>, 256>& byte_values(Coding coding);
+
+// The scale that an E8M0 byte stands for.
+float exponent_value(uint8_t exponent);
+
+// The shape of the reals. Errors name `op`.
+Shape decoded_shape(std::string_view op, const TensorType& codes, const TensorType& scales,
+                    Coding coding, int64_t block);
+
+// As float32.
+Tensor dequantize(const Quantized& x);
+
+}  // namespace proa
