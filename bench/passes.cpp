@@ -39,12 +39,16 @@ void measure(const std::string& folder) {
   const std::array<const Example*, 1> rows{&row};
 
   std::vector<std::string_view> names = pass_names();
+  std::erase_if(names, [](std::string_view name) { return !cpu().takes_pass(name); });
   names.insert(names.begin(), "(none)");
   std::deque<Engine> engines;
   for (const std::string_view name : names) {
     CompileOptions options{.recompute = {.cheap = true}};
     if (!engines.empty()) options.disabled_passes.emplace_back(name);
-    engines.emplace_back(model.decoder, &optimizer, options, kTokens, kTokens).run(rows, 0);
+    engines
+        .emplace_back(model.decoder, &optimizer, options, kTokens,
+                      AttentionPattern{kTokens, kTokens})
+        .run(rows, 0);
   }
   std::vector<std::vector<double>> ratios(names.size());
   for (int round = 0; round < kRounds; ++round) {

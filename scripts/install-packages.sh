@@ -3,11 +3,12 @@
 set -eu
 
 case "${1:-}" in
-  build) packages="g++ cmake ninja-build ccache pkgconf|pkg-config ca-certificates libcli11-dev
+  build) packages="g++ cmake ninja-build ccache pkgconf|pkg-config ca-certificates libclblast-dev
+                   libcli11-dev
                    libcurl4-openssl-dev|libcurl4-gnutls-dev libfmt-dev libgmock-dev libgtest-dev
                    libhwy-dev libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
-                   nlohmann-json3-dev" ;;
-  test)  packages="python3-numpy python3-pytest" ;;
+                   nlohmann-json3-dev opencl-c-headers" ;;
+  test)  packages="oclgrind pocl-opencl-icd python3-numpy python3-pytest" ;;
   lint)  packages="clang-format-19 clang-tidy-19 python3-venv" ;;
   peers) packages="python3-dev python3-venv" ;;
   *)     echo "usage: $0 build|test|lint|peers" >&2; exit 2 ;;

@@ -17,12 +17,19 @@ struct TokenizeOptions {
   bool json = false;
 };
 
+struct DevicesOptions {
+  std::string device;
+  bool check = false;
+  bool json = false;
+};
+
 // What is unset comes from the model's generation_config.json.
 struct GenerateOptions {
   std::string model;
   std::string prompt;
   std::string system;
   std::string chat_template;
+  std::string device = "auto";
   bool raw = false;
   bool json = false;
   int64_t max_new_tokens = 256;
@@ -40,6 +47,7 @@ void run_data(const RecipeOptions& options);
 void run_plan(const RecipeOptions& options);
 void run_export(const RecipeOptions& options);
 void run_tokenize(const TokenizeOptions& options);
+void run_devices(const DevicesOptions& options);
 void run_generate(const GenerateOptions& options);
 void run_chat(const GenerateOptions& options);
 

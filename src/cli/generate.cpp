@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "check/choose.h"
 #include "cli/commands.h"
 #include "core/log.h"
 #include "core/strings.h"
@@ -26,7 +27,8 @@ class Conversation {
         model_(locate_model(options.model, "", ModelParts::all), Weights::stored),
         folder_(model_.source.tokenizer_folder()),
         tokenizer_(Tokenizer::load(folder_)),
-        generator_(model_, tokenizer_, options.seed ? *options.seed : std::random_device()()) {
+        generator_(model_, tokenizer_, options.seed ? *options.seed : std::random_device()(),
+                   choose_device(options.device)) {
     if (options.max_new_tokens < 1) {
       throw InputError("--max-new-tokens is {}; expected 1 or more", options.max_new_tokens);
     }

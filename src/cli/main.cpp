@@ -31,6 +31,19 @@ void add_tokenize_command(CLI::App& app) {
   command->callback([options] { run_tokenize(*options); });
 }
 
+void add_devices_command(CLI::App& app) {
+  const auto options = std::make_shared<DevicesOptions>();
+  CLI::App* command = app.add_subcommand("devices", "List the devices, or check one");
+  CLI::Option* check = command->add_flag("--check", options->check,
+                                         "Run every op and a short training against the CPU");
+  command
+      ->add_option("DEVICE,--device", options->device,
+                   "The one to check; by default the first after the CPU")
+      ->needs(check);
+  command->add_flag("--json", options->json, "Print JSON Lines");
+  command->callback([options] { run_devices(*options); });
+}
+
 CLI::App* add_generation_command(CLI::App& app, const char* name, const char* summary,
                                  GenerateOptions& options) {
   CLI::App* command = app.add_subcommand(name, summary);
@@ -46,6 +59,7 @@ CLI::App* add_generation_command(CLI::App& app, const char* name, const char* su
   command->add_option("--repetition-penalty", options.repetition_penalty,
                       "Above 1 discourages tokens already seen");
   command->add_option("--seed", options.seed, "Makes sampling repeatable");
+  command->add_option("--device", options.device, "As the recipe key")->capture_default_str();
   command->add_flag("--json", options.json, "Print each reply as a line of JSON");
   command->footer("Sampling defaults come from the model's generation_config.json.");
   return command;
@@ -61,6 +75,7 @@ int run(int argc, char** argv) {
   add_recipe_command(app, "plan", "Predict a run's memory and work from config.json", run_plan);
   add_recipe_command(app, "export", "Merge an adapter into its model", run_export);
   add_tokenize_command(app);
+  add_devices_command(app);
 
   GenerateOptions options;
   CLI::App* generate = add_generation_command(app, "generate", "Answer one prompt", options);

@@ -41,8 +41,10 @@ void run_plan(const RecipeOptions& options) {
   const auto model =
       job.open_for_training(recipe.continue_training ? Weights::assumed : Weights::random);
   const Workload workload = expected_workload(job, model->decoder.spec());
-  const Optimizer optimizer(tunable_parameters(*model), optimizer_settings(recipe));
-  const Plan plan = choose_plan(recipe, *model, optimizer, workload, recipe.micro_batch_tokens);
+  const CompileOptions placement = compile_options(recipe, *model);
+  const Optimizer optimizer(tunable_parameters(*model), optimizer_settings(recipe, placement));
+  const Plan plan =
+      choose_plan(recipe, placement, *model, optimizer, workload, recipe.micro_batch_tokens);
 
   const int64_t parameters = count(model->decoder.parameters);
   const int64_t trainable = count(tunable_parameters(*model));

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/movement.h"
+
 namespace proa {
 
 Uses::Uses(const Graph& graph)
@@ -12,6 +14,16 @@ Uses::Uses(const Graph& graph)
     for (const ValueId id : graph.code[position].outputs) producer[id] = position;
   }
   for (const ValueId id : graph.outputs) ++count[id];
+}
+
+std::vector<ValueId> find_owners(const Graph& graph) {
+  std::vector<ValueId> owner(graph.values.size());
+  std::iota(owner.begin(), owner.end(), 0);
+  for (const Instruction& instruction : graph.code) {
+    if (instruction.op == &op::reshape)
+      owner[instruction.outputs[0]] = owner[instruction.inputs[0]];
+  }
+  return owner;
 }
 
 Substitution::Substitution(const Graph& graph) : replacement_(graph.values.size()) {

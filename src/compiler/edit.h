@@ -15,6 +15,9 @@ struct Uses {
   std::vector<int> count;     // Being an output of the graph counts as one.
 };
 
+// For each value, the one whose bytes it is: a reshape shares those of its input.
+std::vector<ValueId> find_owners(const Graph& graph);
+
 // Values that a pass has found to be equal to others.
 class Substitution {
  public:

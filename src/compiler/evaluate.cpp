@@ -1,6 +1,7 @@
 #include "compiler/evaluate.h"
 
 #include <unordered_set>
+#include <utility>
 
 #include "compiler/program.h"
 #include "core/host.h"
@@ -9,6 +10,7 @@ namespace proa {
 namespace {
 
 thread_local int lazy_depth = 0;
+thread_local CompileOptions current_options;
 
 void evaluate_at_once(const Tensors& results) {
   if (lazy_depth == 0) evaluate(results);
@@ -38,13 +40,13 @@ void evaluate(const Tensors& tensors) {
 }
 
 void assign(const Updates& updates) {
-  Program(updates, {}, KnownValues::reuse).run();
+  Program(updates, current_options, KnownValues::reuse).run();
 }
 
 std::span<const std::byte> bytes_of(const Tensor& tensor) {
   evaluate({tensor});
   Buffer& buffer = *tensor.node().values[tensor.index()];
-  return {buffer.data(), static_cast<size_t>(buffer.size())};
+  return {buffer.data(Access::read), static_cast<size_t>(buffer.size())};
 }
 
 double item(const Tensor& tensor) {
@@ -52,6 +54,13 @@ double item(const Tensor& tensor) {
     throw InputError("item: {} does not have exactly one element", to_string(tensor.type()));
   }
   return to_vector<double>(tensor)[0];
+}
+
+EvaluationScope::EvaluationScope(CompileOptions options)
+    : outer_(std::exchange(current_options, std::move(options))) {}
+
+EvaluationScope::~EvaluationScope() {
+  current_options = std::move(outer_);
 }
 
 bool is_eager() {

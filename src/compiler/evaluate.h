@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/options.h"
 #include "ops/elementwise.h"
 
 // Reading values.
@@ -23,6 +24,18 @@ std::vector<T> to_vector(const Tensor& tensor) {
 
 // The value of a tensor that has one element.
 double item(const Tensor& tensor);
+
+// Values are computed on the CPU, except on this thread while one of these lives.
+class EvaluationScope {
+ public:
+  explicit EvaluationScope(CompileOptions options);
+  ~EvaluationScope();
+  EvaluationScope(const EvaluationScope&) = delete;
+  EvaluationScope& operator=(const EvaluationScope&) = delete;
+
+ private:
+  CompileOptions outer_;
+};
 
 // Whether each op is evaluated where it is written, for debugging. PROA_EAGER=1 turns it on.
 bool is_eager();

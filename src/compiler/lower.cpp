@@ -1,9 +1,10 @@
 #include "compiler/lower.h"
 
 #include <unordered_map>
-#include <unordered_set>
 
+#include "compiler/fallback.h"
 #include "ops/checks.h"
+#include "ops/elementwise.h"
 
 namespace proa {
 namespace {
@@ -35,9 +36,7 @@ class Lowering {
  private:
   void add(const Node& node) {
     const bool is_leaf = node.op == nullptr || (known_ == KnownValues::reuse && has_value(node));
-    if (!is_leaf && needs_decomposition(node)) {
-      const OriginScope scope(node.origin);
-      const Tensors results = node.op->decompose(node.inputs, node.attributes);
+    if (const Tensors results = is_leaf ? Tensors() : decomposition(node); !results.empty()) {
       add_ancestors(results, node.serial);
       ids_[node.serial] = ids(results);
       return;
@@ -49,14 +48,15 @@ class Lowering {
     }
     if (is_leaf) return;
     graph.code.push_back({node.op, node.attributes, ids(node.inputs), outputs, node.origin});
-    if (options_.allow_bf16 && node.op->flops != nullptr)
+    if (options_.precision == DType::bf16 && node.op->flops != nullptr)
       graph.code.back().attributes.set("allow_bf16", int64_t{1});
   }
 
-  bool needs_decomposition(const Node& node) const {
-    if (node.op->decompose == nullptr) return false;
-    return options_.decompose || !options_.device->prepare({*node.op, node.attributes,
-                                                            types_of(node.inputs), node.types});
+  Tensors decomposition(const Node& node) const {
+    const OriginScope scope(node.origin);
+    return options_.decompose && node.op->decompose != nullptr
+               ? node.op->decompose(node.inputs, node.attributes)
+               : decomposition_for(*options_.device, node);
   }
 
   const CompileOptions& options_;
@@ -69,15 +69,20 @@ class Lowering {
 Graph lower(const Updates& updates, const CompileOptions& options, KnownValues known) {
   Tensors values;
   Tensors targets;
-  std::unordered_set<const Node*> seen;
+  std::unordered_map<const Node*, size_t> seen;  // The place of each target.
   for (const auto& [target, value] : updates) {
     require("update", "the new value", value.type(), target.type());
-    if (!seen.insert(&target.node()).second) {
+    if (!seen.emplace(&target.node(), values.size()).second) {
       throw InputError("update: a variable of {} is given two new values",
                        to_string(target.type()));
     }
     values.push_back(value);
     targets.push_back(target);
+  }
+  for (const auto& [weight, copy] : options.working_copies) {
+    if (!seen.contains(&weight.node())) continue;
+    values.push_back(cast(values[seen[&weight.node()]], copy.dtype()));
+    targets.push_back(copy);
   }
   Lowering lowering(options, known);
   lowering.add_ancestors(targets);

@@ -9,7 +9,7 @@ namespace proa {
 enum class KnownValues { reuse, recompute };
 
 // Lays out what the updates depend on, in the order it was written. An op for which the device has
-// no kernel is replaced by its decomposition.
+// no kernel may be replaced by its decomposition.
 Graph lower(const Updates& updates, const CompileOptions& options, KnownValues known);
 
 Call call_of(const Graph& graph, const Instruction& instruction);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 
 #include "compiler/edit.h"
@@ -64,17 +63,6 @@ class Allocator {
   int64_t top_ = 0;
   int64_t peak_ = 0;
 };
-
-// For each value, the one whose bytes it is.
-std::vector<ValueId> find_owners(const Graph& graph) {
-  std::vector<ValueId> owner(graph.values.size());
-  std::iota(owner.begin(), owner.end(), 0);
-  for (const Instruction& instruction : graph.code) {
-    if (instruction.op == &op::reshape)
-      owner[instruction.outputs[0]] = owner[instruction.inputs[0]];
-  }
-  return owner;
-}
 
 class Planner {
  public:

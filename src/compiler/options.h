@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "device/device.h"
+#include "graph/tensor.h"
 
 namespace proa {
 
@@ -15,12 +16,21 @@ struct Recompute {
   bool operator==(const Recompute&) const = default;
 };
 
+// A 16-bit copy of a weight, which products read instead of rounding the weight each time. A
+// program that updates the weight updates the copy too.
+struct WorkingCopy {
+  Tensor weight;
+  Variable copy;
+};
+
 struct CompileOptions {
   Device* device = &cpu();
   Recompute recompute;
   std::vector<std::string> disabled_passes;
-  bool allow_bf16 = false;  // Products may round their operands to bfloat16, where that is faster.
-  bool decompose = false;   // Replaces every fused op by its decomposition.
+  // What the operands of products may be rounded to, where that is faster. Sums stay float32.
+  DType precision = DType::f32;
+  std::vector<WorkingCopy> working_copies;
+  bool decompose = false;  // Replaces every fused op by its decomposition.
 };
 
 }  // namespace proa

@@ -16,7 +16,7 @@ struct Pass {
   void (*run)(Graph&, const CompileOptions&);
 };
 
-constexpr std::array<Pass, 12> kPipeline{{
+constexpr std::array<Pass, 13> kPipeline{{
     {"simplify", pass::simplify},
     {"fold_constants", pass::fold_constants},
     {"share_subexpressions", pass::share_subexpressions},
@@ -24,6 +24,7 @@ constexpr std::array<Pass, 12> kPipeline{{
     {"merge_forward", pass::merge_forward},
     {"accumulate", pass::accumulate},
     {"join_products", pass::join_products},
+    {"narrow", pass::narrow},
     {"recompute", pass::recompute},
     {"fuse", pass::fuse},
     {"dead_code", pass::remove_dead_code},
@@ -54,7 +55,12 @@ std::vector<std::string_view> pass_names() {
 }
 
 bool is_enabled(const CompileOptions& options, std::string_view pass_name) {
-  return std::ranges::find(options.disabled_passes, pass_name) == options.disabled_passes.end();
+  return options.device->takes_pass(pass_name) &&
+         std::ranges::find(options.disabled_passes, pass_name) == options.disabled_passes.end();
+}
+
+bool stores_narrow(const CompileOptions& options) {
+  return options.precision != DType::f32 && is_enabled(options, "narrow");
 }
 
 void optimize(Graph& graph, const CompileOptions& options) {

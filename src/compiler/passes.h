@@ -13,6 +13,7 @@ void remove_dead_code(Graph& graph, const CompileOptions& options);
 void merge_forward(Graph& graph, const CompileOptions& options);
 void accumulate(Graph& graph, const CompileOptions& options);
 void join_products(Graph& graph, const CompileOptions& options);
+void narrow(Graph& graph, const CompileOptions& options);
 void recompute(Graph& graph, const CompileOptions& options);
 void fuse(Graph& graph, const CompileOptions& options);
 }  // namespace pass
@@ -20,7 +21,11 @@ void fuse(Graph& graph, const CompileOptions& options);
 // The names that CompileOptions::disabled_passes may hold.
 std::vector<std::string_view> pass_names();
 
+// Neither turned off nor refused by the device.
 bool is_enabled(const CompileOptions& options, std::string_view pass_name);
+
+// Whether the values around products are stored in 16 bits.
+bool stores_narrow(const CompileOptions& options);
 
 // Runs the enabled passes. If PROA_DUMP names a folder, the graph is written there after each.
 void optimize(Graph& graph, const CompileOptions& options);

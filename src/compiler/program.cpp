@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/evaluate.h"
+#include "compiler/fallback.h"
 #include "compiler/passes.h"
 #include "compiler/profile.h"
 #include "ops/ops.h"
@@ -10,13 +11,18 @@
 namespace proa {
 namespace {
 
-Kernel prepare(const Device& device, const Call& call) {
+Kernel prepare(const CompileOptions& options, const Call& call) {
   const bool is_empty = std::ranges::all_of(
       call.outputs, [](const TensorType& type) { return type.elements() == 0; });
   if (&call.op == &op::reshape || is_empty) return {};
-  std::optional<Kernel> kernel = device.prepare(call);
+  std::optional<Kernel> kernel = options.device->prepare(call);
+  // The host's kernels do not take operands whose storage was narrowed.
+  const auto is_narrow = [&](const TensorType& type) { return type.dtype == options.precision; };
+  const bool is_narrowed = stores_narrow(options) && (std::ranges::any_of(call.inputs, is_narrow) ||
+                                                      std::ranges::any_of(call.outputs, is_narrow));
+  if (!kernel && !is_narrowed) kernel = on_host(*options.device, call);
   if (!kernel) {
-    throw Error("{}: the device {} has no kernel for {}", call.op.name, device.name(),
+    throw Error("{}: the device {} has no kernel for {}", call.op.name, options.device->name,
                 to_string(call.outputs[0]));
   }
   return std::move(*kernel);
@@ -56,7 +62,7 @@ Program::Program(const Updates& updates, const CompileOptions& options, KnownVal
   std::vector<Kernel> kernels;
   kernels.reserve(graph.code.size());
   for (const Instruction& instruction : graph.code) {
-    kernels.push_back(prepare(*device_, calls.emplace_back(call_of(graph, instruction))));
+    kernels.push_back(prepare(options, calls.emplace_back(call_of(graph, instruction))));
   }
   const MemoryPlan plan = plan_memory(graph, kernels, options);
   cost_.arena_bytes = plan.arena_bytes;
@@ -72,7 +78,7 @@ Program::Program(const Updates& updates, const CompileOptions& options, KnownVal
   for (const size_t i : plan.late_updates) {
     const Types types{graph.type(graph.targets[i])};
     const Call copy{op::copy, none, types, types};
-    add_launch(copy, prepare(*device_, copy),
+    add_launch(copy, prepare(options, copy),
                {plan.places[graph.outputs[i]], plan.places[graph.targets[i]]}, 0);
   }
   dump("launches", [&] { return describe_launches(); });
@@ -97,13 +103,16 @@ void Program::run() {
   std::byte* arena = device_->arena.reserve(cost_.arena_bytes);
   Profile* profile = Profile::current();
   for (const Launch& launch : launches_) {
-    std::ranges::transform(launch.places, addresses_.begin(), [&](const Place& place) {
-      return place.buffer ? place.buffer->data() : arena + place.offset;
-    });
+    for (size_t i = 0; i < launch.places.size(); ++i) {
+      const auto& [buffer, offset] = launch.places[i];
+      const Access access = i < launch.inputs ? Access::read : Access::write;
+      addresses_[i] = buffer ? buffer->in(device_->memory, access) : arena + offset;
+    }
     const auto start = profile != nullptr ? Profile::Clock::now() : Profile::Clock::time_point();
     launch.run({addresses_.data(), addresses_.data() + launch.inputs, arena + launch.scratch});
-    if (profile != nullptr)
-      profile->record(launch.label, launch.flops, start, Profile::Clock::now());
+    if (profile == nullptr) continue;
+    device_->wait();
+    profile->record(launch.label, launch.flops, start, Profile::Clock::now());
   }
 }
 
@@ -121,10 +130,13 @@ std::string Program::describe_launches() const {
 }
 
 Compiled::Compiled(std::function<Updates()> trace, const CompileOptions& options)
-    : trace_(std::move(trace)), program_(trace_and_compile(trace_, options)) {}
+    : trace_(std::move(trace)), program_(trace_and_compile(trace_, options)) {
+  if (is_eager()) eager_options_ = options;
+}
 
 void Compiled::operator()() {
-  if (is_eager()) {
+  if (eager_options_) {
+    const EvaluationScope scope(*eager_options_);
     assign(trace_());
   } else {
     program_.run();

@@ -21,7 +21,7 @@ class Program {
  public:
   Program(const Updates& updates, const CompileOptions& options, KnownValues known);
 
-  // Allocates nothing after the first run.
+  // Allocates nothing after the first run. A device may still be at work on return.
   void run();
 
   const Cost& cost() const { return cost_; }
@@ -57,6 +57,7 @@ class Compiled {
  private:
   std::function<Updates()> trace_;
   Program program_;
+  std::optional<CompileOptions> eager_options_;
 };
 
 }  // namespace proa

@@ -16,35 +16,73 @@ namespace {
 // From this size up, memory comes straight from the system: it goes back when freed.
 constexpr int64_t kMapFrom = 1 << 18;
 
+// A smaller host copy is kept when a device writes, because results are read again and again.
+constexpr int64_t kTrimFrom = 2 << 20;
+
 [[noreturn]] void fail_to_allocate(int64_t size) {
   throw Error("out of memory: cannot allocate {}", format_bytes(size));
 }
 
+std::shared_ptr<std::byte> allocate_on_host(int64_t wanted) {
+  const int64_t size = round_up(wanted + 1, kCacheLine);
+  if (size < kMapFrom) {
+    void* memory = std::aligned_alloc(kCacheLine, size);
+    if (memory == nullptr) fail_to_allocate(size);
+    return {static_cast<std::byte*>(std::memset(memory, 0, size)), std::free};
+  }
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) fail_to_allocate(size);
+  madvise(memory, size, MADV_HUGEPAGE);
+  // A page that is read before it is written would fault twice, and end up small.
+  madvise(memory, size, MADV_POPULATE_WRITE);
+  return {static_cast<std::byte*>(memory), [size](void* mapping) { munmap(mapping, size); }};
+}
+
 }  // namespace
 
-Buffer::Buffer(const void* data, int64_t size, std::shared_ptr<const void> owner)
-    : data_(static_cast<std::byte*>(const_cast<void*>(data))),
-      size_(size),
-      owner_(std::move(owner)) {}
+Buffer::Buffer(const void* data, int64_t size, const std::shared_ptr<const void>& owner)
+    : size_(size), host_(owner, static_cast<std::byte*>(const_cast<void*>(data))) {}
 
-void Buffer::allocate() {
-  const int64_t size = round_up(size_ + 1, kCacheLine);
-  void* memory = nullptr;
-  if (size < kMapFrom) {
-    memory = std::aligned_alloc(kCacheLine, size);
-    if (memory == nullptr) fail_to_allocate(size);
-    std::memset(memory, 0, size);
-    owner_ = std::shared_ptr<void>(memory, std::free);
-  } else {
-    memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) fail_to_allocate(size);
-    madvise(memory, size, MADV_HUGEPAGE);
-    // A page that is read before it is written would fault twice, and end up small.
-    madvise(memory, size, MADV_POPULATE_WRITE);
-    owner_ = std::shared_ptr<void>(memory, [size](void* mapping) { munmap(mapping, size); });
+std::byte* Buffer::bring_to_host(Access access) {
+  if (!host_) {
+    host_ = allocate_on_host(size_);
+    if (fill_) std::exchange(fill_, nullptr)(host_.get());
   }
-  data_ = static_cast<std::byte*>(memory);
-  if (fill_) fill_(data_);
+  if (written_last_ == Copy::replica && !in_step_) {
+    memory_->download(host_.get(), replica_.get(), size_);
+    in_step_ = true;
+  }
+  if (access == Access::write) {
+    written_last_ = Copy::host;
+    in_step_ = false;
+  }
+  return host_.get();
+}
+
+std::byte* Buffer::bring_to(DeviceMemory& memory, Access access) {
+  if (memory_ != &memory) {
+    const bool has_contents = host_ || fill_ || replica_;
+    if (has_contents) bring_to_host(Access::write);
+    replica_ = memory.allocate(size_);
+    memory_ = &memory;
+    if (!has_contents) written_last_ = Copy::replica;
+  }
+  if (written_last_ == Copy::host && !in_step_) {
+    memory.upload(replica_.get(), host_.get(), size_);
+    in_step_ = true;
+  }
+  if (access == Access::write) {
+    written_last_ = Copy::replica;
+    in_step_ = false;
+    if (size_ >= kTrimFrom) trim();
+  }
+  return replica_.get();
+}
+
+void Buffer::trim() {
+  if (written_last_ == Copy::host) return;
+  host_.reset();
+  in_step_ = false;
 }
 
 }  // namespace proa

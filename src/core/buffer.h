@@ -9,11 +9,28 @@ namespace proa {
 
 inline constexpr int64_t kCacheLine = 64;
 
-// Bytes in host memory.
+// Memory that the host reaches only by copying, such as a GPU's. The host may add offsets to its
+// addresses, but never reads through them.
+class DeviceMemory {
+ public:
+  virtual ~DeviceMemory() = default;
+
+  // Zeros, aligned to a cache line.
+  virtual std::shared_ptr<std::byte> allocate(int64_t size) = 0;
+
+  // Each comes after the work that is queued. The host's bytes are done with on return.
+  virtual void upload(std::byte* to, const std::byte* from, int64_t size) = 0;
+  virtual void download(std::byte* to, const std::byte* from, int64_t size) = 0;
+};
+
+enum class Access { read, write };  // A writer may read too.
+
+// Bytes that follow their user: they are copied between the host and a device when one side asks
+// for what the other wrote last.
 class Buffer {
  public:
-  // Zeros, aligned to a cache line. Nothing is allocated before the first call of data(), so a
-  // program can be planned for a model that would not fit.
+  // Zeros, aligned to a cache line. Nothing is allocated before the first access, so a program can
+  // be planned for a model that would not fit.
   explicit Buffer(int64_t size) : size_(size) {}
 
   // The same, but `fill` gives it its contents when it is allocated.
@@ -21,22 +38,33 @@ class Buffer {
       : size_(size), fill_(std::move(fill)) {}
 
   // Read-only bytes that `owner` keeps alive, such as part of a mapped file.
-  Buffer(const void* data, int64_t size, std::shared_ptr<const void> owner);
+  Buffer(const void* data, int64_t size, const std::shared_ptr<const void>& owner);
 
   int64_t size() const { return size_; }
 
-  std::byte* data() {
-    if (data_ == nullptr) allocate();
-    return data_;
+  // The address in `memory`, or on the host if that is null. It holds until the next access from
+  // the other side.
+  std::byte* in(DeviceMemory* memory, Access access) {
+    if (memory == nullptr) return host_ && !replica_ ? host_.get() : bring_to_host(access);
+    return bring_to(*memory, access);
   }
 
- private:
-  void allocate();
+  std::byte* data(Access access = Access::write) { return in(nullptr, access); }
 
-  std::byte* data_ = nullptr;
+  // Frees the host's copy if a device made the contents and still has them.
+  void trim();
+
+ private:
+  std::byte* bring_to_host(Access access);
+  std::byte* bring_to(DeviceMemory& memory, Access access);
+
   int64_t size_;
-  std::shared_ptr<const void> owner_;
   std::function<void(std::byte*)> fill_;
+  std::shared_ptr<std::byte> host_;
+  std::shared_ptr<std::byte> replica_;
+  DeviceMemory* memory_ = nullptr;  // Where the replica is.
+  enum class Copy { host, replica } written_last_ = Copy::host;
+  bool in_step_ = false;  // Whether the other copy has the same contents.
 };
 
 using BufferPtr = std::shared_ptr<Buffer>;
@@ -44,14 +72,17 @@ using BufferPtr = std::shared_ptr<Buffer>;
 // Memory that grows to the largest request and is then reused. Growing discards the contents.
 class Workspace {
  public:
+  explicit Workspace(DeviceMemory* memory = nullptr) : memory_(memory) {}
+
   template <class T = std::byte>
   T* reserve(int64_t count) {
     const auto bytes = count * static_cast<int64_t>(sizeof(T));
     if (bytes > buffer_.size()) buffer_ = Buffer(bytes);
-    return reinterpret_cast<T*>(buffer_.data());
+    return reinterpret_cast<T*>(buffer_.in(memory_, Access::write));
   }
 
  private:
+  DeviceMemory* memory_;
   Buffer buffer_{0};
 };
 

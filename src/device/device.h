@@ -1,14 +1,29 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/buffer.h"
+#include "core/error.h"
 #include "graph/op.h"
 
 namespace proa {
+
+// A device ran out of memory, was lost, or refused what it was asked.
+class DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
+// A back end's driver is not installed, or has no device: nothing is wrong on such a machine.
+class MissingDriver : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
 
 // One use of an op, with all that is known before it runs.
 struct Call {
@@ -18,7 +33,7 @@ struct Call {
   Types outputs;
 };
 
-// Where the dense row-major operands of one launch lie.
+// Where the dense row-major operands of one launch lie, in the device's memory.
 struct Arguments {
   std::byte* const* inputs;
   std::byte* const* outputs;
@@ -41,10 +56,19 @@ struct InPlace {
 };
 
 struct Kernel {
-  std::function<void(const Arguments&)> run;  // Does not allocate once warm.
+  std::function<void(const Arguments&)> run;  // Does not allocate once warm. May only queue work.
   std::vector<InPlace> in_place;
   int64_t scratch_bytes = 0;
 };
+
+// The index of the input that the compiler appended to be accumulated, or -1.
+int addend_index(const Call& call);
+
+// Lets the accumulated output overwrite the addend.
+std::vector<InPlace> over_addend(const Call& call);
+
+// The call as a fused region of one step.
+Graph body_of(const Call& call);
 
 // Rough rates, by which the compiler compares plans. They are constants and not measurements, so
 // that a plan, and with it the order of each sum, is the same on every run.
@@ -54,20 +78,42 @@ struct Rates {
   double seconds_per_launch;
 };
 
+// How an op runs on a device that has no kernel for it.
+enum class Fallback { decomposition, host };
+
 // Something that runs ops.
 class Device {
  public:
+  // `own_memory` is null for a device that works in the host's.
+  Device(std::string device_name, DeviceMemory* own_memory)
+      : name(std::move(device_name)), memory(own_memory), arena(own_memory) {}
   virtual ~Device() = default;
 
-  virtual std::string_view name() const = 0;
+  // What it is, for people: "NVIDIA H100 (79.19 GiB)".
+  virtual std::string description() const = 0;
   virtual Rates rates() const = 0;
 
-  // Nothing if the device has no kernel for this call; the op's decomposition is then used.
-  virtual std::optional<Kernel> prepare(const Call& call) const = 0;
+  // The bytes that a job may plan to use.
+  virtual int64_t available_memory() = 0;
+
+  // Nothing if the device has no kernel for this call.
+  virtual std::optional<Kernel> prepare(const Call& call) = 0;
+
+  // Whether its kernels take the calls that a compiler pass makes.
+  virtual bool takes_pass(std::string_view pass) const = 0;
+
+  // Returns when all queued work is done.
+  virtual void wait() {}
+
+  const std::string name;  // As in the key `device`: "cuda:0".
+  DeviceMemory* const memory;
 
   // Holds the temporaries of whichever program is running. All programs share it.
   Workspace arena;
   std::mutex arena_mutex;
+
+  // By op, for the programs compiled so far.
+  std::map<std::string_view, Fallback> fallbacks;
 };
 
 Device& cpu();

@@ -91,9 +91,12 @@ class Variable : public Tensor {
   Variable() = default;
   explicit Variable(TensorType type);
 
+  // The contents on the host, until a program next uses them. Reading through a const T spares a
+  // device the copy back.
   template <class T>
   std::span<T> data() const {
-    return {reinterpret_cast<T*>(node().values[0]->data()), type().bytes() / sizeof(T)};
+    const Access access = std::is_const_v<T> ? Access::read : Access::write;
+    return {reinterpret_cast<T*>(node().values[0]->data(access)), type().bytes() / sizeof(T)};
   }
 };
 

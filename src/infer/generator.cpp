@@ -6,10 +6,10 @@
 
 namespace proa {
 
-Generator::Generator(const Model& model, Tokenizer tokenizer, uint64_t seed)
+Generator::Generator(const Model& model, Tokenizer tokenizer, uint64_t seed, Device& device)
     : spec_(model.decoder.spec()),
       tokenizer_(std::move(tokenizer)),
-      session_(model.decoder),
+      session_(model.decoder, device),
       seed_(seed) {
   constexpr std::string_view kFile = "generation_config.json";
   const ModelSource& source = model.source;

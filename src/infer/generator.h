@@ -18,7 +18,7 @@ struct Reply {
 class Generator {
  public:
   // Takes the stop tokens and the sampling from the model's files.
-  Generator(const Model& model, Tokenizer tokenizer, uint64_t seed);
+  Generator(const Model& model, Tokenizer tokenizer, uint64_t seed, Device& device);
 
   // Calls `on_text` with each piece of the reply as it is made.
   Reply continue_from(std::vector<int32_t> ids, int64_t max_new_tokens,

@@ -15,14 +15,15 @@ constexpr std::array<int64_t, 5> kStepSizes{1, 16, 48, 128, 256};
 // A larger cache that starts with the same rows.
 Variable grown(const Variable& old, const TensorType& type) {
   Variable larger(type);
-  if (old) std::ranges::copy(old.data<float>(), larger.data<float>().begin());
+  if (old) std::ranges::copy(old.data<const float>(), larger.data<float>().begin());
   return larger;
 }
 
 }  // namespace
 
-Session::Session(const Decoder& decoder)
+Session::Session(const Decoder& decoder, Device& device)
     : decoder_(decoder),
+      device_(device),
       cache_(decoder.spec().layers.size()),
       logits_({DType::f32, {1, decoder.spec().vocabulary}}) {}
 
@@ -36,7 +37,7 @@ std::span<const float> Session::logits_after(std::span<const int32_t> ids) {
     const std::span rest = ids.subspan(history_.size());
     feed(rest.first(std::min<size_t>(rest.size(), kStepSizes.back())));
   }
-  return logits_.data<float>();
+  return logits_.data<const float>();
 }
 
 void Session::reserve(int64_t length) {
@@ -59,12 +60,14 @@ Session::Step& Session::step_for(int64_t tokens) {
   step.ids = Variable(type);
   step.positions = Variable(type);
   step.slots = Variable(type);
-  step.run.emplace([this, &step] {
-    CacheAccess cache{cache_, step.slots};
-    const Tensor hidden = decoder_({step.ids, step.positions, mask_}, &cache);
-    cache.updates.push_back({logits_, linear(gather(hidden, last_), decoder_.head().value())});
-    return cache.updates;
-  });
+  step.run.emplace(
+      [this, &step] {
+        CacheAccess cache{cache_, step.slots};
+        const Tensor hidden = decoder_({step.ids, step.positions, mask_}, &cache);
+        cache.updates.push_back({logits_, linear(gather(hidden, last_), decoder_.head().value())});
+        return cache.updates;
+      },
+      CompileOptions{.device = &device_});
   return step;
 }
 

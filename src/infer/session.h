@@ -11,7 +11,7 @@ namespace proa {
 // Runs a decoder over one growing sequence, with a cache of its keys and values.
 class Session {
  public:
-  explicit Session(const Decoder& decoder);
+  explicit Session(const Decoder& decoder, Device& device = cpu());
 
   // The logits of the token after `ids`, valid until the next call. Only the tokens after the
   // prefix shared with the previous call are computed.
@@ -29,6 +29,7 @@ class Session {
   void feed(std::span<const int32_t> ids);
 
   const Decoder& decoder_;
+  Device& device_;
   std::vector<int32_t> history_;  // The tokens in the cache.
   int64_t capacity_ = 0;
   std::vector<CacheAccess::Layer> cache_;

@@ -13,6 +13,9 @@ namespace proa {
 // without a fallback, or with the wrong type, the error names the file and the key.
 class Config {
  public:
+  // `place` goes before a key in a message.
+  Config(std::shared_ptr<const Json> json, std::string place);
+
   static Config read(const fs::path& file);
 
   // An empty one if the file does not exist.
@@ -39,12 +42,10 @@ class Config {
   const Json& json() const { return *json_; }
 
  private:
-  Config(std::shared_ptr<const Json> json, std::string place);
-
   const Json& at(std::string_view key) const;  // Null if absent.
 
   std::shared_ptr<const Json> json_;
-  std::string place_;  // What goes before a key in a message.
+  std::string place_;
 };
 
 }  // namespace proa

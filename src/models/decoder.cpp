@@ -128,7 +128,9 @@ Tensor Decoder::attend(size_t index, const Tensor& x, const Tokens& tokens,
     v = remember(*cache, cache->layers[index].values, v);
   }
   const Tensor mask = spec.window > 0 ? within_window(tokens.mask, spec.window) : tokens.mask;
-  const Tensor mixed = attention(q, k, v, mask, spec.scale, tokens.row_length);
+  AttentionPattern pattern = tokens.rows;
+  if (spec.window > 0) pattern.reach = std::min(pattern.reach, spec.window);
+  const Tensor mixed = attention(q, k, v, mask, spec.scale, pattern);
   return (*layer.attention_output)(reshape(mixed, {x.extent(0), -1}), tokens.noise);
 }
 

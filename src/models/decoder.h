@@ -1,6 +1,7 @@
 #pragma once
 
 #include "models/spec.h"
+#include "ops/attention.h"
 
 namespace proa {
 
@@ -11,8 +12,8 @@ struct Tokens {
   // A Visibility for each key. A key's first run starts at the key's own place among the tokens,
   // which for a cached key is negative.
   Tensor mask;
-  Tensor noise;            // For dropout; empty unless training.
-  int64_t row_length = 0;  // Typical; only for estimates of cost.
+  Tensor noise;           // For dropout; empty unless training.
+  AttentionPattern rows;  // Its reach is that of the longest row; 0 with a cache.
 };
 
 // The keys and values of earlier tokens, and what a forward pass adds to them.

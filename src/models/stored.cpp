@@ -59,6 +59,10 @@ TensorSource source_of(const std::string& name, const TensorType& type,
                           name_of(type.dtype));
             }
             file.write({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+            // A model that lives on a device passes through the host a tensor at a time.
+            for (const Node* node : ancestors({value})) {
+              if (node->is_variable) node->values[0]->trim();
+            }
           }};
 }
 

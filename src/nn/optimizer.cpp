@@ -1,5 +1,6 @@
 #include "nn/optimizer.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "autodiff/grad.h"
@@ -9,6 +10,7 @@ namespace proa {
 
 Optimizer::Optimizer(const Parameters& parameters, const OptimizerSettings& settings)
     : settings_(settings) {
+  if (settings.scales_loss) loss_scale_.emplace();
   for (const Parameter& parameter : parameters) {
     if (!parameter.trainable) continue;
     const TensorType& type = parameter.state.type();
@@ -19,7 +21,7 @@ Optimizer::Optimizer(const Parameters& parameters, const OptimizerSettings& sett
 Updates Optimizer::accumulate(const Tensor& loss) const {
   Tensors weights;
   for (const Slot& slot : slots_) weights.push_back(slot.parameter->state);
-  const Tensors gradients = grad(loss, weights);
+  const Tensors gradients = grad(loss_scale_ ? loss * loss_scale_->factor() : loss, weights);
   Updates updates;
   for (size_t i = 0; i < slots_.size(); ++i) {
     updates.push_back({slots_[i].gradient, slots_[i].gradient + gradients[i]});
@@ -27,16 +29,23 @@ Updates Optimizer::accumulate(const Tensor& loss) const {
   return updates;
 }
 
-Updates Optimizer::step() const {
+Tensor Optimizer::unscaled(const Tensor& x) const {
+  return loss_scale_ ? x / loss_scale_->factor() : x;
+}
+
+Updates Optimizer::measure() const {
   Tensors squares;
   for (const Slot& slot : slots_) {
     squares.push_back(reshape(sum(slot.gradient * slot.gradient, {-1}), {-1}));
   }
-  const Tensor norm = sqrt(sum(concat(squares, 0)));
-  const Tensor clip = settings_.max_grad_norm > 0
-                          ? minimum(settings_.max_grad_norm / (norm + 1e-6), 1)
-                          : full(norm.type(), 1);
-  Updates updates{{norm_, norm}};
+  return {{norm_, unscaled(sqrt(sum(concat(squares, 0))))}};
+}
+
+Updates Optimizer::step() const {
+  const Tensor clip =
+      unscaled(settings_.max_grad_norm > 0 ? minimum(settings_.max_grad_norm / (norm_ + 1e-6), 1)
+                                           : full(norm_.type(), 1));
+  Updates updates;
   for (const Slot& slot : slots_) {
     const Variable& weight = slot.parameter->state;
     const double decay = slot.parameter->decays() ? settings_.weight_decay : 0;
@@ -54,6 +63,13 @@ Updates Optimizer::step() const {
           {weight, weight - (slot.gradient * clip + weight * decay) * learning_rate_});
     }
   }
+  std::ranges::move(discard(), std::back_inserter(updates));
+  return updates;
+}
+
+Updates Optimizer::discard() const {
+  Updates updates;
+  updates.reserve(slots_.size());
   for (const Slot& slot : slots_) updates.push_back({slot.gradient, zeros(slot.gradient.type())});
   return updates;
 }

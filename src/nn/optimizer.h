@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "nn/loss_scale.h"
 #include "nn/parameter.h"
 #include "ops/adamw.h"
 
@@ -12,6 +13,7 @@ struct OptimizerSettings {
   std::optional<AdamSettings> adam;  // Without it, plain SGD.
   double weight_decay = 0;
   double max_grad_norm = 0;  // 0: no clipping.
+  bool scales_loss = false;  // For gradients that pass through float16.
 };
 
 // Sums gradients over the parts of a batch, then updates the trainable parameters.
@@ -22,14 +24,22 @@ class Optimizer {
   // Adds the gradient of `loss` to the sums.
   Updates accumulate(const Tensor& loss) const;
 
+  // Finds the norm of the sums. Then comes one of the next two.
+  Updates measure() const;
+
   // Clips, updates and clears the sums.
   Updates step() const;
+
+  // Only clears them.
+  Updates discard() const;
 
   // Sets the inputs of step(). Steps count from 1.
   void prepare(int64_t step, double learning_rate) const;
 
-  // Of the last step, before clipping.
-  float gradient_norm() const { return norm_.data<float>()[0]; }
+  // As last measured, before clipping.
+  float gradient_norm() const { return norm_.data<const float>()[0]; }
+
+  const std::optional<LossScale>& loss_scale() const { return loss_scale_; }
 
   // What must be saved, beside the parameters, to go on exactly.
   std::map<std::string, Variable> moments() const;
@@ -40,8 +50,11 @@ class Optimizer {
     Variable gradient, mean, variance;
   };
 
+  Tensor unscaled(const Tensor& x) const;
+
   OptimizerSettings settings_;
   std::vector<Slot> slots_;
+  std::optional<LossScale> loss_scale_;
   Variable learning_rate_{TensorType()};
   Variable mean_correction_{TensorType()};
   Variable variance_correction_{TensorType()};

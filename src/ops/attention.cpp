@@ -51,9 +51,9 @@ struct DenseAttention {
         v(by_group(inputs[2], groups)) {
     const Tensor visible = dense_mask(inputs[3], inputs[0].extent(0));
     const Tensor scores = where(visible, linear(q, k) * scale, -1e30);
-    const Tensor log_weights = log_softmax(scores);
-    weights = where(visible, exp(log_weights), 0);
-    log_sum = stop_gradient(max(scores, {-1}) - max(log_weights, {-1}));
+    const Tensor top = stop_gradient(max(scores, {-1}));
+    weights = where(visible, exp(log_softmax(scores)), 0);
+    log_sum = top + log(sum(exp(scores - expand_dims(top, -1)), {-1}));
   }
 
   int64_t groups;
@@ -67,9 +67,10 @@ Tensors attention_decomposition(const Tensors& inputs, const Attributes& attribu
 }
 
 Tensors attention_vjp(const Backward& b) {
-  if (!b.cotangents[0]) return {};
   Tensors inputs = b.inputs;
-  inputs.insert(inputs.end(), {b.outputs[0], b.outputs[1], b.cotangents[0]});
+  inputs.insert(inputs.end(), b.outputs.begin(), b.outputs.end());
+  inputs.push_back(b.cotangents[0] ? b.cotangents[0] : zeros(b.outputs[0].type()));
+  if (b.cotangents[1]) inputs.push_back(b.cotangents[1]);
   return emit(op::attention_grad, inputs, b.attributes);
 }
 
@@ -83,8 +84,9 @@ Tensors attention_grad_decomposition(const Tensors& inputs, const Attributes& at
   const DenseAttention dense(inputs, scale);
   const Tensor d_result = by_group(inputs[6], dense.groups);
   const Tensor d_weights = linear(d_result, dense.v);
-  const Tensor d_scores =
-      dense.weights * (d_weights - expand_dims(sum(d_weights * dense.weights, {-1}), -1)) * scale;
+  Tensor mean = sum(d_weights * dense.weights, {-1});
+  if (inputs.size() > 7) mean = mean - reshape(inputs[7], mean.shape());
+  const Tensor d_scores = dense.weights * (d_weights - expand_dims(mean, -1)) * scale;
   const auto over_queries = [](const Tensor& left, const Tensor& right) {
     return permute(sum(matmul(transpose(left), right), {1}), {1, 0, 2});
   };
@@ -96,8 +98,12 @@ Tensors attention_grad_decomposition(const Tensors& inputs, const Attributes& at
 double attention_flops(const Types& inputs, const Attributes& attributes) {
   const Shape& q = inputs[0].shape;
   const Shape& v = inputs[2].shape;
-  const int64_t row = attributes.integer("row_length");
-  const double pairs = 0.5 * q[0] * (row > 0 ? std::min(row, v[0]) : v[0]);
+  const auto at_most = [&](std::string_view name, double limit) {
+    return attributes.flag(name) ? std::min<double>(attributes.integer(name), limit) : limit;
+  };
+  const double row = at_most("typical_row", v[0]);
+  const double reach = at_most("reach", row);
+  const double pairs = row > 0 ? q[0] * reach * (1 - 0.5 * reach / row) : 0;
   return 2 * pairs * q[1] * (q[2] + v[2]);
 }
 
@@ -111,15 +117,31 @@ const Op op::attention{.name = "attention",
                        .infer = attention_type,
                        .vjp = attention_vjp,
                        .decompose = attention_decomposition,
-                       .flops = attention_flops};
+                       .flops = attention_flops,
+                       .narrow_inputs = 0b111,
+                       .narrow_outputs = 0b1};
 const Op op::attention_grad{.name = "attention_grad",
                             .infer = attention_grad_type,
                             .decompose = attention_grad_decomposition,
-                            .flops = attention_grad_flops};
+                            .flops = attention_grad_flops,
+                            .narrow_inputs = 0b1010111,
+                            .narrow_outputs = 0b111};
+
+Attended attention_with_log_sum(const Tensor& q, const Tensor& k, const Tensor& v,
+                                const Tensor& mask, double scale, const AttentionPattern& pattern) {
+  if (pattern.reach > 0 && q.extent(0) != k.extent(0)) {
+    throw InputError("attention: a reach needs as many queries as keys, not {} and {}", q.extent(0),
+                     k.extent(0));
+  }
+  const Tensors results =
+      emit(op::attention, {q, k, v, mask},
+           {{"scale", scale}, {"typical_row", pattern.typical_row}, {"reach", pattern.reach}});
+  return {results[0], results[1]};
+}
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask,
-                 double scale, int64_t row_length) {
-  return emit(op::attention, {q, k, v, mask}, {{"scale", scale}, {"row_length", row_length}})[0];
+                 double scale, const AttentionPattern& pattern) {
+  return attention_with_log_sum(q, k, v, mask, scale, pattern).result;
 }
 
 }  // namespace proa

@@ -115,13 +115,16 @@ const Op op::grouped_matmul{.name = "grouped_matmul",
                             .vjp = grouped_matmul_vjp,
                             .decompose = grouped_matmul_decomposition,
                             .flops = grouped_matmul_flops,
-                            .accumulated_output = 0};
+                            .accumulated_output = 0,
+                            .narrow_inputs = 0b11,
+                            .narrow_outputs = 1};
 const Op op::grouped_outer{.name = "grouped_outer",
                            .infer = grouped_outer_type,
                            .vjp = grouped_outer_vjp,
                            .decompose = grouped_outer_decomposition,
                            .flops = grouped_outer_flops,
-                           .accumulated_output = 0};
+                           .accumulated_output = 0,
+                           .narrow_inputs = 0b11};
 
 Tensor grouped_matmul(const Tensor& x, const Tensor& weights, const Tensor& offsets,
                       bool transposed) {

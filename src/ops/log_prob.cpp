@@ -66,13 +66,16 @@ const Op op::log_prob{.name = "log_prob",
                       .infer = log_prob_type,
                       .vjp = log_prob_vjp,
                       .decompose = log_prob_decomposition,
-                      .flops = log_prob_flops};
+                      .flops = log_prob_flops,
+                      .narrow_inputs = 0b11};
 const Op op::log_prob_grad{.name = "log_prob_grad",
                            .infer = log_prob_grad_type,
                            .decompose = log_prob_grad_decomposition,
                            .flops = log_prob_grad_flops,
                            .accumulated_output = 2,
-                           .repeats = &op::log_prob};
+                           .repeats = &op::log_prob,
+                           .narrow_inputs = 0b11,
+                           .narrow_outputs = 0b010};
 
 Tensor linear_log_prob(const Tensor& hidden, const Tensor& weight, const Tensor& targets) {
   return emit(op::log_prob,

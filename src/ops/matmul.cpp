@@ -88,7 +88,9 @@ const Op op::matmul{.name = "matmul",
                     .infer = matmul_type,
                     .vjp = matmul_vjp,
                     .flops = matmul_flops,
-                    .accumulated_output = 0};
+                    .accumulated_output = 0,
+                    .narrow_inputs = ~0U,
+                    .narrow_outputs = 1};
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   return general_product(a, b, false);

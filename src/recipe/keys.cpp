@@ -149,10 +149,14 @@ std::vector<Key> engine_keys() {
   using enum RecomputeGranularity;
   using enum RecomputeMethod;
   return {
-      {"device", choice_field(&R::device, {{"auto", "auto"}, {"cpu", "cpu"}, {"cpu:0", "cpu"}}),
+      {"device",
+       text_field(&R::device, "auto, cpu, cuda, opencl or a plugin's name, then any :index"),
        "Where to compute"},
-      {"bf16", flag_field(&R::bf16),
-       "Round the operands of matrix products to bfloat16 where the CPU is faster so"},
+      {"bf16", flag_field(&R::bf16), "Multiply in bfloat16; on a CPU, only where that is faster"},
+      {"fp16", flag_field(&R::fp16), "Multiply in float16 on a GPU, with dynamic loss scaling"},
+      {"fp16_opt_level",
+       choice_field(&R::fp16_opt_level, {{"O1", OptLevel::o1}, {"O2", OptLevel::o2}}),
+       "With either on a GPU: round the weights at each use, or keep 16-bit copies"},
       {"max_memory", bytes_field(&R::max_memory), "The memory budget; 0 is what is available"},
       {"micro_batch_tokens", integer_field(&R::micro_batch_tokens, 0),
        "Tokens computed at once; 0 lets the planner choose"},

@@ -42,7 +42,6 @@ constexpr auto kUnimplemented = std::to_array<UnimplementedKey>({
     {"custom_register_path"},
     {"eval_iters", "-1"},
     // Methods.
-    {"fp16", "false", "bf16"},
     {"train_from_scratch", "false", "continue_training: false"},
     {"lora_plus_scale", "1"},
     {"loraplus_lr_ratio", "1"},
@@ -105,7 +104,6 @@ constexpr auto kInert = std::to_array<std::string_view>({
     "eval_accumulation_steps",
     "disable_gradient_checkpointing",
     "tensorwise_offload_optimizer",
-    "fp16_opt_level",
     "amp_master_grad",
     "template_backend",
     "trust_remote_code",

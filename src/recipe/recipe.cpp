@@ -141,6 +141,9 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
 
   if (!given.contains("lora_alpha")) recipe.lora_alpha = 2 * recipe.lora_rank;
   if (!given.contains("do_eval")) recipe.do_eval = !recipe.eval_dataset_path.empty();
+  if (recipe.bf16 && recipe.fp16) {
+    throw InputError("{}: fp16 and bf16 are both true; choose one", given.at("fp16"));
+  }
   const auto check_types = [&](std::string_view key, size_t types, size_t files) {
     if (types > 1 && files > 0 && types != files) {
       throw InputError("{}: {} has {} formats for {} file(s); give one for all, or one for each",

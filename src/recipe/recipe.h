@@ -15,6 +15,7 @@ enum class ScheduleKind { linear, cosine, constant, constant_with_warmup, polyno
 enum class Interval { never, steps, epoch };
 enum class RecomputeGranularity { unset, full, selective, core_attn };
 enum class RecomputeMethod { uniform, block };
+enum class OptLevel { o1, o2 };
 enum class ExportFormat { safetensors };
 
 // The settings of a job, named as their keys. keys.cpp gives each one's meaning and range. An empty
@@ -78,8 +79,10 @@ struct Recipe {
   int64_t logging_steps = 10;
   bool disable_tqdm = false;
 
-  std::string device = "auto";  // "auto" or "cpu".
+  std::string device = "auto";
   bool bf16 = false;
+  bool fp16 = false;
+  OptLevel fp16_opt_level = OptLevel::o1;
   int64_t max_memory = 0;  // Bytes. 0: what is available.
   int64_t micro_batch_tokens = 0;
   bool recompute = false;

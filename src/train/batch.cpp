@@ -66,9 +66,9 @@ void Batch::add(const Example& example, uint64_t noise_key) {
   }
 }
 
-Tensor Batch::loss(const Decoder& decoder, bool training, int64_t row_length) const {
+Tensor Batch::loss(const Decoder& decoder, bool training, const AttentionPattern& rows) const {
   const Tensor hidden =
-      decoder({ids_, positions_, mask_, training ? Tensor(noise_) : Tensor(), row_length});
+      decoder({ids_, positions_, mask_, training ? Tensor(noise_) : Tensor(), rows});
   return -sum(linear_log_prob(hidden, decoder.head().value(), targets_));
 }
 

@@ -34,7 +34,7 @@ class Batch {
   void add(const Example& example, uint64_t noise_key);
 
   // The sum of the labelled tokens' losses.
-  Tensor loss(const Decoder& decoder, bool training, int64_t row_length) const;
+  Tensor loss(const Decoder& decoder, bool training, const AttentionPattern& rows) const;
 
  private:
   Variable ids_, positions_, targets_, mask_, noise_;

@@ -2,43 +2,30 @@
 
 #include "core/log.h"
 #include "core/random.h"
-#include "core/strings.h"
 #include "data/dataset.h"
-#include "ops/elementwise.h"
+#include "ops/ops.h"
 
 namespace proa {
 
-CompileOptions compile_options(const Recipe& recipe) {
-  return {.disabled_passes = split_list(recipe.disable_passes), .allow_bf16 = recipe.bf16};
-}
-
-OptimizerSettings optimizer_settings(const Recipe& recipe) {
-  OptimizerSettings settings{.weight_decay = recipe.weight_decay,
-                             .max_grad_norm = recipe.max_grad_norm};
-  if (recipe.optim == OptimizerKind::adamw) {
-    settings.adam = {recipe.adam_beta1, recipe.adam_beta2, recipe.adam_epsilon};
-  }
-  return settings;
-}
-
 Engine::Engine(const Decoder& decoder, const Optimizer* optimizer, CompileOptions options,
-               int64_t part_tokens, int64_t row_length)
+               int64_t part_tokens, const AttentionPattern& rows)
     : decoder_(decoder),
       optimizer_(optimizer),
       options_(std::move(options)),
       part_tokens_(part_tokens),
-      row_length_(row_length) {}
+      rows_(rows) {}
 
 Engine::Sized& Engine::sized_for(int64_t tokens) {
   const int64_t length = padded_length(tokens);
   if (const auto found = programs_.find(length); found != programs_.end()) return found->second;
   Sized& sized = programs_.emplace(length, Sized{Batch(length)}).first->second;
   sized.run.emplace(
-      [this, &sized] {
-        const Tensor loss = sized.batch.loss(decoder_, optimizer_ != nullptr, row_length_);
+      [this, &sized, length] {
+        const AttentionPattern rows{rows_.typical_row, std::min(rows_.reach, length)};
+        const Tensor loss = sized.batch.loss(decoder_, optimizer_ != nullptr, rows);
         Updates updates =
             optimizer_ != nullptr ? optimizer_->accumulate(loss * token_weight_) : Updates();
-        updates.push_back({part_loss_, loss});
+        updates.push_back({losses_, scatter(losses_, slot_, reshape(loss, {1}))});
         return updates;
       },
       options_);
@@ -62,8 +49,11 @@ std::optional<Score> Engine::run(std::span<const Example* const> rows, uint64_t 
     sized.batch.clear();
     for (const int64_t row : parts[i].rows)
       sized.batch.add(*rows[row], random_bits(noise_key, row));
+    const auto slot = static_cast<int32_t>(i % kLossSlots);
+    slot_.data<int32_t>()[0] = slot;
     (*sized.run)();
-    score.loss += part_loss_.data<float>()[0];
+    if (slot + 1 < kLossSlots && i + 1 < parts.size()) continue;
+    for (const float loss : losses_.data<const float>().first(slot + 1)) score.loss += loss;
   }
   score.loss /= score.trained_tokens;
   return score;

@@ -4,7 +4,6 @@
 
 #include "compiler/program.h"
 #include "nn/optimizer.h"
-#include "recipe/recipe.h"
 #include "train/batch.h"
 
 namespace proa {
@@ -21,16 +20,13 @@ struct Score {
   int64_t trained_tokens = 0;
 };
 
-CompileOptions compile_options(const Recipe& recipe);
-OptimizerSettings optimizer_settings(const Recipe& recipe);
-
 // Takes batches of any size through a decoder, a part at a time, with a program for each padded
 // length. With an optimizer, the gradient of the batch's mean loss is added to its sums.
 class Engine {
  public:
-  // `row_length` is typical of the data, and serves only to estimate costs.
+  // No row's input may be longer than the reach of `rows`, unless that is 0.
   Engine(const Decoder& decoder, const Optimizer* optimizer, CompileOptions options,
-         int64_t part_tokens, int64_t row_length);
+         int64_t part_tokens, const AttentionPattern& rows);
 
   // Row i's dropout is keyed by `noise_key` and i. Gives nothing if `should_stop` holds between
   // two parts.
@@ -51,9 +47,12 @@ class Engine {
   const Optimizer* optimizer_;
   CompileOptions options_;
   int64_t part_tokens_;
-  int64_t row_length_;
+  AttentionPattern rows_;
   Variable token_weight_{TensorType()};
-  Variable part_loss_{TensorType()};
+  // Each part leaves its loss in a slot, so that the host need not wait for it.
+  static constexpr int64_t kLossSlots = 256;
+  Variable slot_{{DType::i32, {1}}};
+  Variable losses_{{DType::f32, {kLossSlots}}};
   std::map<int64_t, Sized> programs_;
 };
 

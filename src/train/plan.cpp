@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/host.h"
 #include "core/strings.h"
 
 namespace proa {
@@ -31,37 +30,51 @@ int64_t bytes_of(const Example& example) {
   return 8 * std::ssize(example.ids) + 160;
 }
 
-Plan without_activations(const Recipe& recipe, const Model& model, const Workload& workload) {
-  Plan plan{.budget = recipe.max_memory > 0 ? recipe.max_memory : available_memory()};
+bool is_on_host(const CompileOptions& options) {
+  return options.device->memory == nullptr;
+}
+
+Plan without_activations(const Recipe& recipe, const CompileOptions& options, const Model& model,
+                         const Workload& workload) {
+  Plan plan{.budget =
+                recipe.max_memory > 0 ? recipe.max_memory : options.device->available_memory()};
   for (const Parameters* group : {&model.decoder.parameters, &model.lora_parameters}) {
     for (const Parameter& parameter : *group) {
       plan.memory.weights += parameter.value().type().bytes();
       if (parameter.trainable) plan.memory.gradients += parameter.state.type().bytes();
     }
   }
-  plan.memory.other = kProcessBytes + workload.data_bytes;
+  for (const auto& [weight, copy] : options.working_copies) {
+    // A frozen weight that only products read never reaches the device.
+    const bool is_read =
+        weight.node().is_variable || &weight.node() == &model.decoder.embedding().value().node();
+    plan.memory.weights += copy.type().bytes() - (is_read ? 0 : weight.type().bytes());
+  }
+  if (is_on_host(options)) plan.memory.other = kProcessBytes + workload.data_bytes;
   return plan;
 }
 
-int64_t scoring_bytes(const Recipe& recipe, const Model& model, int64_t tokens) {
-  return Engine(model.decoder, nullptr, compile_options(recipe), tokens, 0)
+int64_t scoring_bytes(const CompileOptions& options, const Model& model, const Workload& workload,
+                      int64_t tokens) {
+  return Engine(model.decoder, nullptr, options, tokens, workload.eval_rows())
       .cost(tokens)
       .arena_bytes;
 }
 
 class Planner {
  public:
-  Planner(const Recipe& recipe, const Model& model, const Optimizer& optimizer,
-          const Workload& workload)
+  Planner(const Recipe& recipe, const CompileOptions& options, const Model& model,
+          const Optimizer& optimizer, const Workload& workload)
       : recipe_(recipe),
+        options_(options),
         model_(model),
         optimizer_(optimizer),
         workload_(workload),
-        base_(without_activations(recipe, model, workload)) {
+        base_(without_activations(recipe, options, model, workload)) {
     MemoryUse& memory = base_.memory;
     for (const auto& moment : optimizer.moments()) memory.optimizer += moment.second.type().bytes();
     if (workload.longest_eval_row > 0)
-      scoring_bytes_ = scoring_bytes(recipe, model, workload.longest_eval_row);
+      scoring_bytes_ = scoring_bytes(options, model, workload, workload.longest_eval_row);
   }
 
   Plan choose(int64_t part_tokens) {
@@ -128,10 +141,10 @@ class Planner {
   const Cost& cost(int64_t tokens, const Recompute& recompute) {
     const auto [entry, is_new] = costs_.try_emplace({tokens, recompute.cheap, recompute.blocks});
     if (is_new) {
-      CompileOptions options = compile_options(recipe_);
+      CompileOptions options = options_;
       options.recompute = recompute;
       entry->second =
-          Engine(model_.decoder, &optimizer_, options, tokens, workload_.typical_row).cost(tokens);
+          Engine(model_.decoder, &optimizer_, options, tokens, workload_.rows()).cost(tokens);
     }
     return entry->second;
   }
@@ -155,7 +168,7 @@ class Planner {
     result.strategy = {std::min(strategy.part_tokens, tokens), strategy.recompute};
     // Evaluation shares the arena and the cut, and needs less unless its rows are longer.
     result.memory.activations = std::max(largest.arena_bytes, scoring_bytes_);
-    result.memory.other += programs * largest.launches * kBytesPerLaunch;
+    if (is_on_host(options_)) result.memory.other += programs * largest.launches * kBytesPerLaunch;
     result.flops_per_token = largest.flops / tokens;
     return result;
   }
@@ -173,6 +186,7 @@ class Planner {
   }
 
   const Recipe& recipe_;
+  const CompileOptions& options_;
   const Model& model_;
   const Optimizer& optimizer_;
   const Workload& workload_;
@@ -223,14 +237,12 @@ void Workload::add_evaluation(std::span<const Example> examples) {
   }
 }
 
-int64_t choose_scoring_part(const Recipe& recipe, const Model& model,
-                            std::span<const Example> examples) {
-  Workload workload;
-  workload.add_evaluation(examples);
-  Plan plan = without_activations(recipe, model, workload);
+int64_t choose_scoring_part(const Recipe& recipe, const CompileOptions& options, const Model& model,
+                            const Workload& workload) {
+  Plan plan = without_activations(recipe, options, model, workload);
   for (int64_t tokens = kScoringPart;; tokens /= 2) {
     plan.memory.activations =
-        scoring_bytes(recipe, model, std::max(tokens, workload.longest_eval_row));
+        scoring_bytes(options, model, workload, std::max(tokens, workload.longest_eval_row));
     if (plan.fits()) return tokens;
     if (tokens > workload.longest_eval_row) continue;
     throw InputError(
@@ -240,9 +252,9 @@ int64_t choose_scoring_part(const Recipe& recipe, const Model& model,
   }
 }
 
-Plan choose_plan(const Recipe& recipe, const Model& model, const Optimizer& optimizer,
-                 const Workload& workload, int64_t part_tokens) {
-  return Planner(recipe, model, optimizer, workload).choose(part_tokens);
+Plan choose_plan(const Recipe& recipe, const CompileOptions& options, const Model& model,
+                 const Optimizer& optimizer, const Workload& workload, int64_t part_tokens) {
+  return Planner(recipe, options, model, optimizer, workload).choose(part_tokens);
 }
 
 std::string to_string(const Strategy& strategy) {

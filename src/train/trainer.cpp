@@ -9,9 +9,9 @@
 #include "core/log.h"
 #include "core/random.h"
 #include "core/strings.h"
-#include "core/threads.h"
 #include "models/companions.h"
 #include "models/stored.h"
+#include "train/learner.h"
 #include "train/plan.h"
 #include "train/progress.h"
 #include "train/run_folder.h"
@@ -21,6 +21,7 @@ namespace proa {
 namespace {
 
 constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
+constexpr const char* kLossScale = "loss_scale";
 
 Job open_job(const Recipe& recipe) {
   return {recipe, recipe.continue_training ? ModelParts::all : ModelParts::tokenizer};
@@ -39,7 +40,8 @@ class Trainer {
         data_(job_.train_data()),
         eval_data_(recipe.do_eval ? job_.eval_data() : Dataset()),
         schedule_(recipe_, std::ssize(data_.examples)),
-        optimizer_(tunable_parameters(*model_), optimizer_settings(recipe)),
+        options_(compile_options(recipe, *model_)),
+        optimizer_(tunable_parameters(*model_), optimizer_settings(recipe, options_)),
         folder_(recipe_, job_.source, identity_of(recipe, *model_, data_), schedule_.steps()) {}
 
   void run() {
@@ -48,6 +50,23 @@ class Trainer {
              recipe_.output_dir);
       return;
     }
+    try {
+      finish();
+    } catch (const DeviceError& error) {
+      throw DeviceError("{}: {}; {}", options_.device->name, error.what(),
+                        last_checkpoint_.empty()
+                            ? "no checkpoint was saved yet"
+                            : fmt::format("the same command resumes from {}{}",
+                                          last_checkpoint_.string(), resume_caveat()));
+    }
+  }
+
+ private:
+  std::string_view resume_caveat() const {
+    return recipe_.overwrite_output_dir ? " without overwrite_output_dir" : "";
+  }
+
+  void finish() {
     const int64_t done = prepare();
     std::optional<Profile> profile;
     if (recipe_.profile) profile.emplace();
@@ -70,7 +89,6 @@ class Trainer {
            recipe_.output_dir, format_bytes(peak_resident_memory()));
   }
 
- private:
   // Plans the run and loads its state. Returns the steps that are done already.
   int64_t prepare() {
     const std::vector<Checkpoint> checkpoints = folder_.resumable();
@@ -78,30 +96,30 @@ class Trainer {
     workload.add_evaluation(eval_data_.examples);
     const Plan plan = make_plan(workload, checkpoints.empty() ? 0 : checkpoints[0].part_tokens);
     part_tokens_ = plan.strategy.part_tokens;
-    CompileOptions options = compile_options(recipe_);
-    update_.emplace([this] { return optimizer_.step(); }, options);
-    scorer_.emplace(model_->decoder, nullptr, options, part_tokens_, workload.typical_row);
-    options.recompute = plan.strategy.recompute;
-    options.device->arena.reserve(plan.memory.activations);  // Growing would fault it in again.
-    learner_.emplace(model_->decoder, &optimizer_, options, part_tokens_, workload.typical_row);
+    scorer_.emplace(model_->decoder, nullptr, options_, part_tokens_, workload.eval_rows());
+    learner_.emplace(model_->decoder, optimizer_, options_, plan.strategy, workload.rows());
     warn_about_setup(job_, *model_, data_);
     job_.chat_template();  // A fault in it should not wait for the first save.
 
     const Checkpoint* checkpoint = restore_newest(checkpoints);
     folder_.begin(checkpoint);
     last_checkpoint_ = checkpoint != nullptr ? checkpoint->folder : fs::path();
-    inform("training {} parameters for {} steps of {} rows on {} threads: {}, in about {}",
+    fill_working_copies(options_);
+    options_.device->arena.reserve(plan.memory.activations);  // Growing would fault it in again.
+    inform("training {} parameters for {} steps of {} rows on {}: {}, in about {}",
            plan.memory.gradients / sizeof(float), schedule_.steps(), schedule_.batch_size(),
-           thread_count(), to_string(plan.strategy), format_bytes(plan.memory.total()));
+           describe_placement(options_), to_string(plan.strategy),
+           format_bytes(plan.memory.total()));
     return checkpoint != nullptr ? checkpoint->step : 0;
   }
 
   // A resumed run keeps its cut if that still fits.
   Plan make_plan(const Workload& workload, int64_t earlier_cut) const {
     const bool keeps_cut = recipe_.micro_batch_tokens == 0 && earlier_cut > 0;
-    Plan plan = choose_plan(recipe_, *model_, optimizer_, workload,
+    Plan plan = choose_plan(recipe_, options_, *model_, optimizer_, workload,
                             keeps_cut ? earlier_cut : recipe_.micro_batch_tokens);
-    if (!plan.fits() && keeps_cut) plan = choose_plan(recipe_, *model_, optimizer_, workload, 0);
+    if (!plan.fits() && keeps_cut)
+      plan = choose_plan(recipe_, options_, *model_, optimizer_, workload, 0);
     if (!plan.fits()) throw InputError("{}", explain_misfit(plan, recipe_, workload));
     return plan;
   }
@@ -125,6 +143,9 @@ class Trainer {
     const fs::path file = checkpoint.folder / kOptimizerFile;
     const TensorMap saved = read_safetensors(file);
     for (const auto& [name, moment] : optimizer_.moments()) restore(moment, name, saved, file);
+    if (optimizer_.loss_scale() && saved.contains(kLossScale)) {
+      restore(optimizer_.loss_scale()->state(), kLossScale, saved, file);
+    }
     inform("resuming from {}", checkpoint.folder.string());
     if (checkpoint.total_steps != schedule_.steps()) {
       warn(
@@ -138,25 +159,26 @@ class Trainer {
     const auto start = std::chrono::steady_clock::now();
     std::vector<const Example*> rows;
     for (const int64_t row : schedule_.rows_of(step)) rows.push_back(&data_.examples[row]);
-    const Score score = *learner_->run(rows, random_bits(named_key(recipe_.seed, "dropout"), step));
     const double learning_rate = schedule_.learning_rate(step);
-    optimizer_.prepare(step, learning_rate);
-    (*update_)();
+    const uint64_t noise_key = random_bits(named_key(recipe_.seed, "dropout"), step);
+    const auto [score, gradient_norm] = learner_->step(rows, noise_key, step, learning_rate);
     require_finite("loss", score.loss, step);
-    require_finite("gradient", optimizer_.gradient_norm(), step);
+    require_finite("gradient", gradient_norm, step);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
     const bool is_logged =
         step == schedule_.steps() || schedule_.is_due(Interval::steps, recipe_.logging_steps, step);
     progress.report(step, score.loss, score.tokens, elapsed.count(), is_logged);
     if (!is_logged) return;
-    log({{"step", step},
-         {"loss", score.loss},
-         {"grad_norm", optimizer_.gradient_norm()},
-         {"learning_rate", learning_rate},
-         {"tokens", score.tokens},
-         {"trained_tokens", score.trained_tokens},
-         {"step_seconds", elapsed.count()}});
+    Json line{{"step", step},
+              {"loss", score.loss},
+              {"grad_norm", gradient_norm},
+              {"learning_rate", learning_rate},
+              {"tokens", score.tokens},
+              {"trained_tokens", score.trained_tokens},
+              {"step_seconds", elapsed.count()}};
+    if (optimizer_.loss_scale()) line[kLossScale] = optimizer_.loss_scale()->value();
+    log(line);
   }
 
   void after_step(int64_t step) {
@@ -178,8 +200,7 @@ class Trainer {
       save_checkpoint(step);
     if (stops) {
       throw Error("interrupted after step {}; saved {}, from which the same command resumes{}",
-                  step, last_checkpoint_.string(),
-                  recipe_.overwrite_output_dir ? " without overwrite_output_dir" : "");
+                  step, last_checkpoint_.string(), resume_caveat());
     }
   }
 
@@ -216,8 +237,10 @@ class Trainer {
     last_checkpoint_ = folder_.save_checkpoint(step, part_tokens_, [&](const fs::path& folder) {
       save_model(folder, true);
       std::vector<TensorSource> tensors;
-      for (const auto& [name, moment] : optimizer_.moments()) {
-        tensors.push_back(source_of(name, moment.type(), [value = moment] { return value; }));
+      std::map<std::string, Variable> state = optimizer_.moments();
+      if (optimizer_.loss_scale()) state[kLossScale] = optimizer_.loss_scale()->state();
+      for (const auto& [name, variable] : state) {
+        tensors.push_back(source_of(name, variable.type(), [value = variable] { return value; }));
       }
       write_safetensors(folder / kOptimizerFile, tensors);
     });
@@ -230,12 +253,12 @@ class Trainer {
   Dataset data_;
   Dataset eval_data_;
   Schedule schedule_;
+  CompileOptions options_;
   Optimizer optimizer_;
   RunFolder folder_;
   int64_t part_tokens_ = 0;
-  std::optional<Engine> learner_;
+  std::optional<Learner> learner_;
   std::optional<Engine> scorer_;
-  std::optional<Compiled> update_;
   fs::path last_checkpoint_;
   fs::path good_checkpoint_;
 };
@@ -252,9 +275,13 @@ Score evaluate(const Recipe& recipe) {
   Job job = open_job(recipe);
   const Model model(job.source, weights_of(recipe));
   const Dataset data = job.eval_data();
-  const int64_t part_tokens = choose_scoring_part(recipe, model, data.examples);
+  const CompileOptions options = compile_options(recipe, model);
+  Workload workload;
+  workload.add_evaluation(data.examples);
+  const int64_t part_tokens = choose_scoring_part(recipe, options, model, workload);
   model.initialize(recipe.seed);
-  Engine engine(model.decoder, nullptr, compile_options(recipe), part_tokens, 0);
+  fill_working_copies(options);
+  Engine engine(model.decoder, nullptr, options, part_tokens, workload.eval_rows());
   const Score score = *score_all(engine, data.examples);
   if (!std::isfinite(score.loss)) {
     throw Error("the loss is not finite ({}); check the model's weights", score.loss);

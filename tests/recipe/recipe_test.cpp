@@ -118,12 +118,12 @@ mix_strategy: concat
 packing: False
 tensor_model_parallel_size: 1
 deepspeed: {zero_optimization: {stage: 2}}
-fp16: false
+neat_packing: false
 )",
                                    {"packing=no"});
   EXPECT_EQ(::testing::internal::GetCapturedStderr(),
             "These keys have no effect here: train_dataset_prob, mix_strategy, packing, "
-            "tensor_model_parallel_size, deepspeed, fp16\n");
+            "tensor_model_parallel_size, deepspeed, neat_packing\n");
   EXPECT_EQ(recipe, parse({"fine_tuning=full"}));
 }
 
@@ -143,7 +143,8 @@ TEST(Recipe, ErrorsGiveThePlaceTheCauseAndTheRemedy) {
       {"optim: muon", "optim is \"muon\"; expected adamw or sgd"},
       {"stage: DPO", "stage is \"DPO\"; expected SFT"},
       {"packing: true", ":1: packing: true is not implemented; remove it or set it to false"},
-      {"fp16: true", "fp16: true is not implemented; use bf16"},
+      {"train_from_scratch: true", "is not implemented; use continue_training: false"},
+      {"{fp16: true, bf16: true}", "fp16 and bf16 are both true; choose one"},
       {"tensor_parallel_degree: 2", "is not implemented; remove it or set it to 1"},
       {"seed: 1\nseed: 2", "r.yaml:1; remove one"},
       {"training:\n  seed: 1", "a recipe is flat; move them out"},

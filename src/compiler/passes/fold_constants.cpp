@@ -14,7 +14,7 @@ constexpr int64_t kMaxBytes = 1 << 16;
 
 class Folder {
  public:
-  Folder(Graph& graph, const Device& device) : graph_(graph), device_(device), uses_(graph) {}
+  explicit Folder(Graph& graph) : graph_(graph), uses_(graph) {}
 
   void fold(Instruction& instruction) {
     // Fusion reads through a fill or a movement for nothing.
@@ -49,9 +49,9 @@ class Folder {
             is_known(source.inputs[0]));
   }
 
-  // Empty if the device cannot run it.
+  // Empty if the host cannot run it.
   std::vector<BufferPtr> run(const Instruction& instruction) const {
-    const std::optional<Kernel> kernel = device_.prepare(call_of(graph_, instruction));
+    const std::optional<Kernel> kernel = cpu().prepare(call_of(graph_, instruction));
     if (!kernel) return {};
     std::vector<BufferPtr> operands;
     std::vector<BufferPtr> results;
@@ -59,7 +59,7 @@ class Folder {
     for (const ValueId id : instruction.inputs) {
       const BufferPtr& stored = graph_.values[id].buffer;
       addresses.push_back(
-          operands.emplace_back(stored ? stored : run(*producer(id)).at(0))->data());
+          operands.emplace_back(stored ? stored : run(*producer(id)).at(0))->data(Access::read));
     }
     for (const ValueId id : instruction.outputs) {
       addresses.push_back(
@@ -71,14 +71,13 @@ class Folder {
   }
 
   Graph& graph_;
-  const Device& device_;
   Uses uses_;
 };
 
 }  // namespace
 
-void pass::fold_constants(Graph& graph, const CompileOptions& options) {
-  Folder folder(graph, *options.device);
+void pass::fold_constants(Graph& graph, const CompileOptions& /*options*/) {
+  Folder folder(graph);
   rewrite(graph, Substitution(graph),
           [&](Instruction& instruction, int /*position*/) { folder.fold(instruction); });
 }

@@ -31,10 +31,12 @@ struct Sizes {
         keys(call.inputs[2].shape[0]),
         groups(call.inputs[2].shape[1]),
         value_size(call.inputs[2].shape[2]),
-        scale(static_cast<float>(call.attributes.real("scale"))) {}
+        scale(static_cast<float>(call.attributes.real("scale"))),
+        has_d_log_sum(call.inputs.size() > 7) {}
 
   int64_t queries, heads, size, keys, groups, value_size;
   float scale;
+  bool has_d_log_sum;
 };
 
 // Consecutive keys, each seen by some query of a block, and the lanes of the queries that see any.
@@ -251,6 +253,9 @@ void backward_block(const Sizes& sizes, const Arguments& arguments, int64_t head
     mean_d_weights[i] = sum_lanes(value_size, [=](auto d, int64_t c) HWY_ATTR {
       return load(d, y + c) * load(d, dy + i * dy_stride + c);
     });
+    if (sizes.has_d_log_sum) {
+      mean_d_weights[i] -= arguments.in<float>(7)[head * sizes.queries + block.first + i];
+    }
   }
 
   for (KeyBlock keys; block.advance(keys);) {

@@ -20,13 +20,25 @@ const std::vector<int64_t>& host_targets() {
   return targets;
 }
 
+std::string instruction_set_in_use() {
+  const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+  return lower_case(hwy::TargetName(targets & -targets));  // The lowest bit is the best.
+}
+
 class Cpu final : public Device {
  public:
-  Cpu() {
-    if (const auto name = environment("PROA_ISA")) use_instruction_set(*name);
+  Cpu() : Device("cpu", nullptr) {
+    if (const auto wanted = environment("PROA_ISA")) use_instruction_set(*wanted);
   }
 
-  std::string_view name() const override { return "cpu"; }
+  std::string description() const override {
+    return fmt::format("{} threads, {}", thread_count(), instruction_set_in_use());
+  }
+
+  int64_t available_memory() override { return proa::available_memory(); }
+
+  // Its products round as they pack their operands, so nothing is stored in 16 bits for them.
+  bool takes_pass(std::string_view pass) const override { return pass != "narrow"; }
 
   // Arithmetic and bandwidth grow with the cores, but each thread needs rows of its own to fill.
   Rates rates() const override {
@@ -34,7 +46,7 @@ class Cpu final : public Device {
     return {150e9 * threads, 25e9 * std::min(threads, 4 + threads / 8), 2e-6};
   }
 
-  std::optional<Kernel> prepare(const Call& call) const override {
+  std::optional<Kernel> prepare(const Call& call) override {
     namespace k = cpu_kernels;
     static const std::unordered_map<const Op*, k::Prepared (*)(const Call&)> kernels{
         {&op::fused, k::fused},

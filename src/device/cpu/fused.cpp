@@ -169,11 +169,7 @@ Prepared fused(const Call& call) {
 }
 
 Prepared single_step(const Call& call) {
-  Graph body;
-  for (const TensorType& type : call.inputs) body.inputs.push_back(body.add_value({type}));
-  body.outputs = {body.add_value({call.outputs[0]})};
-  body.code = {{&call.op, call.attributes, body.inputs, body.outputs}};
-  return region_kernel(body);
+  return region_kernel(body_of(call));
 }
 
 }  // namespace proa::cpu_kernels

@@ -33,17 +33,6 @@ Prepared sparse_attention_grad(const Call& call);
 // Elements that are worth a task of their own in a kernel bound by memory.
 inline constexpr int64_t kGrain = 16384;
 
-// The index of the input that the compiler appended to be accumulated, or -1.
-inline int addend_index(const Call& call) {
-  return call.attributes.flag("addend") ? static_cast<int>(call.inputs.size()) - 1 : -1;
-}
-
-// Lets the accumulated output overwrite the addend.
-inline std::vector<InPlace> over_addend(const Call& call) {
-  if (addend_index(call) < 0) return {};
-  return {{addend_index(call), call.op.accumulated_output}};
-}
-
 }  // namespace proa::cpu_kernels
 
 // Defines the kernel NAME for float32 from each instruction set's prepare_NAME. Other types fall

@@ -1,11 +1,12 @@
 // Every op, on shapes that divide neither into vectors nor into tiles.
-#include "table.h"
+#include "check/op_table.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "core/random.h"
 #include "ops/adamw.h"
 #include "ops/ops.h"
 
@@ -222,7 +223,7 @@ void add_norms(Table& table) {
 }
 
 void add_attention(Table& table, const char* name, int64_t queries, int64_t keys,
-                   Visibility (*seen_by)(int32_t key)) {
+                   Visibility (*seen_by)(int32_t key), int64_t reach = 0, bool with_sink = false) {
   Input mask = integers({keys, 4}, {});
   for (int32_t key = 0; key < keys; ++key) {
     for (const int32_t bound : std::bit_cast<std::array<int32_t, 4>>(seen_by(key)))
@@ -230,9 +231,14 @@ void add_attention(Table& table, const char* name, int64_t queries, int64_t keys
   }
   table.push_back({name,
                    {{{queries, 4, 5}, -2, 2}, {{keys, 2, 5}, -2, 2}, {{keys, 2, 17}}, mask},
-                   [](Args x) { return attention(x[0], x[1], x[2], x[3], 0.7); },
+                   [=](Args x) {
+                     const auto [result, log_sum] =
+                         attention_with_log_sum(x[0], x[1], x[2], x[3], 0.7, {.reach = reach});
+                     return with_sink ? result * expand_dims(sigmoid(transpose(log_sum)), 2)
+                                      : result;
+                   },
                    [=](In x, At i) {
-                     double weights = 0;
+                     double weights = with_sink ? 1 : 0;
                      double mixed = 0;
                      for (int32_t key = 0; key < keys; ++key) {
                        const auto [a, b, c, d] = seen_by(key);
@@ -255,6 +261,18 @@ void add_attentions(Table& table) {
   add_attention(table, "attention_packed_and_padded", 144, 144, [](int32_t key) {
     return key < 131 ? Visibility{key, key < 1 ? 1 : key < 70 ? 70 : 131} : Visibility();
   });
+  add_attention(
+      table, "attention_windowed_within_reach", 133, 133,
+      [](int32_t key) { return Visibility{key, key + 33}; }, 33);
+  add_attention(
+      table, "attention_packed_within_reach", 144, 144,
+      [](int32_t key) {
+        return key < 131 ? Visibility{key, key < 31 ? 31 : key < 97 ? 97 : 131} : Visibility();
+      },
+      66);
+  add_attention(
+      table, "attention_with_sink", 37, 37, [](int32_t key) { return Visibility{key, 37}; }, 37,
+      true);
   add_attention(table, "attention_two_runs", 133, 133, [](int32_t key) {
     return key < 30   ? Visibility{key, 50, 90, 133}
            : key < 90 ? Visibility{0, 0, key, 90}
@@ -306,6 +324,18 @@ void add_adamw(Table& table) {
 }
 
 }  // namespace
+
+Inputs with_values(Inputs inputs) {
+  for (size_t seed = 0; seed < inputs.size(); ++seed) {
+    Input& input = inputs[seed];
+    for (auto i = std::ssize(input.values); i < element_count(input.shape); ++i) {
+      const double value =
+          static_cast<float>(input.low + (input.high - input.low) * random_unit(seed, i));
+      input.values.push_back(input.dtype == DType::f32 ? value : std::round(value * 128) / 128);
+    }
+  }
+  return inputs;
+}
 
 std::vector<OpCase> op_table() {
   Table table;

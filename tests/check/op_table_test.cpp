@@ -1,4 +1,4 @@
-#include "table.h"
+#include "check/op_table.h"
 
 #include "autodiff/grad.h"
 #include "compiler/program.h"
@@ -12,17 +12,6 @@ constexpr double kFloatTolerance = 5e-6;
 
 class OpTable : public testing::TestWithParam<OpCase> {
  protected:
-  OpTable() : inputs(GetParam().inputs) {
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      Input& input = inputs[i];
-      if (!input.values.empty()) continue;
-      input.values = random_values(element_count(input.shape), i, input.low, input.high);
-      for (double& value : input.values) {
-        if (input.dtype != DType::f32) value = std::round(value * 128) / 128;  // Exact in 16 bits.
-      }
-    }
-  }
-
   // Variables, which no pass folds, with the float32 operands as `real` and moved by `step` along
   // a fixed direction.
   Tensors operands(DType real, double step = 0) const {
@@ -85,7 +74,7 @@ class OpTable : public testing::TestWithParam<OpCase> {
     use_instruction_set(instruction_sets()[0]);
   }
 
-  Inputs inputs;
+  Inputs inputs = with_values(GetParam().inputs);
 };
 
 TEST_P(OpTable, MatchesItsDefinition) {
@@ -140,7 +129,7 @@ TEST_P(OpTable, AllowingBfloat16KeepsExactOperandsExact) {
   }
   const Tensor result = GetParam().apply(x);
   const Variable actual(result.type());
-  Program({{actual, result}}, {.allow_bf16 = true}, KnownValues::recompute).run();
+  Program({{actual, result}}, {.precision = DType::bf16}, KnownValues::recompute).run();
   EXPECT_TRUE(all_close(to_vector<double>(actual), to_vector<double>(GetParam().apply(wide)),
                         kFloatTolerance));
 }

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "check/op_table.h"
 #include "ops/ops.h"
-#include "table.h"
 
 namespace proa {
 namespace {

@@ -33,6 +33,10 @@ struct OpCase {
   std::function<double(const Inputs&, const Shape& index)> reference;
 };
 
+// Gives each operand its values: always the same, and exact in its type.
+Inputs with_values(Inputs inputs);
+
+// Every op. It is the test of the CPU's kernels, and through them of every other device's.
 std::vector<OpCase> op_table();
 void add_routing_ops(std::vector<OpCase>& table);
 

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+// What is slow to find out about a device is kept in files under $XDG_CACHE_HOME/proa/KIND. The key
+// holds all that the value depends on. An entry that is damaged, or cannot be written, is a miss.
+namespace proa {
+
+std::optional<std::string> read_cached(std::string_view kind, std::string_view key);
+void write_cached(std::string_view kind, std::string_view key, std::string_view value);
+
+}  // namespace proa

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <variant>
+
+#include "core/random.h"
+#include "device/gpu/driver.h"
+
+// Kernels are written once, in the common subset of CUDA C and OpenCL C. A driver's prelude
+// defines:
+//
+//   u8 u16 u32 u64 i8 i16 i32 i64     integer types
+//   KERNEL, FUNCTION                  what goes before the kernel's name, and a helper's type
+//   GLOBAL, LOCAL, ALIGNED(n)         a pointer's address space, a group's array, a struct's
+//   alignment BUFFER(x), BIND(x)                a parameter of x_type elements, and what then makes
+//   x a pointer GROUP, ITEM, BARRIER()            the group's number as an i64, and the item's
+//   within it bits_of(float), float_of(u32)     reinterpretation from_f16(u16), f16_bits(float)
+//   conversion, to nearest even REDUCE_WARP(COMBINE, value)       combines 32 neighbours into the
+//   first, and passes a barrier; it
+//                                     may use the first GROUP_SIZE elements of the array `shared`
+//
+// dialect.cpp builds the rest on these.
+namespace proa::gpu {
+
+// Elements of one type in the device's memory.
+struct View {
+  DType dtype;
+  Address address;
+
+  View operator+(int64_t elements) const { return {dtype, address + elements * size_of(dtype)}; }
+};
+
+// A number that is compiled in. Extents are not, so that few kernels serve all shapes.
+struct Fixed {
+  int64_t value;
+};
+
+// What a name in a kernel stands for. The kernel's signature is written from these.
+struct Binding {
+  std::string_view name;
+  std::variant<View, int64_t, float, double, Fixed> value;
+};
+
+// The text of a kernel.
+struct Shader {
+  std::string_view body;
+  std::string_view helpers;  // Goes before the kernel.
+  uint64_t id = named_key(named_key(0, helpers), body);
+};
+
+// The dialect's name for a type.
+std::string_view type_name(DType dtype);
+
+// Everything that follows the driver's prelude.
+std::string source_of(const Shader& shader, std::span<const Binding> bindings);
+
+}  // namespace proa::gpu

@@ -1,0 +1,240 @@
+// Writes a kernel for a fused region. Extents, strides and constants are arguments, so regions that
+// differ only in those share one kernel.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <map>
+
+#include "device/gpu/kernels/kernels.h"
+#include "graph/graph.h"
+#include "ops/ops.h"
+
+namespace proa::gpu {
+namespace {
+
+// core/random.h's function.
+constexpr std::string_view kHelpers = R"(
+FUNCTION u64 mix_bits(u64 bits) {
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9UL;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBUL;
+  return bits ^ (bits >> 31);
+}
+FUNCTION u64 random_bits(u64 key, u64 counter) {
+  return mix_bits(mix_bits(key) + (counter + 1) * 0x9E3779B97F4A7C15UL);
+}
+)";
+
+struct Spelling {
+  std::string_view text;
+  bool wraps = false;  // Integers go through u64, where overflow is defined.
+};
+
+const Spelling& spelling_of(const Op& op) {
+  static const std::map<const Op*, Spelling> spellings{
+      {&op::copy, {"{}"}},
+      {&op::stop_gradient, {"{}"}},
+      {&op::cast, {"{}"}},
+      {&op::negative, {"-{}", true}},
+      {&op::exp, {"exp({})"}},
+      {&op::log, {"log({})"}},
+      {&op::sqrt, {"sqrt({})"}},
+      {&op::tanh, {"tanh({})"}},
+      {&op::sigmoid, {"1 / (1 + exp(-{}))"}},
+      {&op::erf, {"erf({})"}},
+      {&op::sin, {"sin({})"}},
+      {&op::cos, {"cos({})"}},
+      {&op::add, {"{} + {}", true}},
+      {&op::subtract, {"{} - {}", true}},
+      {&op::multiply, {"{} * {}", true}},
+      {&op::divide, {"{} / {}"}},
+      {&op::maximum, {"MAXIMUM({}, {})"}},
+      {&op::less, {"{} < {}"}},
+      {&op::equal, {"{} == {}"}},
+      {&op::where, {"{} ? {} : {}"}},
+      {&op::random_bits, {"random_bits({}, {})", true}},
+  };
+  const auto found = spellings.find(&op);
+  if (found == spellings.end()) throw Error("{}: the GPU dialect has no spelling for it", op.name);
+  return found->second;
+}
+
+// A movement's axes, innermost first, with those that continue each other merged.
+struct Axes {
+  Axes(const Shape& shape, const Layout& layout) {
+    for (auto axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+      if (shape[axis] == 1) continue;
+      if (!extents.empty() && layout.strides[axis] == extents.back() * strides.back()) {
+        extents.back() *= shape[axis];
+      } else {
+        extents.push_back(shape[axis]);
+        strides.push_back(layout.strides[axis]);
+      }
+    }
+    if (extents.empty()) extents = {1}, strides = {0};
+  }
+
+  Shape extents, strides;
+};
+
+// The value %N of the body is the array vN, and the arguments are inN and outN.
+class Region {
+ public:
+  explicit Region(const Graph& body)
+      : inputs_(body.inputs.size()), outputs_(body.outputs.size()), is_moved_(inputs_) {
+    std::string loads;
+    std::vector<bool> is_loaded(inputs_);
+    for (const Instruction& step : body.code) {
+      for (const ValueId id : step.inputs) {
+        const size_t input = index_in(body.inputs, id);
+        if (input == inputs_) continue;
+        if (step.op->layout != nullptr) {
+          is_moved_[input] = true;
+        } else if (!is_loaded[input]) {
+          is_loaded[input] = true;
+          loads += fmt::format("  LOAD(v{}, in{}, at);\n", id, input);
+        }
+      }
+      add_step(body, step);
+    }
+    // Nothing is stored before all is loaded, so a result may overwrite an operand.
+    std::string stores;
+    for (size_t i = 0; i < outputs_; ++i) {
+      if (is_sum_[body.outputs[i]]) continue;
+      stores += fmt::format("  STORE(out{}, at, v{}[k]);\n", i, body.outputs[i]);
+      for (size_t input = 0; input < inputs_; ++input) {
+        if (!is_moved_[input]) in_place.push_back({static_cast<int>(input), static_cast<int>(i)});
+      }
+    }
+    text_ = before_.empty() ? "  TAKE_RUN(at);\n" + loads + steps_ + stores
+                            : fmt::format(
+                                  "  SHARED(float);\n{}  ALONG_ROW(c) {{\n"
+                                  "  const i64 at = ROW * width + c;\n{}{}{}  }}\n{}",
+                                  before_, loads, steps_, stores, after_);
+    shader_ = {text_, kHelpers};
+    for (size_t i = 0; i < inputs_ + outputs_; ++i) {
+      bind(i < inputs_ ? fmt::format("in{}", i) : fmt::format("out{}", i - inputs_), View{});
+    }
+  }
+
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+
+  void operator()(const Launcher& gpu) const {
+    thread_local std::vector<Binding> bindings;
+    bindings = bindings_;
+    auto buffer = bindings.end() - static_cast<int64_t>(inputs_ + outputs_);
+    for (size_t i = 0; i < inputs_; ++i) (buffer++)->value = gpu.in(i);
+    for (size_t i = 0; i < outputs_; ++i) (buffer++)->value = gpu.out(i);
+    const int64_t run = std::min(run_, run_for({width_}));
+    gpu.launch(shader_, before_.empty() ? flat(width_, run) : by_rows(rows_, width_, run),
+               bindings);
+  }
+
+  std::vector<InPlace> in_place;
+
+ private:
+  static size_t index_in(const std::vector<ValueId>& ids, ValueId id) {
+    return std::ranges::find(ids, id) - ids.begin();
+  }
+
+  std::string bind(std::string name, decltype(Binding::value) value) {
+    bindings_.push_back({names_.emplace_back(std::move(name)), value});
+    return names_.back();
+  }
+
+  std::string number(decltype(Binding::value) value) {
+    return bind(fmt::format("n{}", names_.size()), value);
+  }
+
+  void add_step(const Graph& body, const Instruction& step) {
+    const ValueId id = step.outputs[0];
+    const TensorType& type = body.type(id);
+    if (step.op == &op::sum) {
+      rows_ = type.elements();
+      width_ = body.type(step.inputs[0]).shape.back();
+      is_sum_[id] = true;
+      before_ += fmt::format("  float v{} = 0;\n", id);
+      steps_ += fmt::format("  EACH(k) v{} += v{}[k];\n", id, step.inputs[0]);
+      after_ += fmt::format("  REDUCE_ROW(ADD, v{0});\n  if (LEADS_ROW) PUT(out{1}, ROW, v{0});\n",
+                            id, index_in(body.outputs, id));
+      return;
+    }
+    if (before_.empty()) width_ = type.elements();
+    const std::string value = step.op == &op::full         ? constant(type.dtype, step.attributes)
+                              : step.op->layout != nullptr ? moved(body, step)
+                                                           : computed(body, step);
+    steps_ += fmt::format("  value_{0} v{1}[RUN];\n  EACH(k) v{1}[k] = from_{0}(to_{0}({2}));\n",
+                          type_name(type.dtype), id, value);
+  }
+
+  std::string constant(DType dtype, const Attributes& attributes) {
+    if (dtype == DType::boolean) return number(int64_t{fill_value<bool>(attributes)});
+    if (dtype == DType::f64) return number(fill_value<double>(attributes));
+    if (kind_of(dtype) == Kind::real) return number(fill_value<float>(attributes));
+    return number(fill_value<int64_t>(attributes));
+  }
+
+  static std::string computed(const Graph& body, const Instruction& step) {
+    const auto& [text, wraps] = spelling_of(*step.op);
+    std::array<std::string, 3> operands;
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      const bool is_whole = kind_of(body.type(step.inputs[i]).dtype) < Kind::real;
+      operands[i] = fmt::format("{}v{}[k]", wraps && is_whole ? "(u64)" : "", step.inputs[i]);
+    }
+    return fmt::format(fmt::runtime(text), operands[0], operands[1], operands[2]);
+  }
+
+  // A run never leaves the innermost axis, so its first element is found once.
+  std::string moved(const Graph& body, const Instruction& step) {
+    const ValueId id = step.outputs[0];
+    const size_t input = index_in(body.inputs, step.inputs[0]);
+    const Layout layout = step.op->layout(body.type(step.inputs[0]).shape, step.attributes);
+    const auto [extents, strides] = Axes(body.type(id).shape, layout);
+    run_ = std::min(run_, run_for({extents[0]}));
+    bool is_aligned = strides[0] == 1 && run_for({layout.offset}) > 1;
+    const std::string innermost = number(strides[0]);
+    steps_ += fmt::format("  i64 rest{0} = at, from{0} = {1};\n", id, number(layout.offset));
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      const std::string stride = axis == 0 ? innermost : number(strides[axis]);
+      is_aligned &= axis == 0 || run_for({strides[axis]}) > 1;
+      steps_ += axis + 1 == extents.size()
+                    ? fmt::format("  from{0} += rest{0} * {1};\n", id, stride)
+                    : fmt::format("  from{0} += rest{0} % {2} * {1};\n  rest{0} /= {2};\n", id,
+                                  stride, number(extents[axis]));
+    }
+    if (!is_aligned) return fmt::format("GET(in{}, from{} + k * {})", input, id, innermost);
+    steps_ += fmt::format("  LOAD(moved{0}, in{1}, from{0});\n", id, input);
+    return fmt::format("moved{}[k]", id);
+  }
+
+  size_t inputs_, outputs_;
+  std::vector<bool> is_moved_;  // By input.
+  std::map<ValueId, bool> is_sum_;
+  int64_t rows_ = 1;
+  int64_t width_ = 0;
+  int64_t run_ = run_for({});
+  std::string before_, steps_, after_;  // Around the loop along a row, and in it.
+  std::string text_;
+  Shader shader_;
+  std::deque<std::string> names_;
+  std::vector<Binding> bindings_;  // The numbers, then the buffers.
+};
+
+Routine routine_for(const Graph& body) {
+  const auto region = std::make_shared<const Region>(body);
+  return {[region](Launcher& gpu) { (*region)(gpu); }, region->in_place};
+}
+
+}  // namespace
+
+Prepared kernels::fused(const Call& call) {
+  return routine_for(call.attributes.graph("body"));
+}
+
+Prepared kernels::single_step(const Call& call) {
+  return routine_for(body_of(call));
+}
+
+}  // namespace proa::gpu

@@ -1,0 +1,112 @@
+// One product for each group. Its size is data, so the host reads the offsets.
+#include "ops/grouped.h"
+
+#include <algorithm>
+
+#include "device/gpu/kernels/kernels.h"
+
+namespace proa::gpu {
+namespace {
+
+constexpr Shader kDecode{R"(
+  TAKE_RUN(at);
+  const i64 row = at / width, run = row * ((width + block - 1) / block) + (at - row * width) / block;
+  const float scale = HAS_EXPONENTS ? power_of_two((int)scales[run]) : (float)scales[run];
+  const int code = IS_FP4 ? codes[at / 2] >> (at % 2 * 4) & 15 : codes[at];
+  const float value = IS_FP4 ? small_float(code, 2, 1) : (code & 127) == 127 ? NO_NUMBER : small_float(code, 4, 3);
+  PUT(weights, at, value * scale);
+)",
+                         R"(
+#define NO_NUMBER float_of(0x7FC00000)
+FUNCTION float power_of_two(int biased) {
+  return biased == 255 ? NO_NUMBER : float_of(biased == 0 ? 1u << 22 : (u32)biased << 23);
+}
+FUNCTION float small_float(int code, int exponent_bits, int fraction_bits) {
+  const int exponent = code >> fraction_bits & ((1 << exponent_bits) - 1);
+  const int whole = (code & ((1 << fraction_bits) - 1)) + (exponent > 0 ? 1 << fraction_bits : 0);
+  const int shift = (exponent > 0 ? exponent : 1) + 1 - (1 << (exponent_bits - 1)) - fraction_bits;
+  return (code >> (exponent_bits + fraction_bits) ? -whole : whole) * power_of_two(127 + shift);
+}
+)"};
+
+// Calls visit(group, first row, rows).
+template <class Visit>
+void for_each_group(const Launcher& gpu, int64_t groups, int64_t rows, const Visit& visit) {
+  if (groups == 1 || gpu.is_rehearsal()) return visit(0, 0, rows);
+  const std::span<const int32_t> offsets = gpu.read_offsets(gpu.in(2), groups + 1);
+  if (offsets.front() != 0 || offsets.back() != rows || !std::ranges::is_sorted(offsets)) {
+    throw InputError("grouped product: the offsets do not rise from 0 to the {} rows", rows);
+  }
+  for (int64_t group = 0; group < groups; ++group) {
+    visit(group, offsets[group], offsets[group + 1] - offsets[group]);
+  }
+}
+
+class GroupedMatmul {
+ public:
+  explicit GroupedMatmul(const Call& call)
+      : rows_(call.inputs[0].shape[0]),
+        depth_(call.inputs[0].shape[1]),
+        columns_(call.outputs[0].shape[1]),
+        groups_(call.inputs[1].shape[0]),
+        block_(call.attributes.integer("block")),
+        coding_(static_cast<Coding>(call.attributes.integer("coding"))),
+        transposed_(call.attributes.flag("transposed")),
+        addend_(addend_index(call)) {}
+
+  void operator()(Launcher& gpu) const {
+    if (addend_ >= 0) copy(gpu, gpu.out(0), gpu.in(addend_), rows_ * columns_);
+    for_each_group(gpu, groups_, rows_, [&](int64_t group, int64_t first, int64_t count) {
+      if (count == 0) return;
+      Launcher own = gpu;
+      const Matrices weights{weights_of(own, group), transposed_};
+      multiply(own, gpu.out(0) + first * columns_,
+               {{gpu.in(0) + first * depth_}, weights, count, columns_, depth_, 1, addend_ >= 0});
+    });
+  }
+
+ private:
+  View weights_of(Launcher& gpu, int64_t group) const {
+    const int64_t size = depth_ * columns_;
+    if (coding_ == Coding::none) return gpu.in(1) + group * size;
+    const int64_t width = transposed_ ? depth_ : columns_;
+    const View weights = gpu.scratch(gpu.in(0).dtype, size);
+    gpu.launch(kDecode, flat(size),
+               {{"weights", weights},
+                {"codes", gpu.in(1) + group * size / codes_per_byte(coding_)},
+                {"scales",
+                 gpu.in(3) + group * (transposed_ ? columns_ : depth_) * ceil_div(width, block_)},
+                {"width", width},
+                {"block", block_},
+                {"IS_FP4", Fixed{coding_ == Coding::fp4}},
+                {"HAS_EXPONENTS", Fixed{gpu.in(3).dtype == DType::u8}}});
+    return weights;
+  }
+
+  int64_t rows_, depth_, columns_, groups_, block_;
+  Coding coding_;
+  bool transposed_;
+  int addend_;
+};
+
+}  // namespace
+
+Prepared kernels::grouped_matmul(const Call& call) {
+  return Routine{GroupedMatmul(call), over_addend(call)};
+}
+
+Prepared kernels::grouped_outer(const Call& call) {
+  const Shape& shape = call.outputs[0].shape;
+  const auto run = [groups = shape[0], m = shape[1], n = shape[2], rows = call.inputs[0].shape[0],
+                    addend = addend_index(call)](Launcher& gpu) {
+    if (addend >= 0) copy(gpu, gpu.out(0), gpu.in(addend), groups * m * n);
+    for_each_group(gpu, groups, rows, [&](int64_t group, int64_t first, int64_t count) {
+      multiply(
+          gpu, gpu.out(0) + group * m * n,
+          {{gpu.in(0) + first * m, true}, {gpu.in(1) + first * n}, m, n, count, 1, addend >= 0});
+    });
+  };
+  return Routine{run, over_addend(call)};
+}
+
+}  // namespace proa::gpu

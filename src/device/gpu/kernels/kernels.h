@@ -1,0 +1,75 @@
+#pragma once
+
+#include "device/gpu/launcher.h"
+
+namespace proa::gpu {
+
+// The launches that make up one op. Any real operand may be stored in 16 bits.
+struct Routine {
+  std::function<void(Launcher&)> run;
+  std::vector<InPlace> in_place;
+};
+
+using Prepared = std::optional<Routine>;
+
+// Each function prepares the routine for one op, or declines the call.
+namespace kernels {
+
+Prepared fused(const Call& call);
+Prepared single_step(const Call& call);  // An elementwise or movement op on its own.
+Prepared iota(const Call& call);
+Prepared concat(const Call& call);
+Prepared reduce(const Call& call);
+Prepared gather(const Call& call);
+Prepared scatter(const Call& call);
+Prepared scatter_add(const Call& call);
+Prepared top_k(const Call& call);
+Prepared group_rows(const Call& call);
+Prepared grouped_matmul(const Call& call);
+Prepared grouped_outer(const Call& call);
+Prepared matmul(const Call& call);
+Prepared norm(const Call& call);
+Prepared norm_grad(const Call& call);
+Prepared rope(const Call& call);
+Prepared attention(const Call& call);
+Prepared attention_grad(const Call& call);
+Prepared log_prob(const Call& call);  // Also log_prob_grad.
+Prepared adamw(const Call& call);
+
+}  // namespace kernels
+
+// What routines share.
+
+// Rows `stride` elements apart. As a source, a stride of 0 repeats one row.
+struct Rows {
+  View first;
+  int64_t stride;
+};
+
+// These convert between types. Copying a view onto itself does nothing.
+void copy(const Launcher& gpu, Rows to, Rows from, int64_t rows, int64_t width);
+void copy(const Launcher& gpu, View to, View from, int64_t count);
+void fill(const Launcher& gpu, View to, int64_t count, float value);
+
+// Sums, or takes the maximum, along the middle axis of [outer, length, inner].
+struct Reduction {
+  int64_t outer, length, inner;
+  bool is_sum = true;
+};
+void reduce(Launcher gpu, View to, View from, const Reduction& reduction);
+
+struct Matrices {
+  View first;
+  bool transposed = false;
+};
+
+// A Gemm on any real types, and of any size.
+struct Product {
+  Matrices a, b;
+  int64_t rows, columns, depth;
+  int64_t batch = 1;
+  bool accumulates = false;
+};
+void multiply(Launcher gpu, View out, const Product& product);
+
+}  // namespace proa::gpu

@@ -1,0 +1,91 @@
+// Every product goes through multiply(), which fits it to what the driver's library takes.
+#include "device/gpu/kernels/kernels.h"
+
+namespace proa::gpu {
+namespace {
+
+// Up to here a product is bound by reading the weights, so a widened copy would triple its time.
+constexpr int64_t kThinRows = 4;
+
+constexpr Shader kThinProduct{R"(
+  SHARED(float);
+  float total = 0;
+  ALONG_ROW(c) {
+    LOAD(left, a, ROW % a_rows * width + c);
+    LOAD(right, b, ROW / a_rows * width + c);
+    EACH(k) total += left[k] * right[k];
+  }
+  REDUCE_ROW(ADD, total);
+  const i64 at = ROW % a_rows * columns + ROW / a_rows;
+  if (LEADS_ROW) PUT(out, at, accumulates ? GET(out, at) + total : total);
+)"};
+
+void multiply_thin(const Launcher& gpu, View out, const Product& p) {
+  gpu.launch(kThinProduct,
+             by_rows(p.rows * p.columns, p.depth, run_for({p.depth}, {p.a.first, p.b.first})),
+             {{"out", out},
+              {"a", p.a.first},
+              {"b", p.b.first},
+              {"a_rows", p.rows},
+              {"columns", p.columns},
+              {"accumulates", int64_t{p.accumulates}}});
+}
+
+View converted(Launcher& gpu, View from, int64_t count, DType dtype) {
+  if (from.dtype == dtype) return from;
+  const View to = gpu.scratch(dtype, count);
+  copy(gpu, to, from, count);
+  return to;
+}
+
+}  // namespace
+
+void multiply(Launcher gpu, View out, const Product& product) {
+  const auto& [a, b, rows, columns, depth, batch, accumulates] = product;
+  const int64_t results = batch * rows * columns;
+  if (results == 0 || depth == 0) return fill(gpu, out, accumulates ? 0 : results, 0);
+  const bool as_stored = a.first.dtype == b.first.dtype && gpu.hardware().multiplies_16_bits;
+  const DType operands = as_stored ? a.first.dtype : DType::f32;
+  if (b.first.dtype != operands && rows <= kThinRows && batch == 1 && !a.transposed &&
+      b.transposed) {
+    return multiply_thin(gpu, out, product);
+  }
+  const DType result = out.dtype == operands ? operands : DType::f32;
+  const View sums = result == out.dtype ? out : gpu.scratch(result, results);
+  if (accumulates) copy(gpu, sums, out, results);
+  gpu.launch(Gemm{rows, columns, depth, batch, a.transposed, b.transposed, accumulates, operands,
+                  result, converted(gpu, a.first, batch * rows * depth, operands).address,
+                  converted(gpu, b.first, batch * depth * columns, operands).address,
+                  sums.address});
+  copy(gpu, out, sums, results);
+}
+
+Prepared kernels::matmul(const Call& call) {
+  const Shape& shape = call.outputs[0].shape;
+  const int64_t rows = shape.end()[-2];
+  const int64_t columns = shape.back();
+  const int64_t batch = element_count({shape.begin(), shape.end() - 2});
+  const Shape transposed = call.attributes.list("transposed");
+  Shape depths;
+  for (size_t i = 0; i < transposed.size(); i += 2) {
+    depths.push_back(call.inputs[i].shape.end()[-1 - transposed[i]]);
+  }
+  const int addend = addend_index(call);
+  const int64_t addend_stride = addend >= 0 && call.inputs[addend].shape == shape ? columns : 0;
+  const auto run = [=](Launcher& gpu) {
+    if (addend >= 0) {
+      copy(gpu, {gpu.out(0), columns}, {gpu.in(addend), addend_stride}, batch * rows, columns);
+    }
+    const auto operand = [&](size_t i) { return Matrices{gpu.in(i), transposed[i] != 0}; };
+    for (size_t i = 0; i < depths.size(); ++i) {
+      multiply(gpu, gpu.out(0),
+               {operand(2 * i), operand(2 * i + 1), rows, columns, depths[i], batch,
+                addend >= 0 || i > 0});
+    }
+  };
+  return Routine{run, addend >= 0 && call.inputs[addend] == call.outputs[0]
+                          ? over_addend(call)
+                          : std::vector<InPlace>()};
+}
+
+}  // namespace proa::gpu

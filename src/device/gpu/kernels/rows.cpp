@@ -1,0 +1,173 @@
+// Kernels that copy or add whole runs of elements, in any type.
+#include "device/gpu/kernels/kernels.h"
+
+namespace proa::gpu {
+namespace {
+
+constexpr Shader kCopy{R"(
+  TAKE_RUN(at);
+  const i64 row = at / width, column = at - row * width;
+  LOAD(values, from, row * from_stride + column);
+  STORE(to, row * to_stride + column, values[k]);
+)"};
+
+constexpr Shader kFill{R"(
+  TAKE_RUN(at);
+  STORE(to, at, number);
+)"};
+
+constexpr Shader kIota{R"(
+  TAKE_RUN(at);
+  PUT(to, at, at);
+)"};
+
+// Between dense rows and the rows of a table that `indices` names.
+constexpr Shader kMoveRows{R"(
+  TAKE_RUN(at);
+  const i64 row = at / width, index = indices[row];
+  if (index < 0 || index >= table_rows) {
+    REPORT(kind, index, table_rows);
+    return;
+  }
+  const i64 there = at + (index - row) * width;
+  LOAD(values, from, GATHERS ? there : at);
+  STORE(to, GATHERS ? at : there, values[k]);
+)"};
+
+// Chains the rows that share an index, so that one item adds them up in order, without atomics.
+constexpr Shader kLinkRows{R"(
+  TAKE_RUN(row);
+  const i32 index = indices[row];
+  i64 before = row - 1, after = row + 1;
+  while (before >= 0 && indices[before] != index) --before;
+  while (after < count && indices[after] != index) ++after;
+  const bool is_inside = index >= 0 && index < table_rows;
+  if (!is_inside) REPORT(kind, index, table_rows);
+  starts[row] = is_inside && before < 0;
+  next[row] = after < count ? (i32)after : -1;
+)"};
+
+constexpr Shader kAddChains{R"(
+  TAKE_RUN(at);
+  const i64 first = at / width, column = at - first * width;
+  if (!starts[first]) return;
+  const i64 there = indices[first] * width + column;
+  LOAD(sums, table, there);
+  for (i64 row = first; row >= 0; row = next[row]) {
+    LOAD(values, from, row * width + column);
+    EACH(k) sums[k] += values[k];
+  }
+  STORE(table, there, sums[k]);
+)"};
+
+// Elements in the axes from `first` on.
+int64_t inner_size(const TensorType& type, int64_t first) {
+  return element_count({type.shape.begin() + first, type.shape.end()});
+}
+
+struct Table {
+  Table(const TensorType& type, const TensorType& indices)
+      : rows(type.shape[0]), width(inner_size(type, 1)), picked(indices.elements()) {}
+
+  Grid grid() const { return flat(picked * width, run_for({width})); }
+
+  void move_rows(const Launcher& gpu, View from, Fault kind) const {
+    gpu.launch(kMoveRows, grid(),
+               {{"to", gpu.out(0)},
+                {"from", from},
+                {"indices", gpu.in(1)},
+                {"width", width},
+                {"table_rows", rows},
+                {"fault", gpu.fault()},
+                {"kind", static_cast<int64_t>(kind)},
+                {"GATHERS", Fixed{kind == Fault::gather}}});
+  }
+
+  int64_t rows, width, picked;
+};
+
+}  // namespace
+
+void copy(const Launcher& gpu, Rows to, Rows from, int64_t rows, int64_t width) {
+  if (to.first.address == from.first.address) return;
+  gpu.launch(kCopy,
+             flat(rows * width, run_for({width, to.stride, from.stride}, {to.first, from.first})),
+             {{"to", to.first},
+              {"from", from.first},
+              {"width", width},
+              {"to_stride", to.stride},
+              {"from_stride", from.stride}});
+}
+
+void copy(const Launcher& gpu, View to, View from, int64_t count) {
+  copy(gpu, {to, 0}, {from, 0}, 1, count);
+}
+
+void fill(const Launcher& gpu, View to, int64_t count, float value) {
+  gpu.launch(kFill, flat(count, run_for({count}, {to})), {{"to", to}, {"number", value}});
+}
+
+Prepared kernels::iota(const Call& call) {
+  return Routine{[count = call.outputs[0].elements()](Launcher& gpu) {
+    gpu.launch(kIota, flat(count), {{"to", gpu.out(0)}});
+  }};
+}
+
+Prepared kernels::concat(const Call& call) {
+  const int64_t axis = call.attributes.integer("axis");
+  const TensorType& result = call.outputs[0];
+  const int64_t rows = element_count({result.shape.begin(), result.shape.begin() + axis});
+  Shape widths;
+  for (const TensorType& part : call.inputs) widths.push_back(inner_size(part, axis));
+  return Routine{[=, total = inner_size(result, axis)](Launcher& gpu) {
+    View to = gpu.out(0);
+    for (size_t part = 0; part < widths.size(); to = to + widths[part++]) {
+      copy(gpu, {to, total}, {gpu.in(part), widths[part]}, rows, widths[part]);
+    }
+  }};
+}
+
+Prepared kernels::gather(const Call& call) {
+  return Routine{[table = Table(call.inputs[0], call.inputs[1])](Launcher& gpu) {
+    table.move_rows(gpu, gpu.in(0), Fault::gather);
+  }};
+}
+
+Prepared kernels::scatter(const Call& call) {
+  const auto run = [table = Table(call.inputs[0], call.inputs[1])](Launcher& gpu) {
+    copy(gpu, gpu.out(0), gpu.in(0), table.rows * table.width);
+    table.move_rows(gpu, gpu.in(2), Fault::scatter);
+  };
+  return Routine{run, {{0, 0}}};
+}
+
+Prepared kernels::scatter_add(const Call& call) {
+  const auto run = [table = Table(call.outputs[0], call.inputs[1]),
+                    addend = addend_index(call)](Launcher& gpu) {
+    if (addend < 0) {
+      fill(gpu, gpu.out(0), table.rows * table.width, 0);
+    } else {
+      copy(gpu, gpu.out(0), gpu.in(addend), table.rows * table.width);
+    }
+    const Binding indices{"indices", gpu.in(1)};
+    const Binding starts{"starts", gpu.scratch(DType::boolean, table.picked)};
+    const Binding next{"next", gpu.scratch(DType::i32, table.picked)};
+    gpu.launch(kLinkRows, flat(table.picked),
+               {indices,
+                starts,
+                next,
+                {"table_rows", table.rows},
+                {"fault", gpu.fault()},
+                {"kind", static_cast<int64_t>(Fault::scatter_add)}});
+    gpu.launch(kAddChains, table.grid(),
+               {indices,
+                starts,
+                next,
+                {"table", gpu.out(0)},
+                {"from", gpu.in(0)},
+                {"width", table.width}});
+  };
+  return Routine{run, over_addend(call)};
+}
+
+}  // namespace proa::gpu

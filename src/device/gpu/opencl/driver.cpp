@@ -1,0 +1,229 @@
+#include "device/gpu/opencl/driver.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "core/strings.h"
+
+namespace proa::opencl {
+namespace {
+
+using gpu::Address;
+
+constexpr std::string_view kPrelude = R"(
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;
+typedef char i8; typedef short i16; typedef int i32; typedef long i64;
+#define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
+#define FUNCTION static inline
+#define GLOBAL __global
+#define LOCAL __local
+#define ALIGNED(n) __attribute__((aligned(n)))
+#define BUFFER(x) __global char* x##_base, i64 x##_offset
+#define BIND(x) __global x##_type* const x = (__global x##_type*)(x##_base + x##_offset)
+#define GROUP ((i64)get_group_id(0))
+#define ITEM ((int)get_local_id(0))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define bits_of as_uint
+#define float_of as_float
+FUNCTION float from_f16(u16 bits) { return vload_half(0, (const __private half*)&bits); }
+FUNCTION u16 f16_bits(float value) {
+  u16 bits;
+  vstore_half_rte(value, 0, (__private half*)&bits);
+  return bits;
+}
+#define REDUCE_WARP(COMBINE, value) \
+  shared[ITEM] = value;             \
+  BARRIER();                        \
+  for (int n = 1; n < (ITEM % 32 == 0 ? 32 : 0); ++n) value = COMBINE(value, shared[ITEM + n])
+)";
+
+// OpenCL has no pointers, so an address is a buffer's number above an offset into it.
+constexpr int kOffsetBits = 40;
+
+int64_t offset_of(Address address) {
+  return static_cast<int64_t>(address & ((Address{1} << kOffsetBits) - 1));
+}
+
+// Calls a function that returns its status through its last argument.
+template <class Function, class... Args>
+auto created(std::string_view action, Function function, Args... args) {
+  cl_int status = CL_SUCCESS;
+  const auto result = function(args..., &status);
+  check(status, action);
+  return result;
+}
+
+// Like the device, it lasts as long as the process.
+class Driver final : public gpu::Driver {
+ public:
+  Driver(cl_device_id device, gpu::Hardware hardware)
+      : device_(device),
+        hardware_(std::move(hardware)),
+        context_(created("open the device", cl().clCreateContext, nullptr, 1, &device_, nullptr,
+                         nullptr)),
+        queue_(created("open the device", cl().clCreateCommandQueue, context_, device_, 0)) {}
+
+  const gpu::Hardware& hardware() const override { return hardware_; }
+  std::string_view prelude() const override { return kPrelude; }
+
+  // OpenCL does not tell what other programs hold.
+  int64_t free_memory() override {
+    return static_cast<int64_t>(property<cl_ulong>(device_, CL_DEVICE_GLOBAL_MEM_SIZE));
+  }
+
+  Address allocate(int64_t size) override {
+    cl_mem buffer = created("allocate " + format_bytes(size), cl().clCreateBuffer, context_,
+                            CL_MEM_READ_WRITE, size, nullptr);
+    if (unused_.empty()) {
+      unused_.push_back(buffers_.size());
+      buffers_.push_back(nullptr);
+    }
+    const Address number = unused_.back();
+    unused_.pop_back();
+    buffers_[number] = buffer;
+    return number << kOffsetBits;
+  }
+
+  void release(Address address) noexcept override {
+    cl().clReleaseMemObject(buffer_of(address));
+    unused_.push_back(address >> kOffsetBits);
+  }
+
+  std::byte* allocate_pinned(int64_t size) override {
+    cl_mem buffer =
+        created("pin memory", cl().clCreateBuffer, context_, CL_MEM_ALLOC_HOST_PTR, size, nullptr);
+    return static_cast<std::byte*>(created("pin memory", cl().clEnqueueMapBuffer, queue_, buffer,
+                                           CL_TRUE, CL_MAP_WRITE, 0, size, 0, nullptr, nullptr));
+  }
+
+  void queue_upload(Address to, const std::byte* pinned, int64_t size) override {
+    check(cl().clEnqueueWriteBuffer(queue_, buffer_of(to), CL_FALSE, offset_of(to), size, pinned, 0,
+                                    nullptr, nullptr),
+          "copy to the device");
+  }
+
+  void download(std::byte* to, Address from, int64_t size) override {
+    check(cl().clEnqueueReadBuffer(queue_, buffer_of(from), CL_TRUE, offset_of(from), size, to, 0,
+                                   nullptr, nullptr),
+          "read from the device");
+  }
+
+  void wait() override { check(cl().clFinish(queue_), "finish the device's work"); }
+
+  std::string compile(const std::string& source) override {
+    const char* text = source.c_str();
+    cl_program program =
+        created("compile a kernel", cl().clCreateProgramWithSource, context_, 1, &text, nullptr);
+    build(program);
+    size_t size = 0;
+    check(cl().clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, nullptr),
+          "compile a kernel");
+    std::string binary(size, '\0');
+    char* bytes = binary.data();
+    check(cl().clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof bytes,
+                                static_cast<void*>(&bytes), nullptr),
+          "compile a kernel");
+    cl().clReleaseProgram(program);
+    return binary;
+  }
+
+  void* load(const std::string& binary) override {
+    const size_t size = binary.size();
+    const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
+    cl_program program = created("load a kernel", cl().clCreateProgramWithBinary, context_, 1,
+                                 &device_, &size, &bytes, nullptr);
+    build(program);
+    cl_kernel kernel = created("load a kernel", cl().clCreateKernel, program, gpu::kEntryName);
+    cl().clReleaseProgram(program);
+    return kernel;
+  }
+
+  void queue_launch(void* function, int64_t groups,
+                    std::span<const gpu::Parameter> parameters) override {
+    auto* kernel = static_cast<cl_kernel>(function);
+    cl_uint index = 0;
+    const auto pass = [&](const void* value, size_t size) {
+      check(cl().clSetKernelArg(kernel, index++, size, value), "launch a kernel");
+    };
+    for (const auto& [kind, bits] : parameters) {
+      if (kind == gpu::Parameter::Kind::address) {
+        const int64_t offset = offset_of(bits);
+        pass(static_cast<const void*>(&buffer_of(bits)), sizeof(cl_mem));
+        pass(&offset, sizeof offset);
+      } else {
+        pass(&bits, kind == gpu::Parameter::Kind::four_bytes ? 4 : 8);
+      }
+    }
+    const size_t group_size = gpu::kGroupSize;
+    const size_t items = groups * group_size;
+    check(cl().clEnqueueNDRangeKernel(queue_, kernel, 1, nullptr, &items, &group_size, 0, nullptr,
+                                      nullptr),
+          "launch a kernel");
+  }
+
+  void queue_gemm(const gpu::Gemm& g) override {
+    const Matrices a = matrices(g.a, g.rows, g.depth, g.a_transposed, g.batch);
+    const Matrices b = matrices(g.b, g.depth, g.columns, g.b_transposed, g.batch);
+    const Matrices out = matrices(g.out, g.rows, g.columns, false, g.batch);
+    const float beta = g.accumulates ? 1 : 0;
+    check(g.batch == 1
+              ? blas().CLBlastSgemm(CLBlastLayoutRowMajor, a.order, b.order, g.rows, g.columns,
+                                    g.depth, 1, a.buffer, a.first, a.row, b.buffer, b.first, b.row,
+                                    beta, out.buffer, out.first, out.row, &queue_, nullptr)
+              : blas().CLBlastSgemmStridedBatched(
+                    CLBlastLayoutRowMajor, a.order, b.order, g.rows, g.columns, g.depth, 1,
+                    a.buffer, a.first, a.row, a.size, b.buffer, b.first, b.row, b.size, beta,
+                    out.buffer, out.first, out.row, out.size, g.batch, &queue_, nullptr),
+          "multiply matrices");
+  }
+
+ private:
+  // In floats.
+  struct Matrices {
+    cl_mem buffer;
+    CLBlastTranspose order;
+    int64_t first, row, size;
+  };
+
+  const cl_mem& buffer_of(Address address) const { return buffers_[address >> kOffsetBits]; }
+
+  Matrices matrices(Address address, int64_t rows, int64_t columns, bool transposed,
+                    int64_t batch) const {
+    const int64_t first = offset_of(address) / size_of(DType::f32);
+    if (first + batch * rows * columns > INT_MAX) {
+      throw DeviceError(
+          "cannot multiply matrices: CLBlast reaches only the first 8 GiB of the "
+          "activations; lower max_memory or micro_batch_tokens");
+    }
+    return {buffer_of(address), transposed ? CLBlastTransposeYes : CLBlastTransposeNo, first,
+            transposed ? rows : columns, rows * columns};
+  }
+
+  void build(cl_program program) const {
+    const cl_int status = cl().clBuildProgram(program, 1, &device_, "-w", nullptr, nullptr);
+    if (status != CL_BUILD_PROGRAM_FAILURE) return check(status, "compile a kernel");
+    size_t size = 0;
+    cl().clGetProgramBuildInfo(program, device_, CL_PROGRAM_BUILD_LOG, 0, nullptr, &size);
+    std::string log(size, '\0');
+    cl().clGetProgramBuildInfo(program, device_, CL_PROGRAM_BUILD_LOG, size, log.data(), nullptr);
+    throw DeviceError("cannot compile a kernel: {:.2000}", log.c_str());
+  }
+
+  cl_device_id device_;
+  gpu::Hardware hardware_;
+  cl_context context_;
+  cl_command_queue queue_;
+  std::vector<cl_mem> buffers_{nullptr};  // No address is 0.
+  std::vector<Address> unused_;
+};
+
+}  // namespace
+
+std::unique_ptr<gpu::Driver> make_driver(cl_device_id device, gpu::Hardware hardware) {
+  return std::make_unique<Driver>(device, std::move(hardware));
+}
+
+}  // namespace proa::opencl

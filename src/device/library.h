@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace proa {
+
+// A shared library that is loaded at run time, so that Proa starts where it is missing. It is never
+// unloaded, because drivers leave threads behind.
+class SharedLibrary {
+ public:
+  // Takes the first of `names` that loads. Throws MissingDriver with the reason if none does.
+  explicit SharedLibrary(const std::vector<std::string>& names);
+
+  // Throws DeviceError if the library lacks it.
+  template <class Pointer>
+  Pointer find(const char* symbol) const {
+    return reinterpret_cast<Pointer>(address_of(symbol));
+  }
+
+ private:
+  void* address_of(const char* symbol) const;
+
+  std::string name_;
+  void* handle_ = nullptr;
+};
+
+}  // namespace proa
+
+// Declares a member that points to the function NAME of the SharedLibrary `library`.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): NAME is being declared.
+#define PROA_IMPORT(NAME) decltype(&::NAME) NAME = library.find<decltype(&::NAME)>(#NAME)

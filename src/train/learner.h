@@ -1,0 +1,32 @@
+#pragma once
+
+#include "train/engine.h"
+
+namespace proa {
+
+// Takes optimizer steps. The host waits for the device only to read a step's loss and gradient
+// norm.
+class Learner {
+ public:
+  Learner(const Decoder& decoder, const Optimizer& optimizer, const CompileOptions& options,
+          const Strategy& strategy, const AttentionPattern& rows);
+
+  struct Outcome {
+    Score score;
+    double gradient_norm;  // Before clipping.
+  };
+
+  // Steps count from 1. The weights stay as they were unless both results are finite. A step whose
+  // scaled gradient overflows is taken again at a lower scale, so no batch is lost.
+  Outcome step(std::span<const Example* const> rows, uint64_t noise_key, int64_t number,
+               double learning_rate);
+
+ private:
+  const Optimizer& optimizer_;
+  Engine engine_;
+  Compiled measure_;
+  Compiled update_;
+  Compiled discard_;
+};
+
+}  // namespace proa

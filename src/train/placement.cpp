@@ -1,0 +1,72 @@
+#include "train/placement.h"
+
+#include "check/choose.h"
+#include "compiler/evaluate.h"
+#include "compiler/passes.h"
+#include "core/log.h"
+#include "core/strings.h"
+
+namespace proa {
+namespace {
+
+std::vector<WorkingCopy> working_copies(const Model& model, DType precision) {
+  const Decoder& decoder = model.decoder;
+  std::vector<WorkingCopy> copies;
+  for (const Parameters* group : {&decoder.parameters, &model.lora_parameters}) {
+    for (const Parameter& parameter : *group) {
+      const Tensor& weight = parameter.value();
+      const bool is_only_looked_up =
+          &parameter == &decoder.embedding() && &parameter != &decoder.head();
+      if (weight.rank() < 2 || kind_of(weight.dtype()) != Kind::real ||
+          weight.node().op != nullptr || weight.dtype() == precision || is_only_looked_up) {
+        continue;
+      }
+      copies.push_back({weight, Variable({precision, weight.shape()})});
+    }
+  }
+  return copies;
+}
+
+}  // namespace
+
+CompileOptions compile_options(const Recipe& recipe, const Model& model) {
+  CompileOptions options{.device = &choose_device(recipe.device),
+                         .disabled_passes = split_list(recipe.disable_passes),
+                         .precision = recipe.bf16   ? DType::bf16
+                                      : recipe.fp16 ? DType::f16
+                                                    : DType::f32};
+  if (recipe.fp16 && !stores_narrow(options)) {
+    inform("{} gains nothing from fp16, so it computes in float32", options.device->name);
+    options.precision = DType::f32;
+  }
+  if (recipe.fp16_opt_level == OptLevel::o2 && stores_narrow(options)) {
+    options.working_copies = working_copies(model, options.precision);
+  }
+  return options;
+}
+
+void fill_working_copies(const CompileOptions& options) {
+  for (const auto& [weight, copy] : options.working_copies) {
+    assign({{copy, cast(weight, copy.dtype())}});
+    copy.node().values[0]->in(options.device->memory, Access::write);  // Frees the host's copy.
+  }
+}
+
+OptimizerSettings optimizer_settings(const Recipe& recipe, const CompileOptions& options) {
+  OptimizerSettings settings{.weight_decay = recipe.weight_decay,
+                             .max_grad_norm = recipe.max_grad_norm,
+                             .scales_loss = options.precision == DType::f16};
+  if (recipe.optim == OptimizerKind::adamw) {
+    settings.adam = {recipe.adam_beta1, recipe.adam_beta2, recipe.adam_epsilon};
+  }
+  return settings;
+}
+
+std::string describe_placement(const CompileOptions& options) {
+  const std::string place =
+      fmt::format("{} ({})", options.device->name, options.device->description());
+  return stores_narrow(options) ? fmt::format("{} in {}", place, name_of(options.precision))
+                                : place;
+}
+
+}  // namespace proa
