@@ -26,6 +26,13 @@ proa_module(recipe    proa_core PkgConfig::yaml)
 proa_module(train     proa_models proa_data proa_recipe proa_check)
 proa_module(convert   proa_models)
 
+# Each file in src/models/families is a model_type, and defines a function of that name.
+proa_sources(families src/models/families)
+list(TRANSFORM families REPLACE ".*/(.*)\\.cpp" "PROA_FAMILY(\\1)\n")
+string(JOIN "" families ${families})
+file(CONFIGURE OUTPUT generated/families.inc CONTENT "${families}")
+target_include_directories(proa_models PRIVATE ${PROJECT_BINARY_DIR}/generated)
+
 # Tiles keep vectors in arrays, which needs a length known at compile time.
 target_compile_definitions(proa_device PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

@@ -10,7 +10,7 @@ from statistics import median
 from gemm import compare_gemm
 from measure import GIB, PROA, Job, Result, RunFailed, kernel_rate
 from scaling import measure_scaling
-from workloads import IGNORE, SHAPES, WORKLOADS, model_folder, read_batches
+from workloads import IGNORE, LORA_RANK, SHAPES, WORKLOADS, model_folder, read_batches
 
 SETUPS = "rows,rows+tuned,batch+tuned"
 REPORTS = ["gemm", "passes", "scaling"]
@@ -26,10 +26,17 @@ def useful_flops_per_token(job: Job) -> float:
     head = shape["vocab_size"] * width
     is_lora = job.workload.method == "lora"
     passes = 4 if is_lora else 6
-    per_token = passes * (plan["parameters"] - head) + (
-        6 * plan["trainable_parameters"] if is_lora else 0
-    )
-    per_pair = 12 * layers * heads * shape.get("head_dim", width // heads)
+    weights, factors = plan["parameters"] - head, plan["trainable_parameters"] if is_lora else 0
+    if job.workload.has_experts:
+        experts = shape.get("num_experts") or shape["n_routed_experts"]
+        idle = (experts - shape["num_experts_per_tok"]) * (
+            layers - shape.get("first_k_dense_replace", 0)
+        )
+        weights -= idle * 3 * width * shape["moe_intermediate_size"]
+        factors -= is_lora * idle * LORA_RANK * (2 * width + 3 * shape["moe_intermediate_size"])
+    per_token = passes * weights + 6 * factors
+    latent = sum(shape.get(f"{part}_head_dim", 0) for part in ("qk_nope", "qk_rope", "v"))
+    per_pair = 6 * layers * heads * (latent or 2 * shape.get("head_dim", width // heads))
     rows = [row["labels"] for batch in read_batches(job.workload, job.data)[1:] for row in batch]
     tokens = sum(map(len, rows))
     labels = sum(label != IGNORE for row in rows for label in row[1:])
@@ -51,6 +58,7 @@ def survey(job: Job, setups: list[str], compiled: bool) -> dict[str, Result]:
     for setup in setups:
         attempt(setup)
     extras = {
+        "looped": job.workload.has_experts,
         "openblas": bool(job.openblas_python),
         "onednn": not job.workload.bf16,
         "compiled": compiled,
@@ -119,7 +127,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--paddle", metavar="PYTHON", help="a Python that has PaddleFormers")
     parser.add_argument("--work", type=Path, default=cache, help="for models and outputs")
     options = parser.parse_args()
-    options.names = options.names or ["lora", "full", "gsm8k"]
+    options.names = options.names or ["lora", "full", "gsm8k", "moe", "deepseek"]
     if unknown := set(options.names) - {*WORKLOADS, *REPORTS}:
         parser.error(f"unknown: {', '.join(unknown)}")
     return options

@@ -52,6 +52,13 @@ def use_onednn(model: Any) -> None:
             module.forward = lambda x, weight=module.weight: OneDnnLinear.apply(x, weight)  # type: ignore[method-assign, misc, no-untyped-call, unused-ignore]
 
 
+def adapt_as_proa_does(lora: Any, model: Any) -> None:
+    """With all-linear, PEFT would adapt the routers too, and double the rank of gate_up_proj."""
+    modules = model.model.named_modules(prefix="model")
+    lora.target_modules = {name for name, module in modules if isinstance(module, torch.nn.Linear)}
+    lora.target_parameters = ["experts.gate_up_proj", "experts.down_proj"]
+
+
 def summed_loss(model: Any, rows: list[Row]) -> Any:
     """Pads on the right, which needs no mask, and makes logits only from the first label on."""
     length = max(len(row["input_ids"]) for row in rows)
@@ -71,10 +78,15 @@ def main(name: str, folder: str, data: str, output: str, setup: str) -> None:
     workload = WORKLOADS[name]
     options = setup.split("+")
     model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    if workload.has_experts:
+        # The third way, batched_mm, copies an expert's weights for each of its tokens.
+        model.set_experts_implementation("eager" if "looped" in options else "grouped_mm")
     if "checkpointed" in options:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     if workload.method == "lora":
         lora = LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear")
+        if workload.has_experts:
+            adapt_as_proa_does(lora, model)
         model = get_peft_model(model, lora)
     model.train()
     if "onednn" in options:

@@ -35,6 +35,40 @@ SHAPES: dict[str, dict[str, str | int | bool]] = {
         "head_dim": 128,
         "tie_word_embeddings": True,
     },
+    "qwen3-moe": {
+        "model_type": "qwen3_moe",
+        "vocab_size": 8192,
+        "hidden_size": 512,
+        "intermediate_size": 2048,
+        "moe_intermediate_size": 256,
+        "num_experts": 64,
+        "num_experts_per_tok": 8,
+        "norm_topk_prob": True,
+        "num_hidden_layers": 6,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "head_dim": 64,
+        "tie_word_embeddings": True,
+    },
+    "deepseek-v3": {
+        "model_type": "deepseek_v3",
+        "vocab_size": 8192,
+        "hidden_size": 512,
+        "intermediate_size": 1344,
+        "moe_intermediate_size": 160,
+        "n_routed_experts": 64,
+        "num_experts_per_tok": 8,
+        "first_k_dense_replace": 1,
+        "num_hidden_layers": 6,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 8,
+        "q_lora_rank": 192,
+        "kv_lora_rank": 128,
+        "qk_nope_head_dim": 64,
+        "qk_rope_head_dim": 32,
+        "v_head_dim": 64,
+        "tie_word_embeddings": True,
+    },
 }
 
 
@@ -51,6 +85,10 @@ class Workload:
     steps: int = 3  # The first is not timed.
     bf16: bool = False
 
+    @property
+    def has_experts(self) -> bool:
+        return "num_experts_per_tok" in SHAPES[self.shape]
+
 
 WORKLOADS = {
     "lora": Workload("smollm2-135m", "lora", 4, 512),
@@ -59,6 +97,8 @@ WORKLOADS = {
     "long": Workload("smollm2-135m", "lora", 1, 4096, steps=2),
     "qwen3": Workload("qwen3-0.6b", "lora", 2, 512, steps=2),
     "bf16": Workload("smollm2-135m", "lora", 4, 512, bf16=True),
+    "moe": Workload("qwen3-moe", "full", 4, 512, steps=4),
+    "deepseek": Workload("deepseek-v3", "lora", 4, 512, steps=4),
 }
 
 Row = dict[str, list[int]]
@@ -75,11 +115,12 @@ def model_folder(shape: str, work: Path) -> Path:
 def random_rows(workload: Workload, count: int) -> list[Row]:
     """Random tokens. Uneven rows have about the prompt and reply lengths of GSM8K."""
     draw = random.Random(0)
+    vocabulary = min(49152, int(SHAPES[workload.shape]["vocab_size"]))
     rows = []
     for _ in range(count):
         prompt = 0 if workload.length else round(draw.lognormvariate(4.48, 0.24))
         reply = workload.length or round(draw.lognormvariate(4.73, 0.45))
-        ids = [draw.randrange(49152) for _ in range(prompt + reply)]
+        ids = [draw.randrange(vocabulary) for _ in range(prompt + reply)]
         rows.append({"input_ids": ids, "labels": [IGNORE] * prompt + ids[prompt:]})
     return rows
 

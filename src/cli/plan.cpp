@@ -10,9 +10,9 @@
 namespace proa {
 namespace {
 
-int64_t count(const Parameters& parameters) {
+int64_t count(const Parameters& parameters, bool (*counts)(const Parameter&)) {
   int64_t total = 0;
-  for (const Parameter& parameter : parameters) total += element_count(parameter.shape);
+  for (const Parameter& each : parameters) total += counts(each) ? element_count(each.shape) : 0;
   return total;
 }
 
@@ -46,8 +46,10 @@ void run_plan(const RecipeOptions& options) {
   const Plan plan =
       choose_plan(recipe, placement, *model, optimizer, workload, recipe.micro_batch_tokens);
 
-  const int64_t parameters = count(model->decoder.parameters);
-  const int64_t trainable = count(tunable_parameters(*model));
+  const int64_t parameters =
+      count(model->decoder.parameters, [](const Parameter& each) { return !each.is_buffer; });
+  const int64_t trainable =
+      count(tunable_parameters(*model), [](const Parameter& each) { return each.trainable; });
   const MemoryUse& memory = plan.memory;
   const std::vector<std::pair<std::string, int64_t>> kinds{{"weights", memory.weights},
                                                            {"gradients", memory.gradients},
@@ -64,7 +66,8 @@ void run_plan(const RecipeOptions& options) {
                                      {"memory", by_kind},
                                      {"fits", plan.fits()},
                                      {"micro_batch_tokens", plan.strategy.part_tokens},
-                                     {"recomputed_layers", plan.strategy.recompute.blocks}}));
+                                     {"recomputed_layers", plan.strategy.recompute.blocks},
+                                     {"expert_chunks", plan.strategy.expert_chunks}}));
   } else {
     fmt::print("parameters     {} ({} trainable)\n", parameters, trainable);
     fmt::print("work           {:.3g} GFLOP a token\n", plan.flops_per_token / 1e9);

@@ -22,13 +22,21 @@ constexpr int64_t kLengthBytes = 8;
 constexpr int kMaxDepth = 16;
 constexpr std::string_view kRemedy = "download or save the file again";
 
-constexpr std::array<std::pair<std::string_view, DType>, 11> kDTypes{{
+struct ElementType {
+  std::string_view name;
+  DType dtype;
+  ByteFormat format = ByteFormat::plain;
+};
+
+constexpr std::array<ElementType, 13> kDTypes{{
     {"BOOL", DType::boolean},
     {"U8", DType::u8},
     {"I8", DType::i8},
     {"I16", DType::i16},
     {"I32", DType::i32},
     {"I64", DType::i64},
+    {"F8_E4M3", DType::u8, ByteFormat::e4m3},
+    {"F8_E8M0", DType::u8, ByteFormat::e8m0},
     {"BF16", DType::bf16},
     {"F16", DType::f16},
     {"F32", DType::f32},
@@ -108,12 +116,12 @@ StoredTensor parse_entry(const json& entry, std::string_view data, const std::st
     throw InputError("{} lacks a valid dtype, shape or data_offsets; {}", place, kRemedy);
   }
   const auto& dtype = entry["dtype"].get_ref<const std::string&>();
-  const auto* known = std::ranges::find(kDTypes, dtype, &decltype(kDTypes)::value_type::first);
+  const auto* known = std::ranges::find(kDTypes, dtype, &ElementType::name);
   if (known == kDTypes.end()) {
     throw InputError("{} has the unsupported type {:.20}; use a BF16, F16 or F32 checkpoint", place,
                      dtype);
   }
-  const TensorType type{known->second, *shape};
+  const TensorType type{known->dtype, *shape};
   if (overflows(type)) throw InputError("{} has an impossibly large shape; {}", place, kRemedy);
   const int64_t begin = offsets->front();
   const int64_t end = offsets->back();
@@ -125,7 +133,7 @@ StoredTensor parse_entry(const json& entry, std::string_view data, const std::st
     throw InputError("{} ends {} bytes past the end of the file, which is cut short; {}", place,
                      end - data.size(), kRemedy);
   }
-  return {.type = type, .bytes = data.substr(begin, end - begin)};
+  return {.type = type, .bytes = data.substr(begin, end - begin), .format = known->format};
 }
 
 // The format has every byte of the data belong to exactly one tensor.
@@ -189,15 +197,17 @@ void write_safetensors(const fs::path& file, std::span<const TensorSource> tenso
   json entries = {{"__metadata__", {{"format", "pt"}}}};
   int64_t offset = 0;
   for (const TensorSource* tensor : order) {
-    const auto& [name, type, write] = *tensor;
-    const auto* known =
-        std::ranges::find(kDTypes, type.dtype, &decltype(kDTypes)::value_type::second);
+    const std::string& name = tensor->name;
+    const TensorType& type = tensor->type;
+    const auto* known = std::ranges::find_if(kDTypes, [&](const ElementType& element) {
+      return element.dtype == type.dtype && element.format == tensor->format;
+    });
     if (known == kDTypes.end()) {
       throw Error("{}: tensor {} is {}, which safetensors cannot hold", file.string(), name,
                   name_of(type.dtype));
     }
     if (entries.contains(name)) throw Error("{}: tensor {} is given twice", file.string(), name);
-    entries[name] = {{"dtype", known->first},
+    entries[name] = {{"dtype", known->name},
                      {"shape", type.shape},
                      {"data_offsets", {offset, offset + type.bytes()}}};
     offset += type.bytes();

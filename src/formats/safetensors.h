@@ -12,6 +12,9 @@
 
 namespace proa {
 
+// Eight-bit reals have no type of their own here, and are held as uint8.
+enum class ByteFormat { plain, e4m3, e8m0 };
+
 // A tensor as it lies in a mapped file: dense, row-major and little-endian. The format does not
 // promise that `bytes` is aligned to the element size, though most writers see to it.
 struct StoredTensor {
@@ -19,6 +22,7 @@ struct StoredTensor {
   std::string_view bytes;
   std::shared_ptr<const MappedFile> file;  // Keeps `bytes` alive.
   std::string path;                        // For messages.
+  ByteFormat format = ByteFormat::plain;
 };
 
 using TensorMap = std::map<std::string, StoredTensor>;
@@ -45,6 +49,7 @@ struct TensorSource {
   std::string name;
   TensorType type;
   std::function<void(AtomicFile&)> write;  // Appends exactly type.bytes() bytes.
+  ByteFormat format = ByteFormat::plain;
 };
 
 // Writes a file atomically. Wider element types go first, which aligns every tensor; otherwise

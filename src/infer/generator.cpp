@@ -31,7 +31,7 @@ Reply Generator::continue_from(std::vector<int32_t> ids, int64_t max_new_tokens,
                                const std::function<void(std::string_view)>& on_text) {
   check(sampling);
   const int64_t longest =
-      spec_.learned_positions > 0 ? spec_.learned_positions : std::numeric_limits<int32_t>::max();
+      spec_.longest_row > 0 ? spec_.longest_row : std::numeric_limits<int32_t>::max();
   if (ids.size() > longest) {
     throw InputError("the prompt has {} tokens, but the model has {} positions; shorten it",
                      ids.size(), longest);

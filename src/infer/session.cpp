@@ -12,26 +12,18 @@ namespace {
 // New tokens are padded to one of these counts, so that few programs are compiled.
 constexpr std::array<int64_t, 5> kStepSizes{1, 16, 48, 128, 256};
 
-// A larger cache that starts with the same rows.
-Variable grown(const Variable& old, const TensorType& type) {
-  Variable larger(type);
-  if (old) std::ranges::copy(old.data<const float>(), larger.data<float>().begin());
-  return larger;
-}
-
 }  // namespace
 
 Session::Session(const Decoder& decoder, Device& device)
     : decoder_(decoder),
       device_(device),
-      cache_(decoder.spec().layers.size()),
       logits_({DType::f32, {1, decoder.spec().vocabulary}}) {}
 
 std::span<const float> Session::logits_after(std::span<const int32_t> ids) {
   if (ids.empty()) throw InputError("the prompt has no tokens");
   // The last token is always run, for its logits.
   const auto known = std::ranges::mismatch(history_, ids.first(ids.size() - 1)).in1;
-  history_.erase(known, history_.end());
+  history_.erase(known == history_.end() || cache_.can_rewind() ? known : history_.begin(), history_.end());
   reserve(std::ssize(ids) + kStepSizes.back());
   while (history_.size() < ids.size()) {
     const std::span rest = ids.subspan(history_.size());
@@ -41,15 +33,10 @@ std::span<const float> Session::logits_after(std::span<const int32_t> ids) {
 }
 
 void Session::reserve(int64_t length) {
-  if (length <= capacity_) return;
-  capacity_ = static_cast<int64_t>(std::bit_ceil<uint64_t>(length));
+  if (length <= cache_.capacity()) return;
+  cache_.reserve(static_cast<int64_t>(std::bit_ceil<uint64_t>(length)));
   steps_.clear();
-  mask_ = Variable({DType::i32, {capacity_, 4}});
-  for (size_t i = 0; i < cache_.size(); ++i) {
-    const AttentionSpec& spec = decoder_.spec().layers[i].attention;
-    const TensorType type{DType::f32, {capacity_, spec.groups, spec.head_size}};
-    cache_[i] = {grown(cache_[i].keys, type), grown(cache_[i].values, type)};
-  }
+  mask_ = Variable({DType::i32, {cache_.capacity(), 4}});
 }
 
 Session::Step& Session::step_for(int64_t tokens) {
@@ -62,9 +49,9 @@ Session::Step& Session::step_for(int64_t tokens) {
   step.slots = Variable(type);
   step.run.emplace(
       [this, &step] {
-        CacheAccess cache{cache_, step.slots};
+        CacheAccess cache{cache_, step.slots, count_};
         const Tensor hidden = decoder_({step.ids, step.positions, mask_}, &cache);
-        cache.updates.push_back({logits_, linear(gather(hidden, last_), decoder_.head().value())});
+        cache.updates.push_back({logits_, linear(gather(hidden, count_ - 1), decoder_.head().value())});
         return cache.updates;
       },
       CompileOptions{.device = &device_});
@@ -83,8 +70,8 @@ void Session::feed(std::span<const int32_t> ids) {
     step.slots.data<int32_t>()[i] = past + i;
   }
   const std::span<Visibility> mask = mask_.data<Visibility>();
-  for (int32_t key = 0; key < capacity_; ++key) mask[key] = {key - past, count};
-  last_.data<int32_t>()[0] = count - 1;
+  for (int32_t key = 0; key < cache_.capacity(); ++key) mask[key] = {key - past, count};
+  count_.data<int32_t>()[0] = count;
   (*step.run)();
   history_.insert(history_.end(), ids.begin(), ids.end());
 }

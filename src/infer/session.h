@@ -14,7 +14,8 @@ class Session {
   explicit Session(const Decoder& decoder, Device& device = cpu());
 
   // The logits of the token after `ids`, valid until the next call. Only the tokens after the
-  // prefix shared with the previous call are computed.
+  // prefix shared with the previous call are computed, unless some must be taken back and a
+  // layer has a state that cannot do that.
   std::span<const float> logits_after(std::span<const int32_t> ids);
 
  private:
@@ -31,10 +32,9 @@ class Session {
   const Decoder& decoder_;
   Device& device_;
   std::vector<int32_t> history_;  // The tokens in the cache.
-  int64_t capacity_ = 0;
-  std::vector<CacheAccess::Layer> cache_;
+  Cache cache_;
   Variable mask_;
-  Variable last_{{DType::i32, {1}}};
+  Variable count_{{DType::i32, {1}}};
   Variable logits_;
   std::map<int64_t, Step> steps_;
 };

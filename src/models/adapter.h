@@ -11,9 +11,28 @@ inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetenso
 // Adds an adapter that changes nothing yet. A target that matches no layer is an error.
 void add_adapter(Model& model, LoraSettings settings);
 
+// Whether a layer's name is the target or ends in it, after a dot.
+bool is_named(std::string_view name, std::string_view target);
+
+// What PEFT's tensor names for a linear layer start with.
+std::string adapter_prefix(std::string_view module);
+
+// Gives these layers, in the model's order, their factors.
+void attach_adapter(Model& model, LoraSettings settings, const std::vector<Linear*>& layers);
+
+// Throws the InputError for a target that matches no layer.
+[[noreturn]] void reject_target(const Decoder& decoder, std::string_view key,
+                                std::string_view target);
+
 // Every tensor is used exactly once, and an option that would change the maths is refused.
 void load_adapter(Model& model, const fs::path& folder);
 
+// Reads the factors' states from a folder that save_adapter() wrote.
+void restore_adapter(const Model& model, const fs::path& folder);
+
 void save_adapter(const Model& model, const fs::path& folder);
+
+// How many of a model's prediction layers an adapter needs.
+int64_t adapted_predictors(const DecoderSpec& spec, const fs::path& folder);
 
 }  // namespace proa

@@ -28,6 +28,16 @@ Config Config::read_if_present(const fs::path& file) {
   return {std::make_shared<const Json>(Json::object()), file.string() + ": "};
 }
 
+Config Config::with_defaults(std::string_view json) const {
+  Json merged = Json::parse(json);
+  merged.update(*json_);
+  return {std::make_shared<const Json>(std::move(merged)), place_};
+}
+
+std::string_view Config::either(std::string_view key, std::string_view other) const {
+  return !has(key) && has(other) ? other : key;
+}
+
 const Json& Config::at(std::string_view key) const {
   static const Json null;
   const auto found = json_->find(std::string(key));
@@ -90,6 +100,26 @@ std::vector<std::string> Config::texts(std::string_view key) const {
   return values;
 }
 
+std::vector<int64_t> Config::counts(std::string_view key) const {
+  std::vector<int64_t> values;
+  for (const Json& value : at(key)) {
+    if (!at(key).is_array() || !is_count(value)) reject(key, "expected a list of whole numbers");
+    values.push_back(value.get<int64_t>());
+  }
+  return values;
+}
+
+std::vector<double> Config::positives(std::string_view key) const {
+  std::vector<double> values;
+  for (const Json& value : at(key)) {
+    if (!at(key).is_array() || !value.is_number() || value <= 0) {
+      reject(key, "expected a list of numbers above 0");
+    }
+    values.push_back(value.get<double>());
+  }
+  return values;
+}
+
 std::vector<int32_t> Config::token_ids(std::string_view key) const {
   std::vector<int32_t> ids;
   for (const Json& value : at(key)) {  // A number iterates as a list of one.
@@ -103,6 +133,10 @@ Config Config::object(std::string_view key) const {
   if (has(key) && !at(key).is_object()) reject(key, "expected an object");
   return {std::make_shared<const Json>(has(key) ? at(key) : Json::object()),
           fmt::format("{}{}.", place_, key)};
+}
+
+void Config::require(std::string_view key, std::string_view json) const {
+  if (has(key) && at(key) != Json::parse(json)) reject(key, fmt::format("Proa supports {}", json));
 }
 
 void Config::reject(std::string_view key, std::string_view reason) const {

@@ -1,12 +1,11 @@
 #include "models/model.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <set>
 
+#include "compiler/evaluate.h"
 #include "core/log.h"
 #include "models/adapter.h"
-#include "models/stored.h"
 
 namespace proa {
 namespace {
@@ -15,38 +14,59 @@ bool is_adapter(const fs::path& folder) {
   return fs::exists(folder / kAdapterConfigFile) && !fs::exists(folder / "config.json");
 }
 
-// The name under which a checkpoint has a parameter, or the parameter's own if it has not.
-std::string name_in(const TensorMap& stored, const ModuleNames& names, const std::string& name) {
-  if (stored.contains(name)) return name;
-  if (name.starts_with(names.body) && stored.contains(name.substr(names.body.size()))) {
-    return name.substr(names.body.size());
-  }
-  return name;
-}
-
 // A checkpoint may hold both tied matrices. If they differ, they were trained apart.
-DecoderSpec spec_for(const Config& config, const TensorMap& stored) {
+DecoderSpec spec_for(const Config& config, const StoredModel& stored) {
   DecoderSpec spec = describe(config);
-  const ModuleNames& names = spec.names;
-  const auto head = stored.find(std::string(Decoder::kHeadName));
-  const auto embedding =
-      stored.find(name_in(stored, names, names.body + names.embedding + ".weight"));
-  if (!spec.tied_head || head == stored.end() || embedding == stored.end()) return spec;
-  spec.tied_head = head->second.bytes == embedding->second.bytes;
-  head->second.file->release(head->second.bytes);
+  const auto* head = stored.find(std::string(kHeadName));
+  const auto* embedding = stored.find(spec.names.body + spec.names.embedding + ".weight");
+  if (!spec.tied_head || head == nullptr || embedding == nullptr) return spec;
+  const StoredTensor& matrix = head->data->second;
+  spec.tied_head = matrix.bytes == embedding->data->second.bytes;
+  matrix.file->release(matrix.bytes);
   if (!spec.tied_head) {
     warn("{}: config.json ties the head to the embedding, but they differ; keeping both",
-         head->second.path);
+         matrix.path);
   }
   return spec;
 }
 
-DType declared_dtype(const Config& config) {
-  const std::string name = config.text("dtype", config.text("torch_dtype", "float32"));
-  for (const DType dtype : {DType::bf16, DType::f16}) {
-    if (name == name_of(dtype)) return dtype;
+StoredModel open_weights(const ModelSource& source, const Config& config, Weights weights) {
+  // A fault in the config explains more than one in the weights.
+  const DecoderSpec spec = describe(config);
+  return {weights == Weights::stored ? read_model_weights(source.folder) : TensorMap(), spec,
+          source.folder};
+}
+
+int64_t predictors_for(const ModelSource& source, const Config& config, int64_t wanted) {
+  const DecoderSpec spec = describe(config);
+  if (wanted > 0 && !spec.predictor) {
+    config.reject("model_type",
+                  "multi-token prediction is implemented for DeepSeek-V3, V3.2 and GLM-4.5; set "
+                  "num_nextn_predict_layers=0");
   }
-  return DType::f32;
+  return source.adapter.empty() ? wanted
+                                : std::max(wanted, adapted_predictors(spec, source.adapter));
+}
+
+// Whether the checkpoint has anything of the layer that a parameter is in.
+bool has_layer_of(const StoredModel& stored, const Parameter& parameter, const ModuleNames& names) {
+  const size_t number = names.body.size() + names.layers.size() + 1;
+  const std::string layer = parameter.name.substr(0, parameter.name.find('.', number) + 1);
+  const auto next = stored.entries().lower_bound(layer);
+  return next != stored.entries().end() && next->first.starts_with(layer);
+}
+
+void check_table(const Parameter& table, const StoredModel::Entry& entry) {
+  const auto is_expert = [&](double value) { return value >= 0 && value < table.initial.amount; };
+  if (kind_of(table.stored.dtype()) != Kind::integer ||
+      !std::ranges::all_of(to_vector<double>(table.stored), is_expert)) {
+    throw InputError("{}: tensor {} must hold whole numbers from 0 to below {}",
+                     entry.data->second.path, entry.name, table.initial.amount);
+  }
+}
+
+Tensor untouched(const TensorType& type) {
+  return constant(type, std::make_shared<Buffer>(type.bytes()));
 }
 
 }  // namespace
@@ -81,68 +101,89 @@ ModelSource locate_model(const std::string& model, const std::string& adapter, M
   return source;
 }
 
-Model::Model(ModelSource where, Weights weights)
+Model::Model(ModelSource where, Weights weights, int64_t predictors)
     : source(std::move(where)),
       config(Config::read(source.folder / "config.json")),
-      stored([&] {
-        describe(config);  // A fault in the config explains more than one in the weights.
-        return weights == Weights::stored ? read_model_weights(source.folder) : TensorMap();
-      }()),
-      decoder(spec_for(config, stored)) {
+      stored(open_weights(source, config, weights)),
+      decoder(spec_for(config, stored), predictors_for(source, config, predictors)) {
   if (weights == Weights::stored) bind_stored();
+  if (weights == Weights::assumed) assume_stored();
   for (Parameter& parameter : decoder.parameters) {
-    if (weights == Weights::random) parameter.allocate();
-    if (weights != Weights::assumed) continue;
-    const TensorType type{declared_dtype(config), parameter.shape};
-    parameter.stored = constant(type, std::make_shared<Buffer>(type.bytes()));
+    if (!parameter.is_stored()) parameter.allocate();
   }
   if (!source.adapter.empty()) load_adapter(*this, source.adapter);
 }
 
-std::string Model::stored_name(const Parameter& parameter) const {
-  std::string name = name_in(stored, decoder.spec().names, parameter.name);
-  std::string head(Decoder::kHeadName);
-  const bool only_as_head =
-      &parameter == &decoder.head() && !stored.contains(name) && stored.contains(head);
-  return only_as_head ? head : name;
+DType Model::declared_dtype(DType fallback) const {
+  const std::string name = config.text(config.either("dtype", "torch_dtype"), "");
+  for (const DType dtype : {DType::bf16, DType::f16, DType::f32}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  return fallback;
 }
 
 void Model::bind_stored() {
-  std::set<std::string> used{std::string(Decoder::kHeadName)};
+  const DecoderSpec& spec = decoder.spec();
+  std::set<const StoredModel::Entry*> used;
   for (Parameter& parameter : decoder.parameters) {
-    const auto found = stored.find(stored_name(parameter));
-    if (found == stored.end()) {
-      throw InputError(
-          "{}: tensor {} is missing, though config.json calls for it; the weights are incomplete "
-          "or belong to another model",
-          source.folder.string(), parameter.name);
-    }
-    parameter.stored = view_of(found->first, found->second, parameter.shape, "config.json");
-    parameter.file_bytes = found->second.bytes;
-    used.insert(found->first);
+    if (parameter.in_predictor && !has_layer_of(stored, parameter, spec.names)) continue;
+    stored.bind(parameter);
+    const StoredModel::Entries entries = stored.entries_of(parameter);
+    if (parameter.role == Role::table) check_table(parameter, *entries[0]);
+    used.insert(entries.begin(), entries.end());
+    for (const std::string& alias : parameter.aliases) used.insert(stored.find(alias));
   }
-  for (const auto& entry : stored) {
-    const auto is_buffer = [&](const std::string& ending) { return entry.first.ends_with(ending); };
-    if (used.contains(entry.first) || std::ranges::any_of(decoder.spec().names.buffers, is_buffer))
-      continue;
+  for (const auto& [name, entry] : stored.entries()) {
+    const auto is_in_name = [&name = name](const std::string& part) {
+      return name.find(part) != std::string::npos;
+    };
+    if (used.contains(&entry) || std::ranges::any_of(spec.storage.unread, is_in_name)) continue;
     throw InputError(
         "{}: tensor {} has no place in the model that config.json describes; check that they "
         "belong together",
-        entry.second.path, entry.first);
+        entry.data->second.path, entry.data->first);
   }
 }
 
-void Model::make_trainable() {
+void Model::assume_stored() {
+  const StorageSpec& storage = decoder.spec().storage;
+  for (const Linear& layer : decoder.linears) {
+    const Coding coding = layer.kind == Linear::Kind::stack ? storage.experts : storage.linears;
+    if (coding == Coding::none || layer.kind == Linear::Kind::router) continue;
+    const bool is_fp4 = coding == Coding::fp4;
+    const int64_t block = is_fp4 ? kFp4Block : storage.fp8_block[1];
+    if (is_fp4 && layer.inputs() % 2 != 0) continue;
+    const auto rows_of = [&](DType dtype, int64_t columns) {
+      Shape shape(layer.weight->shape.begin(), layer.weight->shape.end() - 2);
+      shape.insert(shape.end(), {layer.outputs(), columns});
+      return untouched({dtype, shape});
+    };
+    layer.weight->quantized = {
+        rows_of(DType::u8, layer.inputs() / codes_per_byte(coding)),
+        rows_of(is_fp4 ? DType::u8 : DType::f32, ceil_div(layer.inputs(), block)), coding, block};
+  }
+  const DType dtype = declared_dtype(storage.experts == Coding::none ? DType::f32 : DType::bf16);
+  for (Parameter& parameter : decoder.parameters) {
+    if (parameter.quantized) continue;
+    parameter.stored =
+        untouched({parameter.role == Role::table ? DType::i64 : dtype, parameter.shape});
+  }
+}
+
+void Model::make_trainable(const Tuning& tuning) {
   for (Parameter& parameter : lora ? lora_parameters : decoder.parameters) {
-    parameter.allocate();
-    parameter.trainable = true;
+    const bool is_open = parameter.in_predictor || !tuning.only_predictors;
+    parameter.trainable = is_open && (parameter.role == Role::weight ||
+                                      (parameter.role == Role::indexer && tuning.indexers));
+    const bool is_balanced = is_open && parameter.role == Role::balancing && tuning.router_biases;
+    if (lora || parameter.trainable || is_balanced) parameter.allocate();
   }
 }
 
 void Model::initialize(uint64_t seed) const {
   for (const Parameter& parameter : decoder.parameters) {
-    if (parameter.state && parameter.stored) {
-      restore(parameter.state, stored_name(parameter), stored, source.folder);
+    if (parameter.state && parameter.is_stored()) {
+      stored.restore(parameter);
     } else {
       parameter.initialize(seed);
     }
@@ -151,10 +192,10 @@ void Model::initialize(uint64_t seed) const {
 }
 
 void Model::restore_trained(const fs::path& folder) const {
-  const TensorMap saved =
-      lora ? read_safetensors(folder / kAdapterWeightsFile) : read_model_weights(folder);
-  for (const Parameter& parameter : tunable_parameters(*this)) {
-    restore(parameter.state, lora ? parameter.name : stored_name(parameter), saved, folder);
+  if (lora) return restore_adapter(*this, folder);
+  const StoredModel saved(read_model_weights(folder), decoder.spec(), folder);
+  for (const Parameter& parameter : decoder.parameters) {
+    if (parameter.state) saved.restore(parameter);
   }
 }
 
@@ -164,49 +205,6 @@ void Model::save(const fs::path& folder, bool exact) const {
   } else {
     save_merged(folder, exact);
   }
-}
-
-void Model::save_merged(const fs::path& folder, bool exact) const {
-  std::map<std::string, const Parameter*> by_name;
-  for (const Parameter& parameter : decoder.parameters)
-    by_name[stored_name(parameter)] = &parameter;
-  if (const std::string head(Decoder::kHeadName); stored.contains(head))
-    by_name[head] = &decoder.head();
-  std::map<const Parameter*, const Linear*> adapted;
-  for (const Linear& layer : decoder.linears) {
-    if (layer.lora) adapted[layer.weight] = &layer;
-  }
-
-  std::vector<TensorSource> tensors;
-  for (const auto& [name, parameter] : by_name) {
-    const DType dtype = exact || !parameter->stored ? DType::f32 : stored.at(name).type.dtype;
-    const Linear* layer = adapted[parameter];
-    tensors.push_back(source_of(name, {dtype, parameter->shape}, [layer, weight = parameter] {
-      return layer != nullptr ? layer->merged_weight() : weight->value();
-    }));
-  }
-  for (const auto& [name, tensor] : stored) {
-    if (by_name.contains(name)) continue;
-    tensors.push_back(
-        {name, tensor.type, [bytes = tensor.bytes](AtomicFile& file) { file.write(bytes); }});
-  }
-  write_model_weights(folder, tensors);
-  save_config(folder, exact || stored.empty());
-}
-
-// Writes both spellings of what transformers 5 renamed, so that version 4 reads the same model.
-void Model::save_config(const fs::path& folder, bool as_float) const {
-  Json json = config.json();
-  if (as_float) json["dtype"] = "float32";
-  if (json.contains("dtype")) json["torch_dtype"] = json["dtype"];
-  if (!decoder.spec().tied_head) json["tie_word_embeddings"] = false;
-  if (config.is_set("rope_parameters") && !config.is_set("rope_scaling")) {
-    const Config rope = config.object("rope_parameters");
-    if (rope.has("rope_theta")) json["rope_theta"] = rope.number("rope_theta");
-    if (rope.text("rope_type", rope.text("type", "default")) != "default")
-      json["rope_scaling"] = rope.json();
-  }
-  write_json(folder / "config.json", json);
 }
 
 const Parameters& tunable_parameters(const Model& model) {

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "formats/hub.h"
-#include "formats/safetensors.h"
 #include "models/decoder.h"
+#include "models/stored_model.h"
 
 namespace proa {
 
@@ -23,11 +23,15 @@ struct ModelSource {
 ModelSource locate_model(const std::string& model, const std::string& adapter, ModelParts parts);
 
 struct LoraSettings {
+  // Regular expressions for the ends of layers' names. The first that matches gives the value.
+  using Exceptions = std::vector<std::pair<std::string, double>>;
+
   int64_t rank = 8;
   double alpha = 16;
   double dropout = 0;
   bool rank_stabilized = false;
-  std::vector<std::string> targets;  // Module names or their endings. Empty: every linear layer.
+  std::vector<std::string> targets;  // Layers' names or their endings. Empty: all but routers.
+  Exceptions ranks, alphas;
 };
 
 enum class Weights {
@@ -36,42 +40,54 @@ enum class Weights {
   assumed,  // Of the type that config.json names, and never touched: for planning.
 };
 
-// A decoder and the checkpoint behind it. Stored weights stay in their mapped files, in their own
-// type, unless they are trained.
+// What training changes, beside the ordinary weights or in place of them.
+struct Tuning {
+  bool indexers = false;
+  bool router_biases = false;
+  bool only_predictors = false;
+};
+
+// A decoder and the checkpoint behind it. Stored weights keep their own type, quantized or not,
+// unless they are trained.
 class Model {
  public:
-  Model(ModelSource where, Weights weights);
+  // With this many multi-token prediction layers, or as many as the adapter needs. Those that the
+  // checkpoint lacks start at random.
+  Model(ModelSource where, Weights weights, int64_t predictors = 0);
 
-  // Makes the adapter's parameters trainable if there is one, and otherwise all of them.
-  void make_trainable();
+  // Makes the adapter's parameters trainable if there is one, and otherwise the model's.
+  void make_trainable(const Tuning& tuning = {});
 
   // Fills the parameters that have a state of their own. Until then they take no memory.
   void initialize(uint64_t seed) const;
 
-  // Reads the trainable parameters from a folder that save() wrote.
+  // Reads what training changes from a folder that save() wrote.
   void restore_trained(const fs::path& folder) const;
 
   // Writes the adapter if there is one, and otherwise the model. Parameters take the types that
   // they came with, unless `exact`.
   void save(const fs::path& folder, bool exact) const;
 
-  // Writes the whole model, with any adapter added into its weights.
+  // Writes the whole model, with any adapter added into its weights. If any weight has changed, a
+  // quantized model is written without quantization.
   void save_merged(const fs::path& folder, bool exact) const;
+
+  // The type that config.json names.
+  DType declared_dtype(DType fallback) const;
 
   const ModelSource source;
   const Config config;
-  const TensorMap stored;  // By the names in the files.
+  const StoredModel stored;
   Decoder decoder;
   std::optional<LoraSettings> lora;
   Parameters lora_parameters;
 
  private:
   void bind_stored();
-  std::string stored_name(const Parameter& parameter) const;
-  void save_config(const fs::path& folder, bool as_float) const;
+  void assume_stored();
 };
 
-// The parameters that training would change.
+// The parameters among which training finds its own.
 const Parameters& tunable_parameters(const Model& model);
 
 }  // namespace proa

@@ -1,8 +1,10 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
-#include "models/spec.h"
+#include "models/family.h"
 
 namespace proa {
 namespace {
@@ -56,22 +58,50 @@ void apply_yarn(Rotary& rotary, const Config& rope, double factor, double contex
                               has_both ? gain(weight) / gain(weight_everywhere) : gain(1));
 }
 
+// The factors for short rows. Longer ones would need others, in all their tokens.
+void apply_longrope(Rotary& rotary, const Config& rope, double factor, double context) {
+  const std::vector<double> factors = rope.positives("short_factor");
+  if (factors.size() != rotary.frequencies.size()) {
+    rope.reject("short_factor", "expected a factor for each pair of rotary channels");
+  }
+  for (size_t pair = 0; pair < factors.size(); ++pair) rotary.frequencies[pair] /= factors[pair];
+  rotary.gain = rope.positive("attention_factor",
+                              std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(context)));
+  rotary.longest_row = static_cast<int64_t>(context);
+}
+
 }  // namespace
 
-// transformers 4 writes rope_theta and rope_scaling; version 5 writes rope_parameters.
-Rotary rotary_of(const Config& config, int64_t head_size) {
-  const Config rope =
-      config.object(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  for (const Config* place : {&config, &rope}) {
-    if (place->number("partial_rotary_factor", 1) != 1) {
-      place->reject("partial_rotary_factor", "this family rotates whole heads");
-    }
+Config rope_settings(const Config& config) {
+  return config.object(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters");
+}
+
+std::string rope_type(const Config& rope) {
+  return rope.text(rope.either("rope_type", "type"), "default");
+}
+
+Rotary rotary_of(const Config& config, int64_t head_size, Rotated rotated) {
+  constexpr std::string_view kShare = "partial_rotary_factor";
+  const Config rope = rope_settings(config);
+  const Config& place = rope.has(kShare) ? rope : config;
+  const double share = place.positive(kShare, 1);
+  if (share != 1 && rotated == Rotated::whole_head) {
+    place.reject(kShare, "this family rotates whole heads");
   }
-  if (head_size % 2 != 0) config.reject("head_dim", "rotary embeddings need an even head size");
-  const double base = rope.positive("rope_theta", config.positive("rope_theta", 10000));
+  if (share > 1) place.reject(kShare, "expected at most 1");
+  return rotary_of(config, rope, rope.positive("rope_theta", config.positive("rope_theta", 10000)),
+                   static_cast<int64_t>(head_size * share));
+}
+
+Rotary rotary_of(const Config& config, const Config& rope, double base, int64_t channels) {
+  if (channels == 0 || channels % 2 != 0) {
+    config.reject(
+        config.either("head_dim", "qk_rope_head_dim"),
+        fmt::format("rotary embeddings need an even number of channels, not {}", channels));
+  }
   Rotary rotary;
-  for (int64_t channel = 0; channel < head_size; channel += 2) {
-    rotary.frequencies.push_back(std::pow(base, -static_cast<double>(channel) / head_size));
+  for (int64_t channel = 0; channel < channels; channel += 2) {
+    rotary.frequencies.push_back(std::pow(base, -static_cast<double>(channel) / channels));
   }
 
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
@@ -80,20 +110,23 @@ Rotary rotary_of(const Config& config, int64_t head_size) {
     return rope.has(kOriginal) ? rope.positive(kOriginal)
                                : config.positive("max_position_embeddings");
   };
-  const std::string_view type_key = rope.has("rope_type") ? "rope_type" : "type";
-  const std::string type = rope.text(type_key, "default");
+  const auto factor = [&] {
+    return rope.has("factor") ? rope.positive("factor")
+                              : config.positive("max_position_embeddings") / context();
+  };
+  const std::string type = rope_type(rope);
   if (type == "linear") {
     stretch(rotary, rope.positive("factor"),
             [](double /*pair*/, double /*frequency*/) { return 0.0; });
   } else if (type == "llama3") {
     apply_llama3(rotary, rope, context());
   } else if (type == "yarn") {
-    const double factor = rope.has("factor")
-                              ? rope.positive("factor")
-                              : config.positive("max_position_embeddings") / context();
-    apply_yarn(rotary, rope, factor, context(), base);
+    apply_yarn(rotary, rope, factor(), context(), base);
+  } else if (type == "longrope") {
+    apply_longrope(rotary, rope, factor(), context());
   } else if (type != "default") {
-    rope.reject(type_key, "Proa supports default, linear, llama3 or yarn");
+    rope.reject(rope.either("rope_type", "type"),
+                "Proa supports default, linear, llama3, longrope or yarn");
   }
   return rotary;
 }

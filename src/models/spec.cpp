@@ -1,61 +1,63 @@
-#include "models/spec.h"
+#include <fmt/core.h>
 
-#include <map>
-
-#include "core/error.h"
-#include "core/strings.h"
+#include "models/family.h"
 
 namespace proa {
 namespace {
 
-constexpr int64_t kMaxLayers = 4096;
+void read_quantization(StorageSpec& storage, const Config& config) {
+  if (!config.is_set("quantization_config")) return;
+  const Config settings = config.object("quantization_config");
+  storage.experts = settings.choice<Coding>("quant_method", settings.text("quant_method"),
+                                            {{"fp8", Coding::fp8}, {"mxfp4", Coding::fp4}});
+  if (storage.experts == Coding::fp4) return;
+  storage.linears = Coding::fp8;
+  if (config.text("expert_dtype", settings.text("expert_dtype", "")) == "fp4") {
+    storage.experts = Coding::fp4;
+  }
+  settings.require("fmt", R"("e4m3")");
+  if (!settings.has("weight_block_size")) return;
+  storage.fp8_block = settings.counts("weight_block_size");
+  if (storage.fp8_block.size() != 2 || element_count(storage.fp8_block) == 0) {
+    settings.reject("weight_block_size", "expected two sizes");
+  }
+}
 
-template <class T>
-T choose(const Config& config, std::string_view key, const std::string& name,
-         const std::map<std::string_view, T>& table) {
-  if (const auto found = table.find(name); found != table.end()) return found->second;
-  std::vector<std::string_view> names;
-  names.reserve(table.size());
-  for (const auto& entry : table) names.push_back(entry.first);
-  config.reject(key, "Proa supports " + list_choices(names));
+int64_t longest_row(const AttentionSpec& mixer) {
+  return mixer.rotary ? mixer.rotary->longest_row : 0;
+}
+
+int64_t longest_row(const DeltaNetSpec& /*mixer*/) {
+  return 0;
+}
+
+int64_t longest_row(const auto& mixer) {
+  return mixer.rotary.longest_row;
 }
 
 }  // namespace
 
 DecoderSpec describe(const Config& config) {
   static const std::map<std::string_view, DecoderSpec (*)(const Config&)> families{
-      {"gpt2", family::gpt2},
-      {"llama", family::llama},
-      {"qwen2", family::qwen2},
-      {"qwen3", family::qwen3},
+#define PROA_FAMILY(NAME) {#NAME, family::NAME},
+#include "families.inc"
+#undef PROA_FAMILY
   };
-  const auto family = choose(config, "model_type", config.text("model_type"), families);
-  if (config.is_set("quantization_config")) {
-    config.reject("quantization_config", "quantized models are not supported; use the original");
-  }
-  DecoderSpec spec = family(config);
+  DecoderSpec spec = config.choice("model_type", config.text("model_type"), families)(config);
+  read_quantization(spec.storage, config);
   spec.initial_deviation = config.number("initializer_range", spec.initial_deviation);
   std::erase_if(spec.dropout_keys,
                 [&](const std::string& key) { return config.number(key, 0) <= 0; });
+  spec.longest_row = spec.learned_positions;
+  for (const LayerSpec& layer : spec.layers) {
+    const int64_t limit = std::visit([](const auto& m) { return longest_row(m); }, layer.mixer);
+    if (limit > 0) spec.longest_row = limit;
+  }
+  for (int64_t i = 0; i < spec.stored_predictors; ++i) {
+    spec.storage.unread.push_back(
+        fmt::format(".{}.{}.", spec.names.layers, spec.layers.size() + i));
+  }
   return spec;
-}
-
-size_t layer_count(const Config& config, std::string_view key) {
-  if (config.size(key) > kMaxLayers) config.reject(key, fmt::format("the limit is {}", kMaxLayers));
-  return config.size(key);
-}
-
-Activation activation_of(const Config& config, std::string_view key, const std::string& fallback) {
-  static const std::map<std::string_view, Activation> activations{
-      {"silu", Activation::silu},
-      {"swish", Activation::silu},
-      {"relu", Activation::relu},
-      {"gelu", Activation::gelu},
-      {"gelu_new", Activation::gelu_tanh},
-      {"gelu_fast", Activation::gelu_tanh},
-      {"gelu_pytorch_tanh", Activation::gelu_tanh},
-  };
-  return choose(config, key, config.text(key, fallback), activations);
 }
 
 }  // namespace proa

@@ -2,17 +2,17 @@
 
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "models/config.h"
 #include "nn/layers.h"
 #include "nn/rotary.h"
 
-// A model family is a description: a function from config.json to one of these.
+// A model family is a description: a function from config.json to a DecoderSpec.
 namespace proa {
 
-enum class QkNorm { none, per_head };
-enum class NormKind { rms, layer };
+enum class QkNorm { none, per_head, all_heads };
 
 struct AttentionSpec {
   int64_t heads = 0;
@@ -23,19 +23,107 @@ struct AttentionSpec {
   bool input_bias = false;
   bool output_bias = false;
   QkNorm qk_norm = QkNorm::none;
+  std::optional<Rotary> rotary;
+  bool sinks = false;  // Each head has a learned score that takes weight and gives nothing.
+  bool gated = false;  // Each query comes with a gate for its result.
+};
+
+// A light scorer that picks the entries which a query attends to.
+struct IndexerSpec {
+  int64_t heads = 0;
+  int64_t head_size = 0;
+  int64_t top_k = 0;
+};
+
+// Keys and values are made from one short vector for each token, and only that is cached.
+struct LatentAttentionSpec {
+  int64_t heads = 0;
+  int64_t query_rank = 0;  // 0: queries are made directly.
+  int64_t rank = 0;
+  int64_t plain_size = 0;  // The channels of a key that are not rotated.
+  int64_t value_size = 0;
+  double scale = 0;
+  bool bias = false;
+  Rotary rotary;
+  std::optional<IndexerSpec> indexer;
+};
+
+// Attention over a window of tokens, and over entries that each pool a run of earlier ones.
+struct CompressedAttentionSpec {
+  int64_t heads = 0;
+  int64_t head_size = 0;
+  int64_t query_rank = 0;
+  int64_t output_groups = 0;
+  int64_t output_rank = 0;
+  int64_t window = 0;
+  int64_t rate = 0;  // Tokens for each entry. 0: there is only the window.
+  Rotary rotary;
+  std::optional<IndexerSpec> indexer;  // With one, an entry also pools the run before its own.
+};
+
+// A short convolution, then a recurrent state for each value head.
+struct DeltaNetSpec {
+  int64_t key_heads = 0;
+  int64_t value_heads = 0;
+  int64_t key_size = 0;
+  int64_t value_size = 0;
+  int64_t kernel = 0;
+  Activation activation = Activation::silu;
 };
 
 struct MlpSpec {
   int64_t width = 0;
-  Activation activation = Activation::silu;
+  Gating gating;
   bool gated = true;
   bool bias = false;
 };
 
-struct LayerSpec {
-  AttentionSpec attention;
-  MlpSpec mlp;
+enum class Scoring { softmax, sigmoid, sqrt_softplus };
+
+struct RouterSpec {
+  // What decides, beside the scores.
+  enum class Choice {
+    scores,
+    corrected,  // A bias, which changes the choice but not the weights.
+    hashed,     // A table of experts for each token id.
+  };
+
+  int64_t experts = 0;
+  int64_t active = 0;
+  Scoring scoring = Scoring::softmax;
+  Choice choice = Choice::scores;
+  int64_t groups = 1;  // Experts come from the groups whose best two score highest.
+  int64_t kept_groups = 1;
+  bool normalized = true;  // The active experts' weights add up to `scale`.
+  double least_sum = 1e-20;
+  double scale = 1;
+  bool bias = false;
 };
+
+struct ExpertsSpec {
+  RouterSpec router;
+  MlpSpec expert;
+  int64_t shared_width = 0;  // Of an expert that every token goes through.
+  bool shared_gate = false;
+  bool interleaved = false;  // Weights are [in, out], and gate and up channels alternate.
+};
+
+struct LayerSpec {
+  std::variant<AttentionSpec, LatentAttentionSpec, CompressedAttentionSpec, DeltaNetSpec> mixer;
+  std::variant<MlpSpec, ExpertsSpec> feed_forward;
+
+  AttentionSpec& attention() { return std::get<AttentionSpec>(mixer); }
+  MlpSpec& mlp() { return std::get<MlpSpec>(feed_forward); }
+};
+
+// The residual as several streams, which each sublayer reads, writes and mixes.
+struct StreamsSpec {
+  int64_t count = 0;
+  int64_t rounds = 0;  // Of Sinkhorn's iteration.
+  double epsilon = 0;
+};
+
+inline constexpr std::string_view kHeadName = "lm_head.weight";
 
 // The modules' names in transformers. Those from attention_norm on are within a layer.
 struct ModuleNames {
@@ -44,20 +132,36 @@ struct ModuleNames {
   std::string positions;
   std::string layers = "layers";
   std::string final_norm = "norm";
+  // Norms before and after each sublayer. Without a name there is none.
   std::string attention_norm = "input_layernorm";
-  // Query, key and value; or one module that makes all three.
-  std::vector<std::string> attention_inputs{"self_attn.q_proj", "self_attn.k_proj",
-                                            "self_attn.v_proj"};
-  std::string attention_output = "self_attn.o_proj";
-  std::string query_norm = "self_attn.q_norm";
-  std::string key_norm = "self_attn.k_norm";
+  std::string attention_post_norm;
   std::string mlp_norm = "post_attention_layernorm";
-  std::string gate = "mlp.gate_proj";
-  std::string up = "mlp.up_proj";
-  std::string down = "mlp.down_proj";
-  // Endings of stored tensors that are not parameters. They are kept, unread.
-  std::vector<std::string> buffers{".rotary_emb.inv_freq"};
+  std::string mlp_post_norm;
+  std::string attention = "self_attn";
+  // Query, key and value; or one module that makes all three.
+  std::vector<std::string> attention_inputs{"q_proj", "k_proj", "v_proj"};
+  std::string attention_output = "o_proj";
+  std::string gate = "gate_proj";  // Without a name, `up` makes the gate too.
+  std::string up = "up_proj";
+  std::string down = "down_proj";
+  std::string router = "gate";
+  std::string shared_expert = "shared_experts";
+  std::string router_statics;  // If set, the module in which the router's bias is a parameter.
 };
+
+// How checkpoints differ from the modules.
+struct StorageSpec {
+  // Replacements, in turn, that make a stored name into transformers'. They see it without the
+  // body's prefix, and with a dot before it.
+  std::vector<std::pair<std::string, std::string>> renames;
+  // Parts of the names of tensors that are not parameters. These are kept, unread.
+  std::vector<std::string> unread{".rotary_emb.inv_freq"};
+  Coding linears = Coding::none;
+  Coding experts = Coding::none;
+  Shape fp8_block{128, 128};  // The weights that share a scale.
+};
+
+enum class NormKind { rms, rms_from_one, layer };  // The second scales by 1 + its weight.
 
 struct DecoderSpec {
   int64_t vocabulary = 0;
@@ -65,28 +169,24 @@ struct DecoderSpec {
   std::vector<LayerSpec> layers;
   NormKind norm = NormKind::rms;
   double norm_epsilon = 0;
-  std::optional<Rotary> rotary;
-  int64_t learned_positions = 0;  // With a table of positions, no row can be longer than it.
+  int64_t learned_positions = 0;
+  int64_t longest_row = 0;  // 0: rows may have any length.
   bool tied_head = false;
-  bool in_by_out = false;  // As in Linear.
+  bool in_by_out = false;             // As in Parameter.
+  std::optional<int64_t> padding_id;  // Its embedding gets no gradient.
+  double embedding_scale = 1;
+  double residual_scale = 1;  // Of what each sublayer adds.
+  double logit_scale = 1;
+  std::optional<StreamsSpec> streams;
+  std::optional<LayerSpec> predictor;  // A multi-token prediction layer, if the family has them.
+  int64_t stored_predictors = 0;       // They follow the other layers in a checkpoint.
   double initial_deviation = 0.02;
   std::vector<std::string> dropout_keys{"attention_dropout"};  // describe() keeps those in use.
   ModuleNames names;
+  StorageSpec storage;
 };
 
 // Throws InputError for an unknown model_type, or a setting that is not implemented.
 DecoderSpec describe(const Config& config);
-
-// What the families share.
-size_t layer_count(const Config& config, std::string_view key);
-Activation activation_of(const Config& config, std::string_view key, const std::string& fallback);
-Rotary rotary_of(const Config& config, int64_t head_size);
-
-namespace family {
-DecoderSpec llama(const Config& config);
-DecoderSpec qwen2(const Config& config);
-DecoderSpec qwen3(const Config& config);
-DecoderSpec gpt2(const Config& config);
-}  // namespace family
 
 }  // namespace proa

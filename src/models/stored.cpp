@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "compiler/evaluate.h"
 #include "ops/reduce.h"
@@ -21,23 +22,39 @@ void move_out(const StoredTensor& stored, std::byte* to) {
 
 }  // namespace
 
+void require_shape(const std::string& name, const StoredTensor& stored, const Shape& actual,
+                   const Shape& expected, std::string_view expected_by) {
+  if (actual == expected) return;
+  throw InputError(
+      "{}: tensor {} has the shape {}, but {} gives {}; they belong to different models",
+      stored.path, name, to_string(actual), expected_by, to_string(expected));
+}
+
+void require_real(const std::string& name, const StoredTensor& stored) {
+  const DType dtype = stored.type.dtype;
+  if (dtype == DType::f32 || dtype == DType::bf16 || dtype == DType::f16) return;
+  throw InputError("{}: tensor {} is {}; expected float32, bfloat16 or float16", stored.path, name,
+                   stored.format == ByteFormat::plain ? name_of(dtype) : "FP8 without scales");
+}
+
+Tensor joined(std::vector<StoredTensor> pieces, const TensorType& type) {
+  const StoredTensor& first = pieces[0];
+  if (pieces.size() == 1 &&
+      reinterpret_cast<uintptr_t>(first.bytes.data()) % size_of(type.dtype) == 0) {
+    return constant(type, std::make_shared<Buffer>(first.bytes.data(), type.bytes(), first.file));
+  }
+  const auto fill = [pieces = std::move(pieces)](std::byte* to) {
+    for (const StoredTensor& piece : pieces)
+      move_out(piece, std::exchange(to, to + piece.bytes.size()));
+  };
+  return constant(type, std::make_shared<Buffer>(type.bytes(), fill));
+}
+
 Tensor view_of(const std::string& name, const StoredTensor& stored, const Shape& shape,
                std::string_view expected_by) {
-  const TensorType& type = stored.type;
-  if (type.shape != shape) {
-    throw InputError(
-        "{}: tensor {} has the shape {}, but {} gives {}; they belong to different models",
-        stored.path, name, to_string(type.shape), expected_by, to_string(shape));
-  }
-  if (type.dtype != DType::f32 && type.dtype != DType::bf16 && type.dtype != DType::f16) {
-    throw InputError("{}: tensor {} is {}; expected float32, bfloat16 or float16", stored.path,
-                     name, name_of(type.dtype));
-  }
-  if (reinterpret_cast<uintptr_t>(stored.bytes.data()) % size_of(type.dtype) != 0) {
-    return constant(type, std::make_shared<Buffer>(
-                              type.bytes(), [stored](std::byte* to) { move_out(stored, to); }));
-  }
-  return constant(type, std::make_shared<Buffer>(stored.bytes.data(), type.bytes(), stored.file));
+  require_shape(name, stored, stored.type.shape, shape, expected_by);
+  require_real(name, stored);
+  return joined({stored}, stored.type);
 }
 
 void restore(const Variable& variable, const std::string& name, const TensorMap& tensors,

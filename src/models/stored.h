@@ -6,9 +6,16 @@
 // Between tensors and safetensors files.
 namespace proa {
 
-// A constant over a stored tensor, which must be real and of this shape. `expected_by` says, for
-// the error, what gives the shape. A tensor that is not aligned in its file is copied when it is
-// first read.
+// `expected_by` says, for the error, what gives the shape.
+void require_shape(const std::string& name, const StoredTensor& stored, const Shape& actual,
+                   const Shape& expected, std::string_view expected_by);
+void require_real(const std::string& name, const StoredTensor& stored);
+
+// A constant over the pieces' bytes, end to end. Unless there is one piece, which is aligned in its
+// file, they are copied when it is first read.
+Tensor joined(std::vector<StoredTensor> pieces, const TensorType& type);
+
+// A constant over a stored tensor, which must be real and of this shape.
 Tensor view_of(const std::string& name, const StoredTensor& stored, const Shape& shape,
                std::string_view expected_by);
 

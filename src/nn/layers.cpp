@@ -8,25 +8,14 @@
 
 namespace proa {
 
-Tensor Linear::operator()(const Tensor& x, const Tensor& noise) const {
-  // The thin product comes first, so that the two wide ones are neighbours and can be joined.
-  Tensor thin;
-  if (lora) thin = linear(dropout(x, lora->dropout, noise, name), lora->a->value()) * lora->scale;
-  Tensor y = in_by_out ? matmul(x, weight->value()) : linear(x, weight->value());
-  if (lora) y = y + linear(thin, lora->b->value());
-  return bias != nullptr ? y + cast(bias->value(), y.dtype()) : y;
-}
-
-Tensor Linear::merged_weight() const {
-  Tensor base = cast(weight->value(), DType::f32);
-  if (!lora) return base;
-  const Tensor update = matmul(cast(lora->b->value(), DType::f32) * lora->scale, lora->a->value());
-  return base + (in_by_out ? transpose(update) : update);
-}
-
 Tensor Norm::operator()(const Tensor& x) const {
-  if (bias == nullptr) return rms_norm(x, scale->value(), epsilon);
-  return layer_norm(x, scale->value(), epsilon) + cast(bias->value(), x.dtype());
+  const Tensor factor = offset == 0 ? scale->value() : cast(scale->value(), x.dtype()) + offset;
+  if (bias == nullptr) return rms_norm(x, factor, epsilon);
+  return layer_norm(x, factor, epsilon) + cast(bias->value(), x.dtype());
+}
+
+Tensor unit_rms(const Tensor& x, double epsilon) {
+  return rms_norm(x, full({x.dtype(), {x.extent(-1)}}, 1), epsilon);
 }
 
 Tensor activate(Activation activation, const Tensor& x) {
@@ -38,6 +27,27 @@ Tensor activate(Activation activation, const Tensor& x) {
     case Activation::gelu: return x * 0.5 * (1 + erf(x / sqrt2));
     default: return x * 0.5 * (1 + tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi)));
   }
+}
+
+Tensor Gating::operator()(Tensor gate, Tensor up) const {
+  if (limit > 0) {
+    gate = minimum(gate, limit);
+    up = maximum(minimum(up, limit), -limit);
+  }
+  const Tensor open = sharpness == 1 ? activate(activation, gate)
+                                     : activate(activation, gate * sharpness) / sharpness;
+  return open * (up_offset == 0 ? up : up + up_offset);
+}
+
+Tensor softplus(const Tensor& x) {
+  const Tensor small = exp(-maximum(x, -x));
+  const Tensor series = small * (1 - small * (0.5 - small / 3));
+  return maximum(x, 0) + where(less(small, 0.01), series, log(1 + small));
+}
+
+Tensor softmax(const Tensor& x, int64_t axis) {
+  const Tensor weights = exp(x - expand_dims(stop_gradient(max(x, {axis})), axis));
+  return weights / expand_dims(sum(weights, {axis}), axis);
 }
 
 Tensor dropout(const Tensor& x, double rate, const Tensor& noise, std::string_view site) {

@@ -6,12 +6,14 @@
 #include "compiler/evaluate.h"
 #include "core/random.h"
 #include "core/threads.h"
+#include "ops/movement.h"
 
 namespace proa {
 namespace {
 
 double draw(const Initial& initial, uint64_t key, uint64_t index) {
   if (initial.law == Initial::Law::constant) return initial.amount;
+  if (initial.law == Initial::Law::cycle) return std::fmod(index, initial.amount);
   const double unit = random_unit(key, 2 * index);
   if (initial.law == Initial::Law::uniform) return initial.amount * (2 * unit - 1);
   const double angle = 2 * std::numbers::pi * random_unit(key, 2 * index + 1);
@@ -19,6 +21,16 @@ double draw(const Initial& initial, uint64_t key, uint64_t index) {
 }
 
 }  // namespace
+
+Tensor Parameter::value() const {
+  if (state || !quantized) return state ? state : stored;
+  return in_by_out ? transpose(dequantize(*quantized)) : dequantize(*quantized);
+}
+
+int64_t Parameter::bytes() const {
+  if (state || !quantized) return value().type().bytes();
+  return quantized->codes.type().bytes() + quantized->scales.type().bytes();
+}
 
 void Parameter::allocate() {
   if (!state) state = Variable({DType::f32, shape});

@@ -1,31 +1,54 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <string>
 
-#include "graph/tensor.h"
+#include "ops/quantized.h"
 
 namespace proa {
 
 // How a parameter starts when no checkpoint has it.
 struct Initial {
-  enum class Law { constant, normal, uniform } law = Law::constant;
-  double amount = 0;  // The value, the standard deviation or the bound.
+  enum class Law { constant, normal, uniform, cycle } law = Law::constant;
+  double amount = 0;  // The value, the standard deviation, the bound, or the period of 0, 1, 2, ...
+};
+
+// What changes a parameter.
+enum class Role {
+  weight,     // The gradient of the tokens' loss.
+  indexer,    // Only that of the indexer loss.
+  balancing,  // A router's bias, which the experts' loads move.
+  table,      // Nothing. It holds whole numbers below initial.amount.
 };
 
 struct Parameter {
   std::string name;  // As transformers or PEFT has it.
   Shape shape;
   Initial initial;
-  Tensor stored;   // What a checkpoint holds, in its own type.
-  Variable state;  // A float32 copy, if it is trained or has no stored value.
-  bool trainable = false;
-  std::string_view file_bytes;  // Those of `stored`, where they lie in the mapped file.
+  Role role = Role::weight;
+  bool is_buffer = false;     // transformers does not count it as a parameter.
+  bool in_predictor = false;  // It belongs to a multi-token prediction layer.
+  bool in_by_out = false;     // A weight whose last axes are [in, out], as GPT-2's are.
+  // A checkpoint may hold it under these names too.
+  std::vector<std::string> aliases;
+  // A checkpoint may hold a stack of experts as these modules of each expert, one below the other.
+  std::vector<std::string> parts;
 
-  const Tensor& value() const { return state ? state : stored; }
+  Tensor stored;                       // What a checkpoint holds, in its own type,
+  std::optional<Quantized> quantized;  // or as codes, which are always [out, in].
+  Variable state;                      // A float32 copy, if it is trained or has no stored value.
+  bool trainable = false;
+  std::string_view file_bytes;  // The first of the stored bytes, where they lie in the mapped file.
+
+  bool is_stored() const { return stored || quantized; }
+  Tensor value() const;
+
+  // The memory that its value takes.
+  int64_t bytes() const;
 
   // Norm scales and biases are exempt from weight decay.
-  bool decays() const { return shape.size() > 1; }
+  bool decays() const { return shape.size() > 1 && !name.ends_with("bias"); }
 
   // Gives it a state, which takes no memory until it is initialized.
   void allocate();

@@ -3,11 +3,44 @@
 #include "ops/ops.h"
 
 namespace proa {
+namespace {
+
+// Takes each head as a matrix of this many rows, and transposes it.
+Tensor regroup(const Tensor& x, int64_t rows) {
+  return reshape(transpose(reshape(x, {-1, rows, x.extent(2) / rows})), x.shape());
+}
+
+template <class Turn>
+Tensor on_pairs(const Rotary& rotary, const Tensor& x, const Turn& turn) {
+  const int64_t rest = x.extent(2) - rotary.channels();
+  if (rest == 0) return turn(x);
+  const size_t pairs = rotary.trailing ? 1 : 0;
+  Shape extents(2, rest);
+  extents[pairs] = rotary.channels();
+  Tensors parts = split(x, 2, extents);
+  parts[pairs] = turn(parts[pairs]);
+  return concat(parts, 2);
+}
+
+}  // namespace
 
 Rotary::Angles Rotary::at(const Tensor& positions) const {
   const Tensor angles =
       expand_dims(cast(positions, DType::f64), 1) * tensor(frequencies, {std::ssize(frequencies)});
   return {cast(cos(angles) * gain, DType::f32), cast(sin(angles) * gain, DType::f32)};
+}
+
+Tensor Rotary::apply(const Tensor& x, const Angles& angles) const {
+  return on_pairs(*this, x, [&](const Tensor& pairs) {
+    return rope(adjacent ? regroup(pairs, channels() / 2) : pairs, angles.cos, angles.sin);
+  });
+}
+
+Tensor Rotary::undo(const Tensor& x, const Angles& angles) const {
+  return on_pairs(*this, x, [&](const Tensor& pairs) {
+    const Tensor halves = rope(pairs, angles.cos, -angles.sin);
+    return adjacent ? regroup(halves, 2) : halves;
+  });
 }
 
 }  // namespace proa

@@ -6,17 +6,31 @@
 
 namespace proa {
 
-// Rotary position embedding.
+// Rotary position embedding. Channels beyond the pairs are left as they are.
 struct Rotary {
   std::vector<double> frequencies;  // Radians a position, for each pair of channels.
   double gain = 1;
+  bool adjacent = false;    // A pair is two neighbours, and not a channel from each half.
+  bool trailing = false;    // The pairs are a head's last channels, and not its first.
+  int64_t longest_row = 0;  // If set, longer rows need other frequencies.
 
   struct Angles {
     Tensor cos, sin;  // float32 [tokens, pairs]
   };
 
+  int64_t channels() const { return 2 * std::ssize(frequencies); }
+
   // Works in float64, which keeps neighbouring positions apart in any context.
   Angles at(const Tensor& positions) const;
+
+  // Rotates x [tokens, heads, size]. Adjacent pairs come out as halves, which no dot product of two
+  // results can tell.
+  Tensor apply(const Tensor& x, const Angles& angles) const;
+
+  // Turns back by the same angles, and restores the channels' order.
+  Tensor undo(const Tensor& x, const Angles& angles) const;
+
+  bool operator==(const Rotary&) const = default;
 };
 
 }  // namespace proa

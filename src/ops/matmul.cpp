@@ -34,8 +34,10 @@ Types matmul_type(const Types& inputs, const Attributes& attributes) {
   return {{promote(a.dtype, DType::f32), shape}};
 }
 
-Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b) {
-  return emit(op::matmul, {a, b}, {{"transposed", Shape{transpose_a, transpose_b}}})[0];
+Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b, bool exact) {
+  Attributes attributes{{"transposed", Shape{transpose_a, transpose_b}}};
+  if (exact) attributes.set("exact", int64_t{1});
+  return emit(op::matmul, {a, b}, attributes)[0];
 }
 
 Tensors matmul_vjp(const Backward& back) {
@@ -44,12 +46,13 @@ Tensors matmul_vjp(const Backward& back) {
   const Tensor& g = back.cotangents[0];
   const bool ta = back.attributes.list("transposed")[0] != 0;
   const bool tb = back.attributes.list("transposed")[1] != 0;
+  const bool exact = back.attributes.flag("exact");
   Tensors result(2);
   if (back.needed[0]) {
-    result[0] = cast(ta ? product(b, tb, g, true) : product(g, false, b, !tb), a.dtype());
+    result[0] = cast(ta ? product(b, tb, g, true, exact) : product(g, false, b, !tb, exact), a.dtype());
   }
   if (back.needed[1]) {
-    result[1] = cast(tb ? product(g, true, a, ta) : product(a, !ta, g, false), b.dtype());
+    result[1] = cast(tb ? product(g, true, a, ta, exact) : product(a, !ta, g, false, exact), b.dtype());
   }
   return result;
 }
@@ -63,14 +66,14 @@ double matmul_flops(const Types& inputs, const Attributes& attributes) {
   return flops;
 }
 
-Tensor general_product(const Tensor& a, const Tensor& b, bool transpose_b) {
+Tensor general_product(const Tensor& a, const Tensor& b, bool transpose_b, bool exact = false) {
   require_real("matmul", "the left operand", a.type(), 2);
   require_real("matmul", "the right operand", b.type(), 2);
   if (a.rank() > 2 && b.rank() == 2) {  // One tall product instead of many short ones.
     Shape shape(a.shape().begin(), a.shape().end() - 1);
     const Tensor rows = reshape(a, {element_count(shape), a.extent(-1)});
     shape.push_back(columns_of(b.type(), transpose_b ? 1 : 0));
-    return reshape(general_product(rows, b, transpose_b), shape);
+    return reshape(general_product(rows, b, transpose_b, exact), shape);
   }
   const DType dtype = promote(a.dtype(), b.dtype());
   const Shape batch = broadcast_shapes("matmul", batch_of(a.shape()), batch_of(b.shape()));
@@ -79,7 +82,7 @@ Tensor general_product(const Tensor& a, const Tensor& b, bool transpose_b) {
     shape.insert(shape.end(), {x.extent(-2), x.extent(-1)});
     return broadcast_to(dtype == DType::f64 ? cast(x, dtype) : x, shape);
   };
-  return cast(product(conform(a), false, conform(b), transpose_b), dtype);
+  return cast(product(conform(a), false, conform(b), transpose_b, exact), dtype);
 }
 
 }  // namespace
@@ -98,6 +101,14 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 
 Tensor linear(const Tensor& x, const Tensor& weight) {
   return general_product(x, weight, true);
+}
+
+Tensor exact_matmul(const Tensor& a, const Tensor& b) {
+  return general_product(a, b, false, true);
+}
+
+Tensor exact_linear(const Tensor& x, const Tensor& weight) {
+  return general_product(x, weight, true, true);
 }
 
 }  // namespace proa

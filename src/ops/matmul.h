@@ -17,4 +17,9 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 // x times the transpose of a weight stored as [out, in].
 Tensor linear(const Tensor& x, const Tensor& weight);
 
+// The same two, in float32 even under mixed precision, as are their derivatives. They are for
+// products that decide something, or whose errors would build up.
+Tensor exact_matmul(const Tensor& a, const Tensor& b);
+Tensor exact_linear(const Tensor& x, const Tensor& weight);
+
 }  // namespace proa

@@ -119,6 +119,23 @@ std::vector<Key> optimizer_keys() {
   };
 }
 
+std::vector<Key> expert_keys() {
+  return {
+      {"router_aux_loss_coef", real_field(&R::router_aux_loss_coef),
+       "The weight of the experts' balance loss"},
+      {"moe_router_bias_update_rate", real_field(&R::moe_router_bias_update_rate),
+       "How far each step moves the routers' biases towards an even load"},
+      {"dsa_indexer_loss_coeff", real_field(&R::dsa_indexer_loss_coeff),
+       "The weight of the indexers' loss; with 0 they are frozen"},
+      {"num_nextn_predict_layers", integer_field(&R::num_nextn_predict_layers, 0, 64),
+       "Multi-token prediction layers to train"},
+      {"mtp_loss_scaling_factor", real_field(&R::mtp_loss_scaling_factor, kPositive),
+       "The weight of their mean loss"},
+      {"train_mtp_only", flag_field(&R::train_mtp_only),
+       "Freeze all but them, and drop the next token's loss"},
+  };
+}
+
 std::vector<Key> output_keys() {
   return {
       {"output_dir", text_field(&R::output_dir, "a folder"),
@@ -181,9 +198,10 @@ std::vector<Key> engine_keys() {
 
 std::span<const KeyGroup> key_groups() {
   static const std::vector<KeyGroup> kGroups{
-      {"Model", model_keys()},   {"LoRA", lora_keys()},           {"Data", data_keys()},
-      {"Run", run_keys()},       {"Optimizer", optimizer_keys()}, {"Output", output_keys()},
-      {"Engine", engine_keys()},
+      {"Model", model_keys()},         {"LoRA", lora_keys()},
+      {"Data", data_keys()},           {"Run", run_keys()},
+      {"Optimizer", optimizer_keys()}, {"Experts and prediction", expert_keys()},
+      {"Output", output_keys()},       {"Engine", engine_keys()},
   };
   return kGroups;
 }

@@ -12,6 +12,7 @@ constexpr auto kSynonyms = std::to_array<Synonym>({
     {"finetuning_type", "fine_tuning"},
     {"gradient_checkpointing", "recompute"},
     {"lr", "learning_rate"},
+    {"moe_aux_loss_coef", "router_aux_loss_coef"},
     {"use_rslora", "rslora"},
 });
 
@@ -60,6 +61,13 @@ constexpr auto kUnimplemented = std::to_array<UnimplementedKey>({
     {"use_apollo", "false"},
     {"use_badam", "false"},
     {"use_lowprecision_moment", "false"},
+    {"moe_router_load_balancing_type", "seq_aux_loss"},
+    {"add_mtp_loss", "true", "num_nextn_predict_layers: 0"},
+    {"mtp_load_weight_only", "false", "num_nextn_predict_layers: 0"},
+    {"mtp_num_layers", "0", "num_nextn_predict_layers"},
+    {"mtp_distillation_loss", "false"},
+    {"mtp_attention_flexible", "false"},
+    {"use_dense_mtp", "false"},
     // Models and checkpoints.
     {"download_hub", "huggingface", "HF_ENDPOINT"},
     {"model_revision", "main", "model_name_or_path: ID@REVISION"},
@@ -107,6 +115,12 @@ constexpr auto kInert = std::to_array<std::string_view>({
     "amp_master_grad",
     "template_backend",
     "trust_remote_code",
+    "moe_token_dispatcher_type",
+    "use_auto_subbatch",
+    "auto_subbatch_mode",
+    "moe_subbatch_token_num_before_dispatch",
+    "moe_subbatch_token_num_after_dispatch",
+    "moe_subbatch_diag",
     // Reports, and the peers' own file formats.
     "logging_dir",
     "report_to",
@@ -163,12 +177,6 @@ constexpr auto kInert = std::to_array<std::string_view>({
     "quantization_method",
     "quantization_type",
     "double_quantization",
-    "router_aux_loss_coef",
-    "moe_aux_loss_coef",
-    "moe_token_dispatcher_type",
-    "moe_router_load_balancing_type",
-    "moe_router_bias_update_rate",
-    "dsa_indexer_loss_coeff",
 });
 
 }  // namespace

@@ -154,6 +154,10 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
               recipe.train_dataset_path.size());
   check_types("eval_dataset_type", recipe.eval_dataset_type.size(),
               recipe.eval_dataset_path.size());
+  if (recipe.train_mtp_only && recipe.num_nextn_predict_layers == 0) {
+    throw InputError("{}: train_mtp_only leaves nothing to train; set num_nextn_predict_layers",
+                     given.at("train_mtp_only"));
+  }
 
   if (!passed_over.empty()) inform("These keys have no effect here: {}", passed_over);
   return recipe;

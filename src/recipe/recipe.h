@@ -68,6 +68,13 @@ struct Recipe {
   double power = 1;
   int64_t decay_steps = 0;  // 0: the whole run.
 
+  double router_aux_loss_coef = 1e-4;
+  double moe_router_bias_update_rate = 0;
+  double dsa_indexer_loss_coeff = 0;
+  int64_t num_nextn_predict_layers = 0;
+  double mtp_loss_scaling_factor = 0.3;
+  bool train_mtp_only = false;
+
   std::string output_dir;
   bool overwrite_output_dir = false;
   std::string resume_from_checkpoint;  // A folder. `true` and `false` are read as unset.

@@ -66,10 +66,12 @@ void Batch::add(const Example& example, uint64_t noise_key) {
   }
 }
 
-Tensor Batch::loss(const Decoder& decoder, bool training, const AttentionPattern& rows) const {
-  const Tensor hidden =
-      decoder({ids_, positions_, mask_, training ? Tensor(noise_) : Tensor(), rows});
-  return -sum(linear_log_prob(hidden, decoder.head().value(), targets_));
+Tokens Batch::tokens(bool training) const {
+  return {ids_, positions_, mask_, training ? Tensor(noise_) : Tensor()};
+}
+
+Tensor summed_loss(const Decoder& decoder, const Tensor& states, const Tensor& targets) {
+  return -sum(linear_log_prob(states, decoder.head().value(), targets));
 }
 
 }  // namespace proa

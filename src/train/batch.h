@@ -33,12 +33,15 @@ class Batch {
   // Appends a row that sees no other. `noise_key` decides its dropout.
   void add(const Example& example, uint64_t noise_key);
 
-  // The sum of the labelled tokens' losses.
-  Tensor loss(const Decoder& decoder, bool training, const AttentionPattern& rows) const;
+  Tokens tokens(bool training) const;
+  const Tensor& targets() const { return targets_; }
 
  private:
   Variable ids_, positions_, targets_, mask_, noise_;
   int32_t used_ = 0;
 };
+
+// The sum of the labelled tokens' losses, from their final states.
+Tensor summed_loss(const Decoder& decoder, const Tensor& states, const Tensor& targets);
 
 }  // namespace proa

@@ -7,10 +7,10 @@
 
 namespace proa {
 
-Engine::Engine(const Decoder& decoder, const Optimizer* optimizer, CompileOptions options,
+Engine::Engine(const Decoder& decoder, std::optional<Learning> learning, CompileOptions options,
                int64_t part_tokens, const AttentionPattern& rows)
     : decoder_(decoder),
-      optimizer_(optimizer),
+      learning_(learning),
       options_(std::move(options)),
       part_tokens_(part_tokens),
       rows_(rows) {}
@@ -19,17 +19,29 @@ Engine::Sized& Engine::sized_for(int64_t tokens) {
   const int64_t length = padded_length(tokens);
   if (const auto found = programs_.find(length); found != programs_.end()) return found->second;
   Sized& sized = programs_.emplace(length, Sized{Batch(length)}).first->second;
-  sized.run.emplace(
-      [this, &sized, length] {
-        const AttentionPattern rows{rows_.typical_row, std::min(rows_.reach, length)};
-        const Tensor loss = sized.batch.loss(decoder_, optimizer_ != nullptr, rows);
-        Updates updates =
-            optimizer_ != nullptr ? optimizer_->accumulate(loss * token_weight_) : Updates();
-        updates.push_back({losses_, scatter(losses_, slot_, reshape(loss, {1}))});
-        return updates;
-      },
-      options_);
+  sized.run.emplace([this, &sized] { return trace(sized.batch); }, options_);
   return sized;
+}
+
+Updates Engine::trace(const Batch& batch) const {
+  const auto record = [&](const Tensor& loss) {
+    return Updates{{losses_, scatter(losses_, slot_, reshape(loss, {1}))}};
+  };
+  Tokens tokens = batch.tokens(learning_.has_value());
+  tokens.rows = {rows_.typical_row, std::min(rows_.reach, tokens.count())};
+  if (!learning_) return record(summed_loss(decoder_, decoder_(tokens), batch.targets()));
+
+  SideLosses& side = learning_->side_losses;
+  tokens.expert_chunks = learning_->expert_chunks;
+  Findings findings = side.findings();
+  const Tensor states = decoder_(tokens, nullptr, &findings);
+  const Tensor loss =
+      side.weights().has_next_token ? summed_loss(decoder_, states, batch.targets()) : zeros({});
+  Updates figures = record(loss);
+  Updates updates = learning_->optimizer.accumulate(
+      loss * token_weight_ + side.trace(tokens, batch.targets(), states, findings, figures));
+  updates.insert(updates.end(), figures.begin(), figures.end());
+  return updates;
 }
 
 std::optional<Score> Engine::run(std::span<const Example* const> rows, uint64_t noise_key,
@@ -42,6 +54,7 @@ std::optional<Score> Engine::run(std::span<const Example* const> rows, uint64_t 
     score.trained_tokens += trained_tokens(*row);
   }
   token_weight_.data<float>()[0] = static_cast<float>(1.0 / score.trained_tokens);
+  if (learning_) learning_->side_losses.begin(rows);
   const std::vector<Part> parts = cut(lengths, part_tokens_);
   for (size_t i = 0; i < parts.size(); ++i) {
     if (should_stop && should_stop(static_cast<double>(i) / parts.size())) return std::nullopt;
@@ -56,6 +69,9 @@ std::optional<Score> Engine::run(std::span<const Example* const> rows, uint64_t 
     for (const float loss : losses_.data<const float>().first(slot + 1)) score.loss += loss;
   }
   score.loss /= score.trained_tokens;
+  if (learning_ && !learning_->side_losses.weights().has_next_token) {
+    score.loss = learning_->side_losses.prediction_loss();
+  }
   return score;
 }
 

@@ -5,13 +5,15 @@
 #include "compiler/program.h"
 #include "nn/optimizer.h"
 #include "train/batch.h"
+#include "train/side_losses.h"
 
 namespace proa {
 
-// How a batch is run. Neither choice changes the objective.
+// How a batch is run. No choice changes the objective.
 struct Strategy {
   int64_t part_tokens = 0;
   Recompute recompute;
+  int64_t expert_chunks = 1;  // As in Tokens.
 };
 
 struct Score {
@@ -20,12 +22,19 @@ struct Score {
   int64_t trained_tokens = 0;
 };
 
+// What an engine needs in order to train.
+struct Learning {
+  const Optimizer& optimizer;
+  SideLosses& side_losses;
+  int64_t expert_chunks = 1;
+};
+
 // Takes batches of any size through a decoder, a part at a time, with a program for each padded
-// length. With an optimizer, the gradient of the batch's mean loss is added to its sums.
+// length. When it learns, the gradient of the batch's objective is added to the optimizer's sums.
 class Engine {
  public:
   // No row's input may be longer than the reach of `rows`, unless that is 0.
-  Engine(const Decoder& decoder, const Optimizer* optimizer, CompileOptions options,
+  Engine(const Decoder& decoder, std::optional<Learning> learning, CompileOptions options,
          int64_t part_tokens, const AttentionPattern& rows);
 
   // Row i's dropout is keyed by `noise_key` and i. Gives nothing if `should_stop` holds between
@@ -42,9 +51,10 @@ class Engine {
   };
 
   Sized& sized_for(int64_t tokens);
+  Updates trace(const Batch& batch) const;
 
   const Decoder& decoder_;
-  const Optimizer* optimizer_;
+  std::optional<Learning> learning_;
   CompileOptions options_;
   int64_t part_tokens_;
   AttentionPattern rows_;

@@ -30,7 +30,13 @@ constexpr std::array kKeys{"stage",
                            "num_cycles",
                            "lr_end",
                            "power",
-                           "decay_steps"};
+                           "decay_steps",
+                           "router_aux_loss_coef",
+                           "moe_router_bias_update_rate",
+                           "dsa_indexer_loss_coeff",
+                           "num_nextn_predict_layers",
+                           "mtp_loss_scaling_factor",
+                           "train_mtp_only"};
 
 // Training changes every part of a tensor, so its two ends tell checkpoints apart.
 constexpr size_t kSampleBytes = 4096;
@@ -47,7 +53,7 @@ class Digest {
     for (const Parameter& parameter : parameters) {
       add(parameter.name);
       add(parameter.shape);
-      if (!parameter.stored) continue;
+      if (!parameter.is_stored()) continue;
       const std::span bytes(parameter.file_bytes);
       add(bytes.first(std::min(bytes.size(), kSampleBytes)));
       add(bytes.last(std::min(bytes.size(), kSampleBytes)));

@@ -1,5 +1,7 @@
 #include "train/job.h"
 
+#include <algorithm>
+
 #include "core/log.h"
 #include "models/adapter.h"
 
@@ -9,6 +11,30 @@ namespace {
 Truncation truncation_of(TruncationStrategy strategy) {
   if (strategy == TruncationStrategy::left) return Truncation::left;
   return strategy == TruncationStrategy::right ? Truncation::right : Truncation::drop;
+}
+
+void check_tuning(const Model& model, const Recipe& recipe) {
+  const Parameters& all = model.decoder.parameters;
+  const auto is_new = [](const Parameter& each) { return each.in_predictor && !each.is_stored(); };
+  const bool adds_predictors = recipe.continue_training && std::ranges::any_of(all, is_new);
+  if (adds_predictors && model.lora) {
+    throw InputError(
+        "num_nextn_predict_layers: the model has fewer prediction layers, and an adapter cannot "
+        "add "
+        "one; lower it, or set fine_tuning=full");
+  }
+  if (adds_predictors) inform("the prediction layers that the model lacks start at random");
+  if (model.lora && recipe.moe_router_bias_update_rate > 0 &&
+      std::ranges::count(all, Role::balancing, &Parameter::role) > 0) {
+    throw InputError(
+        "moe_router_bias_update_rate: an adapter cannot hold the routers' biases; set it to 0, or "
+        "set fine_tuning=full");
+  }
+  if (std::ranges::none_of(tunable_parameters(model), &Parameter::trainable)) {
+    throw InputError(
+        "the adapter has only layers that this run freezes; check lora_target, train_mtp_only and "
+        "dsa_indexer_loss_coeff");
+  }
 }
 
 }  // namespace
@@ -23,7 +49,7 @@ std::unique_ptr<Model> Job::open_for_training(Weights weights) const {
     throw InputError("{} is an adapter, but fine_tuning is full; merge it first with proa export",
                      source.adapter.string());
   }
-  auto model = std::make_unique<Model>(source, weights);
+  auto model = std::make_unique<Model>(source, weights, recipe.num_nextn_predict_layers);
   if (model->lora) {
     inform("continuing the adapter in {}, with its own rank, alpha, dropout and targets",
            source.adapter.string());
@@ -31,7 +57,10 @@ std::unique_ptr<Model> Job::open_for_training(Weights weights) const {
     add_adapter(*model, {recipe.lora_rank, recipe.lora_alpha, recipe.lora_dropout, recipe.rslora,
                          recipe.lora_target});
   }
-  model->make_trainable();
+  model->make_trainable({.indexers = recipe.dsa_indexer_loss_coeff > 0,
+                         .router_biases = recipe.moe_router_bias_update_rate > 0,
+                         .only_predictors = recipe.train_mtp_only});
+  check_tuning(*model, recipe);
   return model;
 }
 
@@ -59,8 +88,7 @@ Dataset Job::load(const std::vector<std::string>& paths, const std::vector<std::
                   std::string_view split) {
   if (paths.empty()) throw InputError("there is no {0} data; set {0}_dataset_path", split);
   const DecoderSpec spec = describe(Config::read(source.folder / "config.json"));
-  const int64_t positions =
-      spec.learned_positions > 0 ? spec.learned_positions : recipe.max_seq_len;
+  const int64_t positions = spec.longest_row > 0 ? spec.longest_row : recipe.max_seq_len;
   Dataset dataset = load_dataset({.paths = paths,
                                   .types = types,
                                   .max_seq_len = std::min(recipe.max_seq_len, positions),

@@ -13,9 +13,10 @@ CompileOptions recomputing(CompileOptions options, const Recompute& recompute) {
 }  // namespace
 
 Learner::Learner(const Decoder& decoder, const Optimizer& optimizer, const CompileOptions& options,
-                 const Strategy& strategy, const AttentionPattern& rows)
+                 const Strategy& strategy, const AttentionPattern& rows, const LossWeights& weights)
     : optimizer_(optimizer),
-      engine_(decoder, &optimizer, recomputing(options, strategy.recompute), strategy.part_tokens,
+      side_losses_(decoder, weights),
+      engine_(decoder, Learning{optimizer, side_losses_, strategy.expert_chunks}, recomputing(options, strategy.recompute), strategy.part_tokens,
               rows),
       measure_([this] { return optimizer_.measure(); }, options),
       update_([this] { return optimizer_.step(); }, options),
@@ -31,6 +32,7 @@ Learner::Outcome Learner::step(std::span<const Example* const> rows, uint64_t no
     if (std::isfinite(score.loss) && std::isfinite(outcome.gradient_norm)) {
       optimizer_.prepare(number, learning_rate);
       update_();
+      side_losses_.balance_routers();
       if (scale) scale->count_good_step();
       return outcome;
     }

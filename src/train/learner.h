@@ -9,7 +9,7 @@ namespace proa {
 class Learner {
  public:
   Learner(const Decoder& decoder, const Optimizer& optimizer, const CompileOptions& options,
-          const Strategy& strategy, const AttentionPattern& rows);
+          const Strategy& strategy, const AttentionPattern& rows, const LossWeights& weights = {});
 
   struct Outcome {
     Score score;
@@ -21,8 +21,12 @@ class Learner {
   Outcome step(std::span<const Example* const> rows, uint64_t noise_key, int64_t number,
                double learning_rate);
 
+  // Of the last step.
+  Figures side_figures() const { return side_losses_.figures(); }
+
  private:
   const Optimizer& optimizer_;
+  SideLosses side_losses_;
   Engine engine_;
   Compiled measure_;
   Compiled update_;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr double kSlack = 1.03;
 constexpr int64_t kSampledSteps = 32;
+constexpr int64_t kMaxExpertChunks = 16;
 constexpr int64_t kScoringPart = 1024;
 constexpr int64_t kLargestPart = 16384;  // Unless a row is longer. By then nothing is gained.
 
@@ -40,7 +41,7 @@ Plan without_activations(const Recipe& recipe, const CompileOptions& options, co
                 recipe.max_memory > 0 ? recipe.max_memory : options.device->available_memory()};
   for (const Parameters* group : {&model.decoder.parameters, &model.lora_parameters}) {
     for (const Parameter& parameter : *group) {
-      plan.memory.weights += parameter.value().type().bytes();
+      plan.memory.weights += parameter.bytes();
       if (parameter.trainable) plan.memory.gradients += parameter.state.type().bytes();
     }
   }
@@ -56,7 +57,7 @@ Plan without_activations(const Recipe& recipe, const CompileOptions& options, co
 
 int64_t scoring_bytes(const CompileOptions& options, const Model& model, const Workload& workload,
                       int64_t tokens) {
-  return Engine(model.decoder, nullptr, options, tokens, workload.eval_rows())
+  return Engine(model.decoder, std::nullopt, options, tokens, workload.eval_rows())
       .cost(tokens)
       .arena_bytes;
 }
@@ -78,10 +79,11 @@ class Planner {
   }
 
   Plan choose(int64_t part_tokens) {
-    const auto layers = static_cast<int>(model_.decoder.spec().layers.size());
+    const auto layers = static_cast<int>(model_.decoder.spec().layers.size() + model_.decoder.predictors());
     const std::vector<Recompute> allowed = allowed_recomputation(recipe_, layers);
     const std::vector<Cut> cuts =
         part_tokens > 0 ? std::vector{cut_to(part_tokens)} : possible_cuts();
+    if (!base_.fits()) return fewest_chunks(plan({cuts[0].budget, {true, layers}}));
     std::vector<std::pair<double, Strategy>> by_time;
     for (const Recompute& recompute : allowed) {
       for (const Cut& cut : cuts)
@@ -90,7 +92,7 @@ class Planner {
     std::ranges::stable_sort(by_time, {}, [](const auto& entry) { return entry.first; });
     const auto fastest =
         std::ranges::find_if(by_time, [&](const auto& entry) { return plan(entry.second).fits(); });
-    if (fastest == by_time.end()) return fewest_blocks({cuts[0].budget, allowed.back()}, layers);
+    if (fastest == by_time.end()) return fewest_chunks(fewest_blocks({cuts[0].budget, allowed.back()}, layers));
 
     Plan leanest = plan(fastest->second);
     for (const Recompute& recompute : allowed) {
@@ -138,13 +140,14 @@ class Planner {
     return cuts;
   }
 
-  const Cost& cost(int64_t tokens, const Recompute& recompute) {
-    const auto [entry, is_new] = costs_.try_emplace({tokens, recompute.cheap, recompute.blocks});
+  const Cost& cost(int64_t tokens, const Recompute& recompute, int64_t expert_chunks = 1) {
+    const auto [entry, is_new] = costs_.try_emplace({tokens, recompute.cheap, recompute.blocks, expert_chunks});
     if (is_new) {
       CompileOptions options = options_;
       options.recompute = recompute;
+      const Learning learning{optimizer_, side_losses_, expert_chunks};
       entry->second =
-          Engine(model_.decoder, &optimizer_, options, tokens, workload_.rows()).cost(tokens);
+          Engine(model_.decoder, learning, options, tokens, workload_.rows()).cost(tokens);
     }
     return entry->second;
   }
@@ -161,11 +164,12 @@ class Planner {
     const Cut cut = cut_to(strategy.part_tokens);
     const int64_t tokens = padded_length(
         std::clamp(strategy.part_tokens, workload_.longest_row, workload_.largest_batch));
-    const Cost& largest = cost(tokens, strategy.recompute);
+    const Cost& largest = cost(tokens, strategy.recompute, strategy.expert_chunks);
     const int64_t programs =
         cut.smallest_part == cut.largest_part ? 1 : std::min<int64_t>(tokens / 16, 64);
     Plan result = base_;
-    result.strategy = {std::min(strategy.part_tokens, tokens), strategy.recompute};
+    result.strategy = strategy;
+    result.strategy.part_tokens = std::min(strategy.part_tokens, tokens);
     // Evaluation shares the arena and the cut, and needs less unless its rows are longer.
     result.memory.activations = std::max(largest.arena_bytes, scoring_bytes_);
     if (is_on_host(options_)) result.memory.other += programs * largest.launches * kBytesPerLaunch;
@@ -185,14 +189,27 @@ class Planner {
     return plan(strategy);
   }
 
+  // The last resort: expert layers take their tokens in turns, for as long as that saves memory.
+  Plan fewest_chunks(Plan best) {
+    while (!best.fits() && best.strategy.expert_chunks < kMaxExpertChunks) {
+      Strategy strategy = best.strategy;
+      strategy.expert_chunks *= 2;
+      const Plan next = plan(strategy);
+      if (next.memory.total() >= best.memory.total()) break;
+      best = next;
+    }
+    return best;
+  }
+
   const Recipe& recipe_;
   const CompileOptions& options_;
   const Model& model_;
   const Optimizer& optimizer_;
   const Workload& workload_;
   Plan base_;
+  SideLosses side_losses_{model_.decoder, loss_weights(recipe_)};
   int64_t scoring_bytes_ = 0;
-  std::map<std::tuple<int64_t, bool, int>, Cost> costs_;
+  std::map<std::tuple<int64_t, bool, int, int64_t>, Cost> costs_;
 };
 
 }  // namespace
@@ -222,8 +239,8 @@ Workload workload_of(std::span<const Example> examples, Schedule& schedule) {
 }
 
 Workload workload_of(const Recipe& recipe, const DecoderSpec& spec) {
-  const int64_t length = spec.learned_positions > 0
-                             ? std::min(spec.learned_positions, recipe.max_seq_len)
+  const int64_t length = spec.longest_row > 0
+                             ? std::min(spec.longest_row, recipe.max_seq_len)
                              : recipe.max_seq_len;
   const int64_t rows = std::min(
       recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps, kLargestPart);
@@ -259,10 +276,11 @@ Plan choose_plan(const Recipe& recipe, const CompileOptions& options, const Mode
 
 std::string to_string(const Strategy& strategy) {
   const auto& [cheap, blocks] = strategy.recompute;
-  return fmt::format("parts of up to {} tokens, recomputing {}", strategy.part_tokens,
+  const int64_t chunks = strategy.expert_chunks;
+  return fmt::format("parts of up to {} tokens, recomputing {}{}", strategy.part_tokens,
                      blocks > 0 ? fmt::format("{} whole layers", blocks)
                      : cheap    ? "norms and activations"
-                                : "nothing");
+                                : "nothing", chunks > 1 ? fmt::format(", with experts in {} turns", chunks) : "");
 }
 
 std::string explain_misfit(const Plan& plan, const Recipe& recipe, const Workload& workload) {

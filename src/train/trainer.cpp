@@ -96,8 +96,8 @@ class Trainer {
     workload.add_evaluation(eval_data_.examples);
     const Plan plan = make_plan(workload, checkpoints.empty() ? 0 : checkpoints[0].part_tokens);
     part_tokens_ = plan.strategy.part_tokens;
-    scorer_.emplace(model_->decoder, nullptr, options_, part_tokens_, workload.eval_rows());
-    learner_.emplace(model_->decoder, optimizer_, options_, plan.strategy, workload.rows());
+    scorer_.emplace(model_->decoder, std::nullopt, options_, part_tokens_, workload.eval_rows());
+    learner_.emplace(model_->decoder, optimizer_, options_, plan.strategy, workload.rows(), loss_weights(recipe_));
     warn_about_setup(job_, *model_, data_);
     job_.chat_template();  // A fault in it should not wait for the first save.
 
@@ -178,6 +178,7 @@ class Trainer {
               {"trained_tokens", score.trained_tokens},
               {"step_seconds", elapsed.count()}};
     if (optimizer_.loss_scale()) line[kLossScale] = optimizer_.loss_scale()->value();
+    for (const auto& [name, value] : learner_->side_figures()) line[std::string(name)] = value;
     log(line);
   }
 
@@ -281,7 +282,7 @@ Score evaluate(const Recipe& recipe) {
   const int64_t part_tokens = choose_scoring_part(recipe, options, model, workload);
   model.initialize(recipe.seed);
   fill_working_copies(options);
-  Engine engine(model.decoder, nullptr, options, part_tokens, workload.eval_rows());
+  Engine engine(model.decoder, std::nullopt, options, part_tokens, workload.eval_rows());
   const Score score = *score_all(engine, data.examples);
   if (!std::isfinite(score.loss)) {
     throw Error("the loss is not finite ({}); check the model's weights", score.loss);

@@ -51,7 +51,7 @@ void warn_about_untrained_tokens(Job& job, const Decoder& decoder, const Dataset
   }
   for (const Parameter* table : std::set{&decoder.embedding(), &decoder.head()}) {
     if (table->state) continue;
-    const std::vector<int32_t> ids = untrained_rows(table->stored, is_label);
+    const std::vector<int32_t> ids = untrained_rows(table->value(), is_label);
     std::vector<std::string> shown;
     for (const int32_t id : std::span(ids).first(std::min(ids.size(), kTokensShown))) {
       const auto text =

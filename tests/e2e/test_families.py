@@ -2,7 +2,7 @@
 
 import pytest
 from commands import copy, edit_json, eval_loss, read_json, succeed
-from model_cases import CONFIGS, FIXTURES, RUNS, assert_close, check_losses, check_run, expected
+from model_cases import ALL_RUNS, CONFIGS, FIXTURES, assert_close, check_losses, check_run, expected
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -10,8 +10,7 @@ def test_losses(name):
     check_losses(FIXTURES / name)
 
 
-@pytest.mark.parametrize("run", RUNS)
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize(("name", "run"), ALL_RUNS)
 def test_training(name, run, tmp_path):
     check_run(FIXTURES / name, run, tmp_path)
 

@@ -15,7 +15,7 @@ from commands import (
     weights,
     weights_file,
 )
-from model_cases import FIXTURES, assert_close, check_losses, expected, recipe
+from model_cases import FIXTURES, assert_close, check_losses, check_run, expected, recipe
 
 UP = "model.layers.1.mlp.up_proj.weight"
 LORA_UP = "base_model.model.model.layers.1.mlp.up_proj.lora_B.weight"
@@ -69,13 +69,15 @@ def test_a_bad_config(key, value, case):
     [
         ("peft_type", "IA3"),
         ("use_dora", True),
-        ("rank_pattern", dict(q_proj=2)),
-        ("alpha_pattern", dict(q_proj=2)),
+        ("rank_pattern", dict(q_proj=0)),
+        ("alpha_pattern", dict(q_proj="2")),
         ("modules_to_save", ["lm_head"]),
         ("bias", "all"),
         ("init_lora_weights", "pissa"),
         ("lora_dropout", 1),
         ("target_modules", ["c_attn"]),
+        ("target_parameters", ["gate_up_proj"]),
+        ("rank_pattern", {"(": 2}),
     ],
 )
 def test_a_bad_adapter_config(key, value, case):
@@ -165,8 +167,9 @@ def test_a_tied_matrix_may_be_stored_as_the_head(keeps_embedding, tmp_path):
     check_losses(case)
     succeed("train", **recipe(case, "full_sgd", tmp_path / "out"))
     assert weights(tmp_path / "out").keys() == weights(case).keys()
-    wanted = tensor_files.load(case / "expected/full_sgd.safetensors")[name]
-    np.testing.assert_allclose(weights(tmp_path / "out")["lm_head.weight"], wanted, atol=1e-6)
+    check_run(FIXTURES / "llama_tied", "full_sgd", tmp_path / "usual")
+    wanted = weights(tmp_path / "usual")[name]
+    np.testing.assert_array_equal(weights(tmp_path / "out")["lm_head.weight"], wanted)
 
 
 def test_a_training_recipe_exports_its_result(case, tmp_path):

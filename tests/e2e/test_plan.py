@@ -6,7 +6,8 @@ import re
 import pytest
 import tensor_files
 from commands import printed, refusal, succeed, weights, weights_file, write_rows
-from model_cases import FIXTURES, LLAMA, recipe
+from family_configs import LLAMA
+from model_cases import FIXTURES, recipe
 
 
 def large_model(folder):

@@ -96,7 +96,7 @@ TEST(Safetensors, ExplainsEachFault) {
       {file_with("{" + entry("a", "[-2]", "[0, 8]") + "}", 8), "tensor a lacks a valid"},
       {file_with(R"({"a": 3})", 0), "tensor a lacks a valid"},
       {file_with("{" + entry("a", "[4294967296, 4294967296]", "[0, 0]") + "}", 0), "impossibly"},
-      {file_with("{" + entry("a", "[8]", "[0, 8]", "F8_E4M3") + "}", 8), "type F8_E4M3"},
+      {file_with("{" + entry("a", "[8]", "[0, 8]", "F8_E5M2") + "}", 8), "type F8_E5M2"},
   };
   const TempDir folder;
   for (const auto& [bytes, cause] : cases) {

@@ -1,4 +1,7 @@
-"""Writes tests/fixtures/models. Run it with the peers' Python, which `make peers` sets up."""
+"""Writes tests/fixtures/models: the cases that are named, or else all of them.
+
+Run it with the peers' Python, which `make peers` sets up.
+"""
 
 import shutil
 import sys
@@ -44,9 +47,10 @@ def schedule_row(keys, name, warmup, options):
 
 def main():
     torch.set_num_threads(1)
-    shutil.rmtree(FIXTURES, ignore_errors=True)
     for seed, name in enumerate(CONFIGS):
-        write_case(FIXTURES / name, name, seed)
+        if name in (sys.argv[1:] or CONFIGS):
+            shutil.rmtree(FIXTURES / name, ignore_errors=True)
+            write_case(FIXTURES / name, name, seed)
     write_rows(FIXTURES / "schedules.jsonl", [schedule_row(*row) for row in SCHEDULES])
 
 

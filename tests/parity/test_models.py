@@ -9,8 +9,7 @@ import random
 import pytest
 import torch
 from commands import ROOT, copy, eval_loss, printed, succeed, weights
-from model_cases import CONFIGS, RUNS, assert_close, check_losses, check_run, recipe
-from peft import AutoPeftModelForCausalLM
+from model_cases import CONFIGS, assert_close, check_losses, check_run, recipe, runs_of
 from reference_models import load, rows_in, score, write_case
 
 SEED = int(os.environ.get("PROA_SEED", random.randrange(2**32)))
@@ -36,9 +35,9 @@ def test_losses(case):
     check_losses(case)
 
 
-@pytest.mark.parametrize("run", RUNS)
-def test_training(case, run, tmp_path):
-    check_run(case, run, tmp_path)
+def test_training(case, tmp_path):
+    for run in runs_of(case.name):
+        check_run(case, run, tmp_path / run)
 
 
 def test_transformers_loads_a_tuned_model(case, tmp_path):
@@ -47,22 +46,31 @@ def test_transformers_loads_a_tuned_model(case, tmp_path):
         assert_same_loss(folder, load(folder), case)
 
 
+def test_transformers_loads_a_model_trained_from_scratch(case, tmp_path):
+    succeed("train", **recipe(case, "full_adamw", tmp_path), continue_training=False)
+    if case.name != "gemma3":  # Proa makes no vision tower.
+        assert_same_loss(tmp_path, load(tmp_path), case)
+
+
+@pytest.mark.filterwarnings("error:.*missing adapter keys")
 def test_peft_loads_a_new_adapter_and_transformers_its_export(case, tmp_path):
     keys = recipe(case, "lora_adamw", tmp_path) | dict(lora_path="", lora_alpha=2.5, rslora=True)
     succeed("train", **keys)
     succeed("export", **keys)
-    assert_same_loss(tmp_path, AutoPeftModelForCausalLM.from_pretrained(tmp_path), case)
+    assert_same_loss(tmp_path, load(case, tmp_path), case)
     assert_same_loss(tmp_path, load(tmp_path / "export"), case)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_sharded_checkpoints_of_each_type(case, dtype, tmp_path):
+    """In float16, with transformers' own names and stacked experts."""
     sharded, output = tmp_path / "sharded", tmp_path / "out"
-    load(case).to(dtype).save_pretrained(sharded, max_shard_size="3KB")
+    options = dict(max_shard_size="3KB", save_original_format=dtype != torch.float16)
+    torch.nn.Module.to(load(case), dtype).save_pretrained(sharded, **options)
     assert (sharded / "model.safetensors.index.json").exists()
     assert_close(eval_loss(sharded, case / "rows.jsonl"), score(load(sharded), rows_in(case)))
     succeed("train", **recipe(case, "full_adamw", output) | dict(model_name_or_path=sharded))
-    assert {tensor.itemsize for tensor in weights(output).values()} == {dtype.itemsize}
+    assert {t.itemsize for t in weights(output).values() if t.dtype.kind != "i"} == {dtype.itemsize}
     assert_same_loss(output, load(output), case)
 
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <set>
 #include <span>
 
 #include "models/model.h"
@@ -9,7 +10,7 @@
 // The models of tests/oracles/make_model_fixtures.py, and the logits that transformers gives.
 namespace proa {
 
-class FixtureModelTest : public testing::TestWithParam<const char*> {
+class FixtureModelTest : public testing::TestWithParam<std::string> {
  protected:
   template <class T>
   std::vector<T> expected(const std::string& name) const {
@@ -36,8 +37,11 @@ class FixtureModelTest : public testing::TestWithParam<const char*> {
 };
 
 inline auto fixture_models() {
-  return testing::Values("llama", "llama_tied", "llama3", "linear", "yarn", "qwen2", "qwen3",
-                         "gpt2", "gpt2_bare");
+  std::set<std::string> names;
+  for (const fs::directory_entry& entry : fs::directory_iterator(fixture("models"))) {
+    if (entry.is_directory()) names.insert(entry.path().filename());
+  }
+  return testing::ValuesIn(names);
 }
 
 // The fixtures' logits are of order 1.

@@ -29,7 +29,7 @@ class Matmul {
  public:
   explicit Matmul(const Call& call)
       : is_double_(call.outputs[0].dtype == DType::f64),
-        allow_bf16_(call.attributes.flag("allow_bf16")),
+        allow_bf16_(call.attributes.flag("allow_bf16") && !call.attributes.flag("exact")),
         addend_(addend_index(call)),
         rows_(call.outputs[0].shape.end()[-2]),
         columns_(call.outputs[0].shape.back()),

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "models/spec.h"
+#include "models/family.h"
 
 namespace proa {
 
@@ -12,16 +12,17 @@ DecoderSpec family::gpt2(const Config& config) {
   const int64_t heads = config.size("n_head");
   if (width % heads != 0) config.reject("n_head", "it must divide n_embd");
   const LayerSpec layer{
-      {.heads = heads,
-       .groups = heads,
-       .head_size = width / heads,
-       .scale = config.flag("scale_attn_weights", true) ? std::sqrt(1.0 * heads / width) : 1,
-       .input_bias = true,
-       .output_bias = true},
-      {.width = config.size("n_inner", 4 * width),
-       .activation = activation_of(config, "activation_function", "gelu_new"),
-       .gated = false,
-       .bias = true}};
+      AttentionSpec{
+          .heads = heads,
+          .groups = heads,
+          .head_size = width / heads,
+          .scale = config.flag("scale_attn_weights", true) ? std::sqrt(1.0 * heads / width) : 1,
+          .input_bias = true,
+          .output_bias = true},
+      MlpSpec{.width = config.size("n_inner", 4 * width),
+              .gating = {activation_of(config, "activation_function", "gelu_new")},
+              .gated = false,
+              .bias = true}};
   DecoderSpec spec{.vocabulary = config.size("vocab_size"),
                    .width = width,
                    .layers = std::vector(layer_count(config, "n_layer"), layer),
@@ -37,14 +38,15 @@ DecoderSpec family::gpt2(const Config& config) {
                              .layers = "h",
                              .final_norm = "ln_f",
                              .attention_norm = "ln_1",
-                             .attention_inputs = {"attn.c_attn"},
-                             .attention_output = "attn.c_proj",
                              .mlp_norm = "ln_2",
-                             .up = "mlp.c_fc",
-                             .down = "mlp.c_proj",
-                             .buffers = {".attn.bias", ".attn.masked_bias"}}};
+                             .attention = "attn",
+                             .attention_inputs = {"c_attn"},
+                             .attention_output = "c_proj",
+                             .up = "c_fc",
+                             .down = "c_proj"},
+                   .storage = {.unread = {".attn.bias", ".attn.masked_bias"}}};
   if (config.flag("scale_attn_by_inverse_layer_idx", false)) {
-    for (size_t i = 0; i < spec.layers.size(); ++i) spec.layers[i].attention.scale /= i + 1;
+    for (size_t i = 0; i < spec.layers.size(); ++i) spec.layers[i].attention().scale /= i + 1;
   }
   return spec;
 }

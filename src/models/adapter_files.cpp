@@ -1,0 +1,211 @@
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "compiler/evaluate.h"
+#include "models/adapter.h"
+#include "models/stored.h"
+#include "ops/movement.h"
+
+namespace proa {
+namespace {
+
+// PEFT holds a stack's factors as matrices: A as [experts * rank, in], B as [out, rank * experts].
+bool has_experts_last(const Parameter& factor) {
+  return factor.shape.size() == 3 && factor.name.ends_with("lora_B.weight");
+}
+
+Shape shape_in_file(const Parameter& factor) {
+  const Shape& shape = factor.shape;
+  if (has_experts_last(factor)) return {shape[1], shape[2] * shape[0]};
+  return {element_count(shape) / shape.back(), shape.back()};
+}
+
+Tensor for_file(const Parameter& factor) {
+  return reshape(has_experts_last(factor) ? permute(factor.value(), {1, 2, 0}) : factor.value(),
+                 shape_in_file(factor));
+}
+
+Tensor from_file(const Parameter& factor, const TensorMap& tensors, const fs::path& file) {
+  const auto found = tensors.find(factor.name);
+  if (found == tensors.end()) {
+    throw InputError(
+        "{}: tensor {} is missing; the adapter is incomplete or belongs to another model",
+        file.string(), factor.name);
+  }
+  const Tensor matrix = view_of(factor.name, found->second, shape_in_file(factor),
+                                "the base model with the adapter's rank");
+  const Shape& shape = factor.shape;
+  if (!has_experts_last(factor)) return reshape(matrix, shape);
+  const Tensor stack = permute(reshape(matrix, {shape[1], shape[2], shape[0]}), {2, 0, 1});
+  return constant(stack.type(), bytes_of(stack));
+}
+
+void refuse_other_maths(const Config& config) {
+  if (config.text("peft_type", "LORA") != "LORA") config.reject("peft_type", "Proa supports LORA");
+  if (config.text("bias", "none") != "none") config.reject("bias", "Proa supports none");
+  for (const char* key :
+       {"use_dora", "use_qalora", "use_bdlora", "lora_bias", "modules_to_save", "layer_replication",
+        "trainable_token_indices", "alora_invocation_tokens", "arrow_config"}) {
+    if (config.is_set(key))
+      config.reject(key, "that is not implemented; merge the adapter with PEFT");
+  }
+  // The other methods also change the base weights when PEFT loads the adapter.
+  static const std::set<std::string> harmless{"gaussian", "eva", "orthogonal"};
+  const Json method = config.json().value("init_lora_weights", Json());
+  if (method.is_string() && !harmless.contains(method.get<std::string>())) {
+    config.reject("init_lora_weights", "convert the adapter to plain LoRA with PEFT");
+  }
+}
+
+// A list of targets is checked against the tensors. With a pattern or a filter, the tensors decide.
+std::vector<std::string> module_targets(const Config& config, const TensorMap& tensors,
+                                        const Decoder& decoder) {
+  if (config.json().value("target_modules", Json()).is_array() && config.is_set("target_modules") &&
+      !config.is_set("layers_to_transform") && !config.is_set("exclude_modules")) {
+    return config.texts("target_modules");
+  }
+  std::vector<std::string> targets;
+  for (const Linear& layer : decoder.linears) {
+    if (layer.kind == Linear::Kind::module &&
+        tensors.contains(adapter_prefix(layer.name) + "lora_A.weight")) {
+      targets.push_back(layer.name);
+    }
+  }
+  return targets;
+}
+
+// PEFT builds no prediction layers, so only their full names select them.
+std::vector<Linear*> targeted_layers(Decoder& decoder, const std::vector<std::string>& modules,
+                                     const std::vector<std::string>& weights,
+                                     const fs::path& config_file) {
+  std::set<std::string_view> used;
+  std::vector<Linear*> layers;
+  for (Linear& layer : decoder.linears) {
+    if (layer.kind == Linear::Kind::fixed) continue;
+    const bool is_module = layer.kind == Linear::Kind::module;
+    const std::string& name = is_module ? layer.name : layer.weight->name;
+    for (const std::string& target : is_module ? modules : weights) {
+      if (layer.weight->in_predictor ? name != target : !is_named(name, target)) continue;
+      used.insert(target);
+      if (layers.empty() || layers.back() != &layer) layers.push_back(&layer);
+    }
+  }
+  for (const auto& [key, targets] :
+       {std::pair("target_modules", &modules), std::pair("target_parameters", &weights)}) {
+    for (const std::string& target : *targets) {
+      if (!used.contains(target)) reject_target(decoder, config_file.string() + ": " + key, target);
+    }
+  }
+  return layers;
+}
+
+template <class Read>
+LoraSettings::Exceptions exceptions_in(const Config& patterns, const Read& read) {
+  LoraSettings::Exceptions exceptions;
+  for (const auto& item : patterns.json().items()) {
+    exceptions.emplace_back(item.key(), std::invoke(read, patterns, item.key(), std::nullopt));
+  }
+  return exceptions;
+}
+
+Json number(double value) {
+  return value == std::floor(value) ? Json(static_cast<int64_t>(value)) : Json(value);
+}
+
+// In a model with experts or with other towers, PEFT takes a short name to mean more than it did.
+void add_targets(Json& json, const Model& model) {
+  const std::deque<Linear>& layers = model.decoder.linears;
+  if (std::ranges::count(layers, Linear::Kind::stack, &Linear::kind) == 0 &&
+      !model.config.has("text_config")) {
+    json["target_modules"] = model.lora->targets;
+    return;
+  }
+  json["target_modules"] = Json::array();
+  for (const Linear& layer : layers) {
+    if (!layer.lora) continue;
+    const bool is_module = layer.kind == Linear::Kind::module;
+    json[is_module ? "target_modules" : "target_parameters"].push_back(
+        is_module ? layer.name : layer.weight->name);
+  }
+}
+
+}  // namespace
+
+void load_adapter(Model& model, const fs::path& folder) {
+  const fs::path config_file = folder / kAdapterConfigFile;
+  const fs::path weights_file = folder / kAdapterWeightsFile;
+  const Config config = Config::read(config_file);
+  refuse_other_maths(config);
+  TensorMap tensors = read_safetensors(weights_file);
+  const double dropout = config.number("lora_dropout", 0);
+  if (dropout < 0 || dropout >= 1) config.reject("lora_dropout", "expected at least 0 and below 1");
+  const LoraSettings settings{
+      .rank = config.size("r", 8),
+      .alpha = config.number("lora_alpha", 8),
+      .dropout = dropout,
+      .rank_stabilized = config.flag("use_rslora", false),
+      .targets = module_targets(config, tensors, model.decoder),
+      .ranks = exceptions_in(config.object("rank_pattern"), &Config::size),
+      .alphas = exceptions_in(config.object("alpha_pattern"), &Config::number)};
+  attach_adapter(model, settings,
+                 targeted_layers(model.decoder, settings.targets, config.texts("target_parameters"),
+                                 config_file));
+  for (Parameter& factor : model.lora_parameters) {
+    factor.stored = from_file(factor, tensors, weights_file);
+    factor.file_bytes = tensors.extract(factor.name).mapped().bytes;
+  }
+  if (!tensors.empty()) {
+    throw InputError("{}: tensor {} adapts no layer that Proa can adapt in this model",
+                     weights_file.string(), tensors.begin()->first);
+  }
+  if (model.lora_parameters.empty()) throw InputError("{}: has no tensors", weights_file.string());
+}
+
+void restore_adapter(const Model& model, const fs::path& folder) {
+  const fs::path file = folder / kAdapterWeightsFile;
+  const TensorMap tensors = read_safetensors(file);
+  for (const Parameter& factor : model.lora_parameters) {
+    assign({{factor.state, cast(from_file(factor, tensors, file), DType::f32)}});
+  }
+}
+
+void save_adapter(const Model& model, const fs::path& folder) {
+  std::vector<TensorSource> tensors;
+  for (const Parameter& factor : model.lora_parameters) {
+    tensors.push_back(source_of(factor.name, {DType::f32, shape_in_file(factor)},
+                                [&factor] { return for_file(factor); }));
+  }
+  write_safetensors(folder / kAdapterWeightsFile, tensors);
+  const LoraSettings& lora = *model.lora;
+  Json json{{"peft_type", "LORA"},
+            {"task_type", "CAUSAL_LM"},
+            {"base_model_name_or_path", model.source.name},
+            {"r", lora.rank},
+            {"lora_alpha", number(lora.alpha)},
+            {"lora_dropout", lora.dropout},
+            {"use_rslora", lora.rank_stabilized},
+            {"fan_in_fan_out", model.decoder.spec().in_by_out},
+            {"bias", "none"},
+            {"inference_mode", true}};
+  for (const auto& [pattern, rank] : lora.ranks) json["rank_pattern"][pattern] = number(rank);
+  for (const auto& [pattern, alpha] : lora.alphas) json["alpha_pattern"][pattern] = number(alpha);
+  add_targets(json, model);
+  write_json(folder / kAdapterConfigFile, json);
+}
+
+int64_t adapted_predictors(const DecoderSpec& spec, const fs::path& folder) {
+  if (spec.stored_predictors == 0) return 0;
+  const TensorMap tensors = read_safetensors(folder / kAdapterWeightsFile);
+  int64_t count = spec.stored_predictors;
+  for (; count > 0; --count) {
+    const std::string prefix = adapter_prefix(
+        fmt::format("{}{}.{}", spec.names.body, spec.names.layers, spec.layers.size() + count - 1));
+    const auto next = tensors.lower_bound(prefix);
+    if (next != tensors.end() && next->first.starts_with(prefix)) break;
+  }
+  return count;
+}
+
+}  // namespace proa

@@ -1,0 +1,17 @@
+#include "models/family.h"
+
+namespace proa {
+
+// Qwen2 is Llama with a bias on its queries, keys and values.
+DecoderSpec family::qwen2(const Config& config) {
+  DecoderSpec spec = llama(config);
+  slide_if_asked(spec, config,
+                 [&](int64_t i) { return i >= config.count("max_window_layers", 28); });
+  for (LayerSpec& layer : spec.layers) {
+    layer.attention().input_bias = true;
+    layer.attention().output_bias = false;
+  }
+  return spec;
+}
+
+}  // namespace proa

@@ -1,0 +1,87 @@
+#include "models/layers/forward.h"
+#include "ops/ops.h"
+
+namespace proa {
+namespace {
+
+// Ends each key's run of queries `window` tokens after the key.
+Tensor within_window(const Tensor& mask, int64_t window) {
+  const Tensor begin = slice(mask, 1, 0, 1);
+  return concat({begin, minimum(slice(mask, 1, 1, 2), begin + window), slice(mask, 1, 2, 4)}, 1);
+}
+
+class Attention {
+ public:
+  Attention(const AttentionSpec& spec, const Scope& scope)
+      : spec_(spec),
+        name_(scope.name("")),
+        widths_{spec.heads * spec.head_size * (spec.gated ? 2 : 1), spec.groups * spec.head_size,
+                spec.groups * spec.head_size} {
+    const ModuleNames& names = scope.spec().names;
+    const int64_t width = scope.spec().width;
+    const Shape outputs =
+        names.attention_inputs.size() == 1 ? Shape{widths_[0] + 2 * widths_[1]} : widths_;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      inputs_.push_back(
+          scope.linear(names.attention_inputs[i], width, outputs[i], spec.input_bias));
+    }
+    if (spec.qk_norm != QkNorm::none) {
+      const bool is_per_head = spec.qk_norm == QkNorm::per_head;
+      query_norm_ = scope.norm("q_norm", spec.head_size * (is_per_head ? 1 : spec.heads));
+      key_norm_ = scope.norm("k_norm", spec.head_size * (is_per_head ? 1 : spec.groups));
+    }
+    output_ =
+        scope.linear(names.attention_output, spec.heads * spec.head_size, width, spec.output_bias);
+    if (spec.sinks) sinks_ = scope.matrix("sinks", {spec.heads});
+  }
+
+  Tensor operator()(const Tensor& x, Forward& pass) const {
+    const int64_t tokens = x.extent(0);
+    Tensors parts;
+    for (const Linear* input : inputs_) parts.push_back((*input)(x, pass.tokens.noise));
+    if (parts.size() == 1) parts = split(parts[0], 1, widths_);
+    Tensors query{reshape(parts[0], {tokens, spec_.heads, -1})};
+    if (spec_.gated) query = split(query[0], 2, {spec_.head_size, spec_.head_size});
+
+    const Tensor q = prepared(query[0], query_norm_, pass);
+    const Tensor k = prepared(reshape(parts[1], {tokens, spec_.groups, -1}), key_norm_, pass);
+    const Tensor v = reshape(parts[2], k.shape());
+    const Tensor keys = pass.with_all_earlier(name_ + "keys", k);
+    Tensor mixed = attend(q, keys, pass.with_all_earlier(name_ + "values", v), pass);
+    if (spec_.gated) mixed = mixed * sigmoid(query[1]);
+    return (*output_)(reshape(mixed, {tokens, -1}), pass.tokens.noise);
+  }
+
+ private:
+  Tensor prepared(Tensor heads, const Norm& norm, Forward& pass) const {
+    if (norm.scale != nullptr) {
+      heads = reshape(norm(reshape(heads, {-1, norm.scale->shape[0]})), heads.shape());
+    }
+    return spec_.rotary ? spec_.rotary->apply(heads, pass.angles(*spec_.rotary)) : heads;
+  }
+
+  Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const Forward& pass) const {
+    const int64_t window = spec_.window;
+    const Tensor mask = window > 0 ? within_window(pass.tokens.mask, window) : pass.tokens.mask;
+    const AttentionPattern pattern = pass.pattern(window);
+    if (sinks_ == nullptr) return attention(q, k, v, mask, spec_.scale, pattern);
+    const auto [mixed, log_sum] = attention_with_log_sum(q, k, v, mask, spec_.scale, pattern);
+    return mixed * expand_dims(sigmoid(transpose(log_sum) - sinks_->value()), 2);
+  }
+
+  AttentionSpec spec_;
+  std::string name_;
+  Shape widths_;  // Of the queries, keys and values.
+  std::vector<const Linear*> inputs_;
+  Norm query_norm_, key_norm_;
+  const Linear* output_ = nullptr;
+  const Parameter* sinks_ = nullptr;
+};
+
+}  // namespace
+
+Sublayer build(const AttentionSpec& spec, const Scope& layer) {
+  return Attention(spec, layer / layer.spec().names.attention);
+}
+
+}  // namespace proa

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "models/layers/forward.h"
+#include "models/layers/streams.h"
+
+namespace proa {
+
+// One layer: a mixer and then a feed-forward, each of which adds to the residual.
+class Block {
+ public:
+  // `index` is its place among all layers.
+  Block(const LayerSpec& spec, const Scope& scope, int index);
+
+  Tensor operator()(const Tensor& x, Forward& pass) const;
+
+ private:
+  struct Branch {
+    std::optional<Norm> before;
+    Sublayer sublayer;
+    std::optional<Norm> after;
+    std::optional<HyperConnection> connection;
+  };
+
+  Tensor add(const Branch& branch, const Tensor& x, Forward& pass) const;
+
+  int index_;
+  double scale_;
+  std::vector<Branch> branches_;
+};
+
+}  // namespace proa

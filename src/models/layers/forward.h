@@ -1,0 +1,89 @@
+#pragma once
+
+#include <functional>
+#include <list>
+
+#include "models/layers/cache.h"
+#include "models/layers/scope.h"
+#include "ops/attention.h"
+
+namespace proa {
+
+// One flat run of tokens, from any number of rows.
+struct Tokens {
+  Tensor ids;        // int32 [tokens]
+  Tensor positions;  // int32 [tokens], each from the start of its row.
+  // A Visibility for each key. A key's first run starts at the key's own place among the tokens,
+  // which for a cached key is negative.
+  Tensor mask;
+  Tensor noise;               // For dropout; empty unless training.
+  AttentionPattern rows;  // Its reach is that of the longest row; 0 with a cache.
+  int64_t expert_chunks = 1;  // Expert layers take the tokens in this many turns.
+
+  int64_t count() const { return ids.extent(0); }
+
+  // Without a cache: 1 for each token that is not padding, and otherwise 0.
+  Tensor presence() const;
+};
+
+// What training learns from a pass, beside its result.
+struct Findings {
+  struct Load {
+    const Parameter* bias;  // The router's, if it has one for balancing.
+    Tensor tokens;          // [experts]
+  };
+
+  bool wants_indexer_loss = false;
+  Tensors indexer_losses;  // For each layer, summed over tokens.
+  Tensors balance_losses;  // For each layer, summed over rows.
+  std::vector<Load> loads;
+};
+
+// What the layers of one pass share. With these a layer has one form, cached or not.
+class Forward {
+ public:
+  Forward(const Tokens& run, CacheAccess* access, Findings* found)
+      : tokens(run), cache(access), findings(found) {}
+
+  const Rotary::Angles& angles(const Rotary& rotary);
+
+  // The most tokens that a row can have by the end of this pass.
+  int64_t longest_row() const;
+
+  // What attention over `window` tokens, or over whole rows, can know before the mask.
+  AttentionPattern pattern(int64_t window = 0) const;
+
+  // These rows and all earlier ones. There is a row for every `rate` tokens, and with a cache the
+  // first of these is the one that the pass's first token counts towards.
+  Tensor with_all_earlier(const std::string& name, const Tensor& rows, int64_t rate = 1);
+
+  // A row for each token, after those of the `count` tokens before the pass. Rows from before the
+  // start of a sequence hold anything finite.
+  Tensor with_last(int64_t count, const std::string& name, const Tensor& rows);
+
+  const Tokens& tokens;
+  CacheAccess* const cache;
+  Findings* const findings;
+
+ private:
+  std::list<std::pair<Rotary, Rotary::Angles>> angles_;
+};
+
+// Maps [tokens, width] to the same shape.
+using Sublayer = std::function<Tensor(const Tensor& x, Forward& pass)>;
+
+// Each declares its parameters within a layer's scope. A file of its own has each.
+Sublayer build(const AttentionSpec& spec, const Scope& layer);
+Sublayer build(const LatentAttentionSpec& spec, const Scope& layer);
+Sublayer build(const CompressedAttentionSpec& spec, const Scope& layer);
+Sublayer build(const DeltaNetSpec& spec, const Scope& layer);
+Sublayer build(const MlpSpec& spec, const Scope& layer);
+Sublayer build(const ExpertsSpec& spec, const Scope& layer);
+
+// An MLP whose projections lie directly in `scope`.
+Sublayer build_mlp(const MlpSpec& spec, const Scope& scope);
+
+// x / divisor, rounded down, for int32 x that is not negative.
+Tensor quotient(const Tensor& x, int64_t divisor);
+
+}  // namespace proa

@@ -1,0 +1,30 @@
+#include "models/layers/forward.h"
+#include "ops/ops.h"
+
+namespace proa {
+
+Sublayer build_mlp(const MlpSpec& spec, const Scope& scope) {
+  const ModuleNames& names = scope.spec().names;
+  const int64_t width = scope.spec().width;
+  const bool is_joined = spec.gated && names.gate.empty();
+  std::vector<const Linear*> inputs;
+  if (spec.gated && !is_joined) inputs = {scope.linear(names.gate, width, spec.width, spec.bias)};
+  inputs.push_back(scope.linear(names.up, width, spec.width * (is_joined ? 2 : 1), spec.bias));
+  const Linear* down = scope.linear(names.down, spec.width, width, spec.bias);
+
+  return [=](const Tensor& x, Forward& pass) {
+    const Tensor& noise = pass.tokens.noise;
+    Tensors parts;
+    for (const Linear* input : inputs) parts.push_back((*input)(x, noise));
+    if (is_joined) parts = split(parts[0], 1, {spec.width, spec.width});
+    return (*down)(
+        spec.gated ? spec.gating(parts[0], parts[1]) : activate(spec.gating.activation, parts[0]),
+        noise);
+  };
+}
+
+Sublayer build(const MlpSpec& spec, const Scope& layer) {
+  return build_mlp(spec, layer / "mlp");
+}
+
+}  // namespace proa

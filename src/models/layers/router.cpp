@@ -1,0 +1,99 @@
+#include "models/layers/router.h"
+
+#include <limits>
+
+#include "ops/ops.h"
+
+namespace proa {
+namespace {
+
+// Where the chosen columns of each row lie in a flattened matrix.
+Tensor flat_places(const Tensor& chosen, int64_t columns) {
+  return reshape(chosen + expand_dims(iota(chosen.extent(0)) * columns, 1), {-1});
+}
+
+Tensor pick(const Tensor& x, const Tensor& chosen) {
+  return reshape(gather(reshape(x, {-1}), flat_places(chosen, x.extent(1))), chosen.shape());
+}
+
+// [rows, columns]: how often each column was chosen.
+Tensor tally(const Tensor& chosen, int64_t columns) {
+  const Tensor ones = full({DType::f32, {chosen.type().elements()}}, 1);
+  return reshape(scatter_add(ones, flat_places(chosen, columns), chosen.extent(0) * columns),
+                 {-1, columns});
+}
+
+Tensor shares(const Tensor& x, double least_sum) {
+  return x / expand_dims(maximum(sum(x, {1}), least_sum), 1);
+}
+
+Tensor score(Scoring scoring, const Tensor& logits) {
+  switch (scoring) {
+    case Scoring::softmax: return softmax(logits, 1);
+    case Scoring::sigmoid: return sigmoid(logits);
+    default: return sqrt(maximum(softplus(logits), 1e-30));  // At 0 the slope is infinite.
+  }
+}
+
+}  // namespace
+
+Router::Router(const RouterSpec& spec, const Scope& mlp)
+    : spec_(spec),
+      logits_(mlp.linear(mlp.spec().names.router, mlp.spec().width, spec.experts, spec.bias)) {
+  logits_->kind = Linear::Kind::router;
+  const Scope scope = mlp / mlp.spec().names.router;
+  const std::string& statics = mlp.spec().names.router_statics;
+  if (spec.choice == RouterSpec::Choice::hashed) {
+    table_ = scope.parameter("tid2eid", {mlp.spec().vocabulary, spec.active},
+                             {Initial::Law::cycle, static_cast<double>(spec.experts)});
+    table_->role = Role::table;
+    table_->is_buffer = true;
+  } else if (spec.choice == RouterSpec::Choice::corrected) {
+    constexpr std::string_view kBias = "e_score_correction_bias";
+    bias_ = statics.empty() ? scope.parameter(kBias, {spec.experts})
+                            : (scope / statics).parameter(kBias, {1, spec.experts});
+    bias_->role = Role::balancing;
+    bias_->is_buffer = statics.empty();
+  }
+}
+
+Routing Router::operator()(const Tensor& x, Forward& pass) const {
+  const Tensor scores = score(spec_.scoring, (*logits_)(x, Tensor()));
+  const Tensor experts = choose(scores, pass.tokens.ids);
+  if (pass.findings != nullptr) record_load(scores, experts, pass);
+  const Tensor weights = pick(scores, experts);
+  return {experts, (spec_.normalized ? shares(weights, spec_.least_sum) : weights) * spec_.scale};
+}
+
+Tensor Router::choose(const Tensor& scores, const Tensor& ids) const {
+  if (table_ != nullptr) return cast(gather(table_->value(), ids), DType::i32);
+  const Tensor merit = bias_ != nullptr ? scores + bias_->value() : scores;
+  return top_k(spec_.kept_groups < spec_.groups ? within_best_groups(merit) : merit, spec_.active);
+}
+
+Tensor Router::within_best_groups(const Tensor& scores) const {
+  const Tensor by_group = reshape(scores, {-1, spec_.experts / spec_.groups});
+  const Tensor merit = reshape(sum(pick(by_group, top_k(by_group, 2)), {1}), {-1, spec_.groups});
+  const Tensor kept = reshape(tally(top_k(merit, spec_.kept_groups), spec_.groups), {-1, 1});
+  return reshape(where(less(0, kept), by_group, -std::numeric_limits<double>::infinity()),
+                 scores.shape());
+}
+
+// A row's loss is the sum over experts of its share of the choices times its mean share of the
+// scores, times the number of experts: 1 when all is even. Sums over a row go to its first token.
+void Router::record_load(const Tensor& scores, const Tensor& experts, Forward& pass) const {
+  const int64_t count = pass.tokens.count();
+  const Tensor present = expand_dims(pass.tokens.presence(), 1);
+  const Tensor first = iota(count) - pass.tokens.positions;
+  const auto over_row = [&](const Tensor& x) {
+    return gather(scatter_add(x, first, count), first);
+  };
+  const Tensor choices = tally(experts, spec_.experts) * present;
+  const Tensor length = maximum(over_row(present), 1);
+  const Tensor factor = present * (1.0 * spec_.experts / spec_.active) / (length * length);
+  pass.findings->balance_losses.push_back(
+      sum(shares(scores, spec_.least_sum) * (over_row(choices) * factor)));
+  pass.findings->loads.push_back({bias_, sum(choices, {0})});
+}
+
+}  // namespace proa

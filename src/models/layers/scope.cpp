@@ -1,0 +1,65 @@
+#include "models/layers/scope.h"
+
+namespace proa {
+
+Scope Scope::operator/(std::string_view module) const {
+  Scope inner = *this;
+  inner.prefix_ = name(module) + ".";
+  return inner;
+}
+
+Scope Scope::as_indexer() const {
+  Scope same = *this;
+  same.role_ = Role::indexer;
+  return same;
+}
+
+Scope Scope::as_predictor() const {
+  Scope same = *this;
+  same.in_predictor_ = true;
+  return same;
+}
+
+Parameter* Scope::parameter(std::string_view member, Shape shape, Initial initial) const {
+  return &modules_->parameters.emplace_back(Parameter{.name = name(member),
+                                                      .shape = std::move(shape),
+                                                      .initial = initial,
+                                                      .role = role_,
+                                                      .in_predictor = in_predictor_});
+}
+
+Parameter* Scope::matrix(std::string_view member, Shape shape) const {
+  return parameter(member, std::move(shape), {Initial::Law::normal, spec_->initial_deviation});
+}
+
+Linear* Scope::linear(std::string_view module, int64_t inputs, int64_t outputs, bool bias) const {
+  const Scope inner = *this / module;
+  Parameter* weight =
+      inner.matrix("weight", spec_->in_by_out ? Shape{inputs, outputs} : Shape{outputs, inputs});
+  weight->in_by_out = spec_->in_by_out;
+  return &modules_->linears.emplace_back(
+      Linear{name(module), weight, bias ? inner.parameter("bias", {outputs}) : nullptr});
+}
+
+Linear* Scope::stack(std::string_view member, int64_t experts, int64_t inputs, int64_t outputs,
+                     bool bias, bool in_by_out) const {
+  Parameter* weight =
+      matrix(member, in_by_out ? Shape{experts, inputs, outputs} : Shape{experts, outputs, inputs});
+  weight->in_by_out = in_by_out;
+  return &modules_->linears.emplace_back(
+      Linear{name(member), weight,
+             bias ? parameter(std::string(member) + "_bias", {experts, outputs}) : nullptr,
+             Linear::Kind::stack});
+}
+
+Norm Scope::norm(std::string_view module, int64_t width, std::optional<NormKind> kind,
+                 std::optional<double> epsilon) const {
+  const Scope inner = *this / module;
+  Norm norm{.epsilon = epsilon.value_or(spec_->norm_epsilon)};
+  if (kind.value_or(spec_->norm) == NormKind::rms_from_one) norm.offset = 1;
+  norm.scale = inner.parameter("weight", {width}, {.amount = 1 - norm.offset});
+  if (kind.value_or(spec_->norm) == NormKind::layer) norm.bias = inner.parameter("bias", {width});
+  return norm;
+}
+
+}  // namespace proa

@@ -1,0 +1,156 @@
+// Writing a whole model, in the layout that it came with.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "models/model.h"
+#include "models/stored.h"
+#include "ops/ops.h"
+
+namespace proa {
+namespace {
+
+using Entry = StoredModel::Entry;
+
+TensorSource copy_of(const TensorMap::value_type& tensor) {
+  const auto& [name, stored] = tensor;
+  const auto write = [&stored = stored](AtomicFile& file) {
+    file.write(stored.bytes);
+    stored.file->release(stored.bytes);
+  };
+  return {name, stored.type, write, stored.format};
+}
+
+// The piece at `index`, if a stack is cut into matrices of this shape.
+Tensor piece_of(const Tensor& whole, const Shape& shape, int64_t index) {
+  if (whole.shape() == shape) return whole;
+  return slice(reshape(whole, {-1, shape[1]}), 0, index * shape[0], (index + 1) * shape[0]);
+}
+
+class Writer {
+ public:
+  Writer(const Model& model, bool exact)
+      : model_(model), exact_(exact), unquantized_(model.declared_dtype(DType::bf16)) {
+    for (const Linear& layer : model.decoder.linears) {
+      if (layer.lora) adapted_[layer.weight] = &layer;
+    }
+    for (const Parameter& parameter : model.decoder.parameters) {
+      if (parameter.state || adapted_.contains(&parameter)) add_changed(parameter);
+    }
+    dequantizes = !tensors.empty();
+    for (const auto& [name, entry] : model.stored.entries()) {
+      if (!done_.contains(&entry)) add_unchanged(entry);
+    }
+    std::ranges::sort(tensors, {}, &TensorSource::name);
+  }
+
+  std::vector<TensorSource> tensors;
+  bool dequantizes = false;
+
+ private:
+  void add_changed(const Parameter& parameter) {
+    if (!parameter.is_stored()) return add_new(parameter);
+    const StoredModel::Entries entries = model_.stored.entries_of(parameter);
+    const Linear* layer = adapted_.contains(&parameter) ? adapted_[&parameter] : nullptr;
+    const int64_t parts = entries[0]->shape == parameter.shape ? 0 : std::ssize(parameter.parts);
+    for (int64_t i = 0; i < entries.size(); ++i) {
+      add(*entries[i],
+          [&parameter, &entry = *entries[i], &stored = model_.stored, layer, parts, i] {
+            Tensor base =
+                parameter.state ? piece_of(parameter.state, entry.shape, i) : stored.read(entry);
+            if (layer == nullptr) return base;
+            return base + (parts == 0 ? layer->update()
+                                      : piece_of(layer->update(i / parts), entry.shape, i % parts));
+          });
+    }
+    for (const std::string& alias : parameter.aliases) {
+      const Entry* entry = model_.stored.find(alias);
+      if (entry != nullptr && !done_.contains(entry) && entry->shape == parameter.shape) {
+        add(*entry, [&parameter] { return parameter.value(); });
+      }
+    }
+  }
+
+  void add_new(const Parameter& parameter) {
+    const bool is_wide =
+        exact_ || model_.stored.entries().empty() || parameter.role == Role::balancing;
+    const DType real = is_wide ? DType::f32 : model_.declared_dtype(DType::f32);
+    const Linear* layer = adapted_.contains(&parameter) ? adapted_[&parameter] : nullptr;
+    tensors.push_back(source_of(
+        parameter.name, {parameter.role == Role::table ? DType::i64 : real, parameter.shape},
+        [&parameter, layer] {
+          return layer != nullptr ? parameter.value() + layer->update() : parameter.value();
+        }));
+  }
+
+  void add(const Entry& entry, std::function<Tensor()> make) {
+    const DType own = entry.coding == Coding::none ? entry.data->second.type.dtype : unquantized_;
+    tensors.push_back(
+        source_of(entry.name, {exact_ ? DType::f32 : own, entry.shape}, std::move(make)));
+    done_.insert(&entry);
+  }
+
+  void add_unchanged(const Entry& entry) {
+    if (entry.coding != Coding::none && dequantizes) {
+      const auto read = [&entry, &stored = model_.stored] { return stored.read(entry); };
+      tensors.push_back(source_of(entry.name, {unquantized_, entry.shape}, read));
+      return;
+    }
+    tensors.push_back(copy_of(*entry.data));
+    if (entry.scales != nullptr) tensors.push_back(copy_of(*entry.scales));
+  }
+
+  const Model& model_;
+  bool exact_;
+  DType unquantized_;
+  std::map<const Parameter*, const Linear*> adapted_;
+  std::set<const Entry*> done_;
+};
+
+// Adds transformers 4's spelling of the RoPE settings, so that it reads the same model.
+void add_older_rope(Json& json, const Config& config) {
+  if (!config.is_set("rope_parameters") || config.is_set("rope_scaling")) return;
+  const Config all = config.object("rope_parameters");
+  const Config rope = all.has("full_attention") ? all.object("full_attention") : all;
+  for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
+    if (rope.has(key)) json[key] = rope.number(key);
+  }
+  if (rope.text(rope.either("rope_type", "type"), "default") != "default") {
+    json["rope_scaling"] = rope.json();
+  }
+  if (const Config local = all.object("sliding_attention"); local.has("rope_theta")) {
+    json["rope_local_base_freq"] = local.number("rope_theta");
+  }
+}
+
+Json config_of(const Model& model, bool as_float, bool dequantized) {
+  const DecoderSpec& spec = model.decoder.spec();
+  Json json = model.config.json();
+  if (as_float) json["dtype"] = "float32";
+  if (json.contains("dtype")) json["torch_dtype"] = json["dtype"];
+  if (!spec.tied_head) json["tie_word_embeddings"] = false;
+  if (dequantized) {
+    json.erase("quantization_config");
+    json.erase("expert_dtype");
+  }
+  if (model.decoder.predictors() > spec.stored_predictors) {
+    json.erase("num_mtp_layers");
+    json["num_nextn_predict_layers"] = model.decoder.predictors();
+  }
+  add_older_rope(json, model.config);
+  if (model.config.is_set("text_config")) {
+    add_older_rope(json["text_config"], model.config.object("text_config"));
+  }
+  return json;
+}
+
+}  // namespace
+
+void Model::save_merged(const fs::path& folder, bool exact) const {
+  const Writer writer(*this, exact);
+  write_model_weights(folder, writer.tensors);
+  write_json(folder / "config.json",
+             config_of(*this, exact || stored.entries().empty(), writer.dequantizes));
+}
+
+}  // namespace proa

@@ -1,0 +1,207 @@
+#include "models/stored_model.h"
+
+#include <cstring>
+#include <set>
+
+#include "compiler/evaluate.h"
+#include "models/stored.h"
+#include "ops/movement.h"
+
+namespace proa {
+namespace {
+
+std::string canonical_name(std::string name, const DecoderSpec& spec) {
+  const std::string& body = spec.names.body;
+  name = "." + name.substr(name.starts_with(body) ? body.size() : 0);
+  for (const auto& [from, to] : spec.storage.renames) {
+    if (const size_t at = name.find(from); at != std::string::npos)
+      name.replace(at, from.size(), to);
+  }
+  name.erase(0, 1);
+  return name == kHeadName ? name : body + name;
+}
+
+std::string without_ending(const std::string& name, std::string_view ending) {
+  return name.substr(0, name.size() - (name.ends_with(ending) ? ending.size() : 0));
+}
+
+Shape with_last_axes_swapped(Shape shape) {
+  std::swap(shape.end()[-1], shape.end()[-2]);
+  return shape;
+}
+
+bool is_scale_type(const StoredTensor& scales) {
+  const DType dtype = scales.type.dtype;
+  return dtype == DType::f32 || dtype == DType::bf16 || dtype == DType::f16 ||
+         (dtype == DType::u8 && scales.format != ByteFormat::e4m3);
+}
+
+// Repeats each row of scales for all the rows of weights that share it.
+void spread_rows(const StoredTensor& scales, int64_t rows, int64_t sharing, std::byte*& to) {
+  const int64_t row_bytes = scales.type.shape.back() * size_of(scales.type.dtype);
+  const int64_t matrix_bytes = ceil_div(rows, sharing) * row_bytes;
+  for (int64_t matrix = 0; matrix < scales.type.bytes(); matrix += matrix_bytes) {
+    for (int64_t row = 0; row < rows; ++row, to += row_bytes) {
+      std::memcpy(to, scales.bytes.data() + matrix + row / sharing * row_bytes, row_bytes);
+    }
+  }
+}
+
+}  // namespace
+
+StoredModel::StoredModel(TensorMap tensors, const DecoderSpec& spec, fs::path folder)
+    : tensors_(std::move(tensors)), folder_(std::move(folder)), fp8_block_(spec.storage.fp8_block) {
+  std::vector<Entry> all;
+  std::set<const TensorMap::value_type*> scales;
+  for (const auto& tensor : tensors_) scales.insert(all.emplace_back(entry_for(tensor)).scales);
+  for (const Entry& entry : all) {
+    if (scales.contains(entry.data)) continue;
+    const auto [known, is_new] = entries_.emplace(canonical_name(entry.name, spec), entry);
+    if (is_new) continue;
+    throw InputError("{}: tensors {} and {} are both {}; keep one", entry.data->second.path,
+                     known->second.data->first, entry.data->first, known->first);
+  }
+}
+
+// FP8 weights, and DeepSeek's FP4 ones, have scales beside them; gpt-oss has blocks and scales.
+StoredModel::Entry StoredModel::entry_for(const TensorMap::value_type& tensor) const {
+  const auto& [name, data] = tensor;
+  Entry entry{name, data.type.shape, &tensor};
+  if (size_of(data.type.dtype) != 1 || entry.shape.size() < 2) return entry;
+  const bool has_blocks = name.ends_with("_blocks") && entry.shape.size() > 2;
+  for (const std::string& scales : {name + "_scale_inv", without_ending(name, "weight") + "scale",
+                                    without_ending(name, "blocks") + "scales"}) {
+    if (const auto found = tensors_.find(scales); found != tensors_.end()) entry.scales = &*found;
+  }
+  if (entry.scales == nullptr) return entry;
+  if (has_blocks) {
+    entry.name = without_ending(name, "_blocks");
+    entry.in_by_out = true;
+    entry.shape.end()[-2] *= entry.shape.back();
+    entry.shape.pop_back();
+  }
+  entry.coding = data.format == ByteFormat::e4m3 ? Coding::fp8 : Coding::fp4;
+  entry.shape.back() *= codes_per_byte(entry.coding);
+  Shape grid = entry.shape;
+  for (const int axis : {1, 2}) {
+    grid.end()[-axis] = ceil_div(grid.end()[-axis], block_of(entry.coding).end()[-axis]);
+  }
+  const StoredTensor& scales = entry.scales->second;
+  if (scales.type.shape != grid || !is_scale_type(scales)) {
+    throw InputError("{}: tensor {} is {}; expected scales of the shape {}, for blocks of {} in {}",
+                     scales.path, entry.scales->first, to_string(scales.type), to_string(grid),
+                     to_string(block_of(entry.coding)), name);
+  }
+  if (entry.in_by_out) entry.shape = with_last_axes_swapped(entry.shape);
+  return entry;
+}
+
+Shape StoredModel::block_of(Coding coding) const {
+  return coding == Coding::fp8 ? fp8_block_ : Shape{1, kFp4Block};
+}
+
+const StoredModel::Entry* StoredModel::find(const std::string& name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+const StoredModel::Entry& StoredModel::required(const std::string& name, const Shape& shape) const {
+  const Entry* entry = find(name);
+  if (entry == nullptr) {
+    throw InputError(
+        "{}: tensor {} is missing, though config.json calls for it; the weights are incomplete or "
+        "belong to another model",
+        folder_.string(), name);
+  }
+  require_shape(entry->data->first, entry->data->second, entry->shape, shape, "config.json");
+  return *entry;
+}
+
+StoredModel::Entries StoredModel::entries_of(const Parameter& parameter) const {
+  const Shape& shape = parameter.shape;
+  if (find(parameter.name) != nullptr || parameter.parts.empty()) {
+    const bool only_as_head = find(parameter.name) == nullptr && !parameter.aliases.empty() &&
+                              parameter.aliases[0] == kHeadName &&
+                              find(parameter.aliases[0]) != nullptr;
+    return {&required(only_as_head ? parameter.aliases[0] : parameter.name, shape)};
+  }
+  const std::string experts = parameter.name.substr(0, parameter.name.rfind('.'));
+  Entries entries;
+  for (int64_t expert = 0; expert < shape[0]; ++expert) {
+    for (const std::string& part : parameter.parts) {
+      entries.push_back(&required(fmt::format("{}.{}.{}.weight", experts, expert, part),
+                                  {shape[1] / std::ssize(parameter.parts), shape[2]}));
+    }
+  }
+  return entries;
+}
+
+void StoredModel::bind(Parameter& parameter) const {
+  bind(parameter, entries_of(parameter));
+}
+
+void StoredModel::bind(Parameter& parameter, const Entries& entries) const {
+  const auto& [name, first] = *entries[0]->data;
+  const auto format = [](const Entry* entry) {
+    return std::tuple(entry->data->second.type.dtype, entry->coding,
+                      entry->scales != nullptr ? entry->scales->second.type.dtype : DType::f32);
+  };
+  std::vector<StoredTensor> pieces;
+  for (const Entry* entry : entries) {
+    pieces.push_back(entry->data->second);
+    if (format(entry) == format(entries[0])) continue;
+    throw InputError("{}: tensors {} and {} differ in type; a layer's experts must have one",
+                     pieces.back().path, name, entry->data->first);
+  }
+  parameter.file_bytes = first.bytes;
+  if (entries[0]->coding == Coding::none) {
+    if (parameter.role != Role::table) require_real(name, first);
+    parameter.stored = joined(std::move(pieces), {first.type.dtype, parameter.shape});
+    return;
+  }
+  if (entries[0]->in_by_out != parameter.in_by_out) {
+    throw InputError("{}: tensor {} is quantized in a layout that this family does not have",
+                     first.path, name);
+  }
+  Shape shape = parameter.in_by_out ? with_last_axes_swapped(parameter.shape) : parameter.shape;
+  parameter.quantized = codes_of(entries, shape);
+}
+
+Quantized StoredModel::codes_of(const Entries& entries, Shape shape) const {
+  const Entry& first = *entries[0];
+  const Shape block = block_of(first.coding);
+  std::vector<StoredTensor> codes;
+  std::vector<StoredTensor> scales;
+  for (const Entry* entry : entries) {
+    codes.push_back(entry->data->second);
+    scales.push_back(entry->scales->second);
+  }
+  TensorType by_row{scales[0].type.dtype, shape};
+  by_row.shape.back() = scales[0].type.shape.back();
+  const auto spread = [scales, rows = first.shape.end()[-2], sharing = block[0]](std::byte* to) {
+    for (const StoredTensor& piece : scales) spread_rows(piece, rows, sharing, to);
+  };
+  const Tensor factors = block[0] == 1
+                             ? joined(scales, by_row)
+                             : constant(by_row, std::make_shared<Buffer>(by_row.bytes(), spread));
+  shape.back() /= codes_per_byte(first.coding);
+  return {joined(std::move(codes), {DType::u8, shape}),
+          by_row.dtype == DType::u8 ? factors : cast(factors, DType::f32), first.coding, block[1]};
+}
+
+void StoredModel::restore(const Parameter& parameter) const {
+  const Entries entries = entries_of(parameter);
+  Parameter once{
+      .shape = parameter.shape, .role = parameter.role, .in_by_out = parameter.in_by_out};
+  bind(once, entries);
+  assign({{parameter.state, cast(once.value(), DType::f32)}});
+  for (const Entry* entry : entries) entry->data->second.file->release(entry->data->second.bytes);
+}
+
+Tensor StoredModel::read(const Entry& entry) const {
+  Parameter once{.shape = entry.shape, .in_by_out = entry.in_by_out};
+  bind(once, {&entry});
+  return once.value();
+}
+
+}  // namespace proa

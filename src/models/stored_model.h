@@ -1,0 +1,58 @@
+#pragma once
+
+#include "formats/safetensors.h"
+#include "models/spec.h"
+
+namespace proa {
+
+inline constexpr int64_t kFp4Block = 32;
+
+// A checkpoint's weights under transformers' names, whatever their layout in its files.
+class StoredModel {
+ public:
+  // One weight. A quantized one takes two tensors.
+  struct Entry {
+    std::string name;  // As the files have it, or would if it were not quantized.
+    Shape shape;       // Likewise.
+    const TensorMap::value_type* data = nullptr;
+    const TensorMap::value_type* scales = nullptr;
+    Coding coding = Coding::none;
+    bool in_by_out = false;  // Its codes are those of the transpose.
+  };
+  using Entries = std::vector<const Entry*>;
+
+  StoredModel(TensorMap tensors, const DecoderSpec& spec, fs::path folder);
+  StoredModel(const StoredModel&) = delete;
+  StoredModel& operator=(const StoredModel&) = delete;
+
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+  const Entry* find(const std::string& name) const;
+
+  // A parameter's one entry, or the parts of each expert in turn. Any that is missing or has
+  // another shape is an error.
+  Entries entries_of(const Parameter& parameter) const;
+
+  // Gives the parameter its stored value. Nothing is read until that is used; a stack that is
+  // stored by expert is then copied, in its own type.
+  void bind(Parameter& parameter) const;
+
+  // Fills the parameter's state, and gives back the memory that its entries mapped.
+  void restore(const Parameter& parameter) const;
+
+  // One entry's reals.
+  Tensor read(const Entry& entry) const;
+
+ private:
+  Entry entry_for(const TensorMap::value_type& tensor) const;
+  const Entry& required(const std::string& name, const Shape& shape) const;
+  void bind(Parameter& parameter, const Entries& entries) const;
+  Quantized codes_of(const Entries& entries, Shape shape) const;
+  Shape block_of(Coding coding) const;
+
+  TensorMap tensors_;
+  fs::path folder_;
+  Shape fp8_block_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace proa

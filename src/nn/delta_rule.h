@@ -1,0 +1,28 @@
+#pragma once
+
+#include "graph/tensor.h"
+
+namespace proa {
+
+struct DeltaRuleInputs {
+  Tensor q, k;       // [tokens, heads, key size]
+  Tensor v;          // [tokens, heads, value size]
+  Tensor log_decay;  // [tokens, heads]
+  Tensor strength;   // [tokens, heads]
+  Tensor positions;  // int32 [tokens]. The state is cleared wherever a row starts.
+  Tensor state;      // [heads, key size, value size], from before the first token.
+};
+
+struct DeltaRuleResult {
+  Tensor values;  // Shaped as v.
+  Tensor state;   // After the last token.
+};
+
+// The gated delta rule. For each token and head, with the state S:
+//
+//   S = exp(log_decay) S;   S += strength k (v - S^T k)^T;   value = S^T q
+//
+// It is solved a chunk of tokens at a time, in matrix products.
+DeltaRuleResult gated_delta_rule(const DeltaRuleInputs& inputs, int64_t chunk = 64);
+
+}  // namespace proa

@@ -1,0 +1,92 @@
+#include "nn/linear.h"
+
+#include "nn/layers.h"
+#include "ops/ops.h"
+
+namespace proa {
+namespace {
+
+bool is_coded(const Parameter& weight) {
+  return weight.quantized && !weight.state;
+}
+
+// x [groups, tokens, width] times each group's share of a quantized weight's rows.
+Tensor coded_product(const Tensor& x, Quantized weight, bool transposed) {
+  const int64_t groups = x.extent(0);
+  for (Tensor* part : {&weight.codes, &weight.scales}) {
+    *part = reshape(*part, {groups, -1, part->extent(-1)});
+  }
+  const Tensor offsets = iota(groups + 1) * x.extent(1);
+  return reshape(grouped_matmul(reshape(x, {-1, x.extent(2)}), weight, offsets, transposed),
+                 {groups, x.extent(1), -1});
+}
+
+Tensor product_by_heads(const Tensor& x, const Parameter& weight, bool transposed) {
+  if (is_coded(weight)) return coded_product(x, *weight.quantized, transposed);
+  const Tensor heads = reshape(weight.value(), {x.extent(0), -1, weight.shape[1]});
+  return transposed ? linear(x, heads) : matmul(x, heads);
+}
+
+Tensor product(const Tensor& x, const Parameter& weight) {
+  if (is_coded(weight)) {
+    return reshape(coded_product(expand_dims(x, 0), *weight.quantized, true), {x.extent(0), -1});
+  }
+  return weight.in_by_out ? matmul(x, weight.value()) : linear(x, weight.value());
+}
+
+Tensor product(const Tensor& x, const Parameter& stack, const Tensor& offsets) {
+  return is_coded(stack) ? grouped_matmul(x, *stack.quantized, offsets, true)
+                         : grouped_matmul(x, stack.value(), offsets, !stack.in_by_out);
+}
+
+Tensor swap_first_axes(const Tensor& x) {
+  return permute(x, {1, 0, 2});
+}
+
+}  // namespace
+
+Tensor Linear::operator()(const Tensor& x, const Tensor& noise) const {
+  // The thin product comes first, so that the two wide ones are neighbours and can be joined.
+  Tensor thin;
+  if (lora) thin = product(dropout(x, lora->dropout, noise, name), *lora->a) * lora->scale;
+  Tensor y = kind == Kind::router ? exact_linear(x, weight->value()) : product(x, *weight);
+  if (lora) y = y + product(thin, *lora->b);
+  return bias != nullptr ? y + cast(bias->value(), y.dtype()) : y;
+}
+
+Tensor Linear::operator()(const Tensor& x, const ExpertRows& rows) const {
+  Tensor start;  // What the wide product adds to, at no cost.
+  if (bias != nullptr) start = cast(gather(bias->value(), rows.experts), x.dtype());
+  const auto add = [&](const Tensor& term) { return start ? start + term : term; };
+  if (lora) {
+    start = add(product(product(x, *lora->a, rows.offsets) * lora->scale, *lora->b, rows.offsets));
+  }
+  return add(product(x, *weight, rows.offsets));
+}
+
+Tensor Linear::by_heads(const Tensor& x) const {
+  const Tensor heads = swap_first_axes(x);
+  Tensor y = product_by_heads(heads, *weight, true);
+  if (lora) y = y + product_by_heads(linear(heads, lora->a->value()) * lora->scale, *lora->b, true);
+  return swap_first_axes(y);
+}
+
+Tensor Linear::from_heads(const Tensor& y) const {
+  const Tensor heads = swap_first_axes(y);
+  Tensor x = product_by_heads(heads, *weight, false);
+  if (lora)
+    x = x + matmul(product_by_heads(heads, *lora->b, false) * lora->scale, lora->a->value());
+  return swap_first_axes(x);
+}
+
+Tensor Linear::update(std::optional<int64_t> expert) const {
+  const auto factor = [&](const Parameter* all) {
+    if (!expert) return cast(all->value(), DType::f32);
+    const Tensor own = slice(all->value(), 0, *expert, *expert + 1);
+    return cast(reshape(own, {own.extent(1), own.extent(2)}), DType::f32);
+  };
+  const Tensor sum = matmul(factor(lora->b) * lora->scale, factor(lora->a));
+  return weight->in_by_out ? transpose(sum) : sum;
+}
+
+}  // namespace proa

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "nn/parameter.h"
+
+namespace proa {
+
+// A low-rank update, scale * b a, that is never formed. A stack has one for each expert.
+struct Lora {
+  const Parameter* a;  // [rank, in]
+  const Parameter* b;  // [out, rank]
+  double scale;
+  double dropout;
+};
+
+// Rows that are sorted by expert.
+struct ExpertRows {
+  Tensor offsets;  // As in ops/grouped.h.
+  Tensor experts;  // Of each row.
+};
+
+struct Linear {
+  // How PEFT sees it.
+  enum class Kind {
+    module,
+    stack,   // A matrix for each expert, along a first axis.
+    router,  // Adapted only on request, and exact under mixed precision.
+    fixed,   // Never adapted.
+  };
+
+  std::string name;
+  Parameter* weight = nullptr;
+  const Parameter* bias = nullptr;
+  Kind kind = Kind::module;
+  std::optional<Lora> lora;
+
+  int64_t inputs() const { return weight->shape.end()[weight->in_by_out ? -2 : -1]; }
+  int64_t outputs() const { return weight->shape.end()[weight->in_by_out ? -1 : -2]; }
+
+  // `noise` is as for dropout.
+  Tensor operator()(const Tensor& x, const Tensor& noise) const;
+
+  // For a stack.
+  Tensor operator()(const Tensor& x, const ExpertRows& rows) const;
+
+  // With the outputs cut into heads, each with inputs of its own:
+  // [tokens, heads, in] -> [tokens, heads, out / heads]. There is no bias and no dropout.
+  Tensor by_heads(const Tensor& x) const;
+
+  // The transpose of that map.
+  Tensor from_heads(const Tensor& y) const;
+
+  // What the adapter adds to the weight, or to one expert's.
+  Tensor update(std::optional<int64_t> expert = {}) const;
+};
+
+}  // namespace proa

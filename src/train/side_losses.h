@@ -1,0 +1,64 @@
+#pragma once
+
+#include <span>
+
+#include "data/encode.h"
+#include "models/decoder.h"
+#include "recipe/recipe.h"
+
+namespace proa {
+
+// What each loss counts for in the objective.
+struct LossWeights {
+  bool has_next_token = true;
+  int64_t depths = 0;  // Of multi-token prediction.
+  double prediction = 0;
+  double balance = 0;
+  double indexer = 0;
+  double bias_rate = 0;  // Balancing without a loss: how far a step moves a router's bias.
+};
+
+LossWeights loss_weights(const Recipe& recipe);
+
+using Figures = std::vector<std::pair<std::string_view, double>>;
+
+// The losses beside the next token's, and the experts' loads, summed over the parts of a step. Each
+// loss is a mean over the whole step, so none depends on how that is cut.
+class SideLosses {
+ public:
+  SideLosses(const Decoder& decoder, const LossWeights& weights);
+
+  const LossWeights& weights() const { return weights_; }
+
+  // Starts a step of these rows.
+  void begin(std::span<const Example* const> rows) const;
+
+  // For a pass to fill in.
+  Findings findings() const { return {.wants_indexer_loss = weights_.indexer > 0}; }
+
+  // A part's share of the weighted losses, from the pass that gave `states`. Adds to `updates` what
+  // keeps the step's sums.
+  Tensor trace(const Tokens& tokens, const Tensor& targets, Tensor states, Findings& findings,
+               Updates& updates);
+
+  // After a step: those that the model has, by their names in metrics.jsonl.
+  Figures figures() const;
+  double prediction_loss() const { return totals_.data<const float>()[0]; }
+
+  // After a step: moves each router's bias, up for experts that had less than the mean
+  // load and down for those that had more.
+  void balance_routers() const;
+
+ private:
+  std::span<const float> load_of(size_t router) const;
+
+  const Decoder& decoder_;
+  LossWeights weights_;
+  Variable shares_;  // What a row, a token, and a label at each depth count for in their means.
+  Variable totals_{{DType::f32, {3}}};  // The prediction, balance and indexer losses.
+  Variable loads_;                      // [routers, experts]
+  std::vector<const Parameter*> biases_;
+  bool has_indexers_ = false;
+};
+
+}  // namespace proa

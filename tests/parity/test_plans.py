@@ -1,0 +1,41 @@
+"""`proa plan` counts a full-size model's parameters as transformers does.
+
+PROA_CONFIGS names a folder of folders that each hold a config.json. Without it, the sizes are
+transformers' defaults for each family.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+from commands import printed, read_json
+from family_configs import CONFIGS
+from reference_models import count_parameters
+from transformers import AutoConfig
+
+FAMILIES = sorted({config["model_type"] for config in CONFIGS.values()})
+GIVEN = (
+    Path(os.environ["PROA_CONFIGS"]).glob("*/config.json") if "PROA_CONFIGS" in os.environ else []
+)
+
+
+def check(folder):
+    [plan] = printed("plan", model_name_or_path=folder, max_seq_len=16, max_memory=1)
+    assert plan["parameters"] == count_parameters(folder)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_config_as_transformers_writes_it(family, tmp_path):
+    AutoConfig.for_model(
+        family, **(dict(head_dim=128) if family == "glm4_moe" else {})
+    ).save_pretrained(tmp_path)
+    check(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [file for file in sorted(GIVEN) if read_json(file)["model_type"] in FAMILIES],
+    ids=lambda file: file.parent.name,
+)
+def test_a_published_config(file):
+    check(file.parent)
