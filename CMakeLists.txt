@@ -41,6 +41,7 @@ if(PROA_TESTS)
   # These tests run and differentiate what they build.
   target_link_libraries(ops_test PRIVATE proa_autodiff proa_compiler)
   target_link_libraries(compiler_test PRIVATE proa_autodiff)
+  add_subdirectory(tests/cuda)
 
   add_executable(proa_bench bench/kernels.cpp)
   target_include_directories(proa_bench PRIVATE ${PROJECT_SOURCE_DIR})

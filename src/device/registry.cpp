@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "core/strings.h"
+#include "device/gpu/cuda/cuda.h"
 #include "device/gpu/opencl/opencl.h"
 
 namespace proa {
@@ -54,7 +55,7 @@ std::vector<FoundDevice> find_all(std::string_view kind) {
 }  // namespace
 
 std::vector<Backend> backends() {
-  return {opencl_backend()};
+  return {cuda_backend(), opencl_backend()};
 }
 
 Device& open_device(std::string_view name) {

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string_view>
+#include <type_traits>
+
+#include "device/gpu/cuda/abi.h"
+#include "device/library.h"
+
+// The functions of the driver, NVRTC and cuBLASLt, loaded when first used.
+namespace proa::cuda {
+
+// NOLINTBEGIN(bugprone-macro-parentheses): NAME is being declared.
+#define PROA_CUDA_IMPORT(NAME, TYPE) \
+  std::add_pointer_t<TYPE> NAME = library.find<std::add_pointer_t<TYPE>>(#NAME);
+// NOLINTEND(bugprone-macro-parentheses)
+
+// Each `check` throws DeviceError unless the status is a success.
+struct DriverApi {
+  SharedLibrary library;
+  PROA_CUDA_DRIVER_FUNCTIONS(PROA_CUDA_IMPORT)
+  void check(int status, std::string_view action) const;
+};
+
+struct CompilerApi {
+  SharedLibrary library;
+  PROA_CUDA_COMPILER_FUNCTIONS(PROA_CUDA_IMPORT)
+  void check(int status, std::string_view action) const;
+};
+
+struct BlasApi {
+  SharedLibrary library;
+  PROA_CUDA_BLAS_FUNCTIONS(PROA_CUDA_IMPORT)
+  void check(int status, std::string_view action) const;
+};
+
+#undef PROA_CUDA_IMPORT
+
+// Throws MissingDriver if there is no driver or no device.
+const DriverApi& cu();
+
+// From the newest toolkit that the driver serves. These throw DeviceError if there is none.
+const CompilerApi& nvrtc();
+const BlasApi& blas();
+
+// As a person writes it: "13.0".
+std::string driver_version();
+std::string compiler_version();
+
+}  // namespace proa::cuda

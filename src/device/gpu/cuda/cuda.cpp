@@ -1,0 +1,58 @@
+#include "device/gpu/cuda/cuda.h"
+
+#include "core/strings.h"
+#include "device/gpu/cuda/api.h"
+#include "device/gpu/cuda/driver.h"
+#include "device/gpu/gpu.h"
+
+namespace proa {
+namespace {
+
+using cuda::cu;
+
+constexpr int kFirstWithBf16 = 80;
+
+// A card of the A100's class, and one that multiplies only in float32.
+constexpr Rates kTensorCoreRates{200e12, 1500e9, 5e-6};
+constexpr Rates kOlderRates{10e12, 500e9, 5e-6};
+
+FoundDevice describe(int ordinal, const std::string& software) {
+  int device = 0;
+  std::array<char, 256> model{};
+  size_t memory = 0;
+  cu().check(cu().cuDeviceGet(&device, ordinal), "describe a device");
+  cu().check(cu().cuDeviceGetName(model.data(), model.size() - 1, device), "describe a device");
+  cu().check(cu().cuDeviceTotalMem_v2(&memory, device), "describe a device");
+  const int capability = cuda::capability_of(device);
+  const bool has_bf16 = capability >= kFirstWithBf16;
+  const gpu::Hardware hardware{
+      .description = fmt::format("{}, sm_{}, {}", model.data(), capability, format_bytes(memory)),
+      .software = software,
+      .rates = has_bf16 ? kTensorCoreRates : kOlderRates,
+      .has_float64 = true,
+      .multiplies_16_bits = has_bf16};
+  return {hardware.description, software, true, [=](const std::string& name) {
+            return gpu::make_device(name, cuda::make_driver(device, hardware));
+          }};
+}
+
+std::vector<FoundDevice> find_devices() {
+  int count = 0;
+  cu().check(cu().cuDeviceGetCount(&count), "list the devices");
+  if (count == 0) throw MissingDriver("the NVIDIA driver has no device");
+  const std::string software =
+      fmt::format("CUDA driver {}, NVRTC {}, cuBLASLt {}", cuda::driver_version(),
+                  cuda::compiler_version(), cuda::blas().cublasLtGetVersion());
+  std::vector<FoundDevice> found;
+  found.reserve(count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) found.push_back(describe(ordinal, software));
+  return found;
+}
+
+}  // namespace
+
+Backend cuda_backend() {
+  return {"cuda", find_devices};
+}
+
+}  // namespace proa

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "device/registry.h"
+
+namespace proa {
+
+// NVIDIA's GPUs through the driver API, with NVRTC for the kernels and cuBLASLt for the products.
+Backend cuda_backend();
+
+}  // namespace proa

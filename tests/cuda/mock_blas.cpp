@@ -1,0 +1,134 @@
+// The calls of cuBLASLt that need a GPU, as they are documented. Descriptors need none, so those
+// are the real library's, which lies behind this one.
+#include <cublasLt.h>
+
+#include <stdexcept>
+
+#include "core/scalar.h"
+#include "cuda/mock.h"
+
+namespace {
+
+using proa::mock::state;
+
+template <class Value, class Descriptor, class Name>
+Value attribute(cublasStatus_t (*get)(Descriptor, Name, void*, size_t, size_t*), Descriptor of,
+                Name name) {
+  Value value{};
+  size_t written = 0;
+  if (get(of, name, &value, sizeof value, &written) != CUBLAS_STATUS_SUCCESS) {
+    throw std::logic_error("an attribute cannot be read");
+  }
+  return value;
+}
+
+// Column-major, after the operation.
+struct Matrices {
+  Matrices(const void* data, cublasLtMatrixLayout_t layout, bool transposed)
+      : first(static_cast<std::byte*>(const_cast<void*>(data))) {
+    const auto get = cublasLtMatrixLayoutGetAttribute;
+    type = attribute<int32_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_TYPE);
+    rows = attribute<int64_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_ROWS);
+    columns = attribute<int64_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_COLS);
+    batch = attribute<int32_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
+    size = type == CUDA_R_32F ? 4 : 2;
+    down = size;
+    across = size * attribute<int64_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_LD);
+    next = size * attribute<int64_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET);
+    starts = reinterpret_cast<uintptr_t>(data) | across | next;
+    if (transposed) std::swap(rows, columns), std::swap(down, across);
+  }
+
+  template <class Visit>
+  auto visit(int64_t matrix, int64_t row, int64_t column, const Visit& use) const {
+    std::byte* at = first + matrix * next + row * down + column * across;
+    if (type == CUDA_R_16BF) return use(*reinterpret_cast<proa::BFloat16*>(at));
+    if (type == CUDA_R_16F) return use(*reinterpret_cast<proa::Float16*>(at));
+    return use(*reinterpret_cast<float*>(at));
+  }
+
+  float operator()(int64_t matrix, int64_t row, int64_t column) const {
+    return visit(matrix, row, column, [](auto value) { return static_cast<float>(value); });
+  }
+
+  std::byte* first;
+  int64_t type, rows, columns, batch, size, down, across, next;
+  uint64_t starts;
+};
+
+void multiply(float alpha, const Matrices& a, const Matrices& b, float beta, const Matrices& c,
+              const Matrices& d) {
+  for (int64_t matrix = 0; matrix < d.batch; ++matrix) {
+    for (int64_t row = 0; row < d.rows; ++row) {
+      for (int64_t column = 0; column < d.columns; ++column) {
+        float sum = 0;
+        for (int64_t k = 0; k < a.columns; ++k) sum += a(matrix, row, k) * b(matrix, k, column);
+        sum = alpha * sum + (beta == 0 ? 0 : beta * c(matrix, row, column));
+        d.visit(matrix, row, column, [&]<class T>(T& value) { value = T(sum); });
+      }
+    }
+  }
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): these are cuBLASLt's.
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* /*handle*/) {
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+// The algorithm needs all the alignment and workspace that it is offered.
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t /*product*/, cublasLtMatrixLayout_t /*a*/,
+    cublasLtMatrixLayout_t /*b*/, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t /*d*/,
+    cublasLtMatmulPreference_t preference, int /*wanted*/, cublasLtMatmulHeuristicResult_t* results,
+    int* found) {
+  ++state().heuristics;
+  const auto get = cublasLtMatmulPreferenceGetAttribute;
+  uint64_t* needs = results->algo.data;
+  for (const auto name :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    *needs++ = attribute<uint32_t>(get, preference, name);
+  }
+  *needs = attribute<uint64_t>(get, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+  *found = 1;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t product,
+                              const void* alpha, const void* a_data,
+                              cublasLtMatrixLayout_t a_layout, const void* b_data,
+                              cublasLtMatrixLayout_t b_layout, const void* beta, const void* c_data,
+                              cublasLtMatrixLayout_t c_layout, void* d_data,
+                              cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace,
+                              size_t workspace_size, cudaStream_t stream) {
+  if (proa::mock::status_on(stream) != CUDA_SUCCESS) return CUBLAS_STATUS_EXECUTION_FAILED;
+  const auto setting = [&](cublasLtMatmulDescAttributes_t name) {
+    return attribute<int32_t>(cublasLtMatmulDescGetAttribute, product, name);
+  };
+  const Matrices a(a_data, a_layout, setting(CUBLASLT_MATMUL_DESC_TRANSA) == CUBLAS_OP_T);
+  const Matrices b(b_data, b_layout, setting(CUBLASLT_MATMUL_DESC_TRANSB) == CUBLAS_OP_T);
+  const Matrices c(c_data, c_layout, false);
+  const Matrices d(d_data, d_layout, false);
+  if (a.rows != d.rows || a.columns != b.rows || b.columns != d.columns || a.batch != d.batch ||
+      b.batch != d.batch || workspace_size < algorithm->data[4] ||
+      reinterpret_cast<uintptr_t>(workspace) % 256 != 0) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  if (setting(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE) != CUBLAS_COMPUTE_32F ||
+      setting(CUBLASLT_MATMUL_DESC_SCALE_TYPE) != CUDA_R_32F || a.type != b.type ||
+      (d.type != a.type && d.type != CUDA_R_32F) || d.batch > 65535) {
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+  for (int i = 0; const Matrices* operand : {&a, &b, &c, &d}) {
+    if (operand->starts % algorithm->data[i++] != 0) return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+  state().stream.emplace_back(
+      [=, scale = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] {
+        multiply(scale, a, b, keep, c, d);
+      });
+  return CUBLAS_STATUS_SUCCESS;
+}
+// NOLINTEND(readability-identifier-naming)
