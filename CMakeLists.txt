@@ -33,6 +33,11 @@ string(JOIN "" families ${families})
 file(CONFIGURE OUTPUT generated/families.inc CONTENT "${families}")
 target_include_directories(proa_models PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
+# Only the plugin host's sources need the public header.
+file(GLOB plugin_sources src/device/plugin/*.cpp)
+set_source_files_properties(${plugin_sources} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
+install(DIRECTORY include/proa TYPE INCLUDE)
+
 # Tiles keep vectors in arrays, which needs a length known at compile time.
 target_compile_definitions(proa_device PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

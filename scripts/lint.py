@@ -93,6 +93,11 @@ class Tidy:
             return True
         command = [CLANG_TIDY, "--quiet", "-p", str(self.build), str(source)]
         command.append("--extra-arg=-Wno-unknown-warning-option")  # The flags are GCC's.
+        if source.suffix == ".c":  # Plugins are built outside the tree.
+            command += ["--", "-Iinclude"]
+        elif source.parts[:2] == ("tests", "cuda") and source.resolve() not in self.commands:
+            print(f"clang-tidy skips {source}, which needs the CUDA toolkit", flush=True)
+            return True
         result = subprocess.run(command, capture_output=True, text=True)
         clean = result.returncode == 0
         if clean:
@@ -104,7 +109,7 @@ class Tidy:
 
 def check_cpp(files: list[Path], build: Path, cache: Path, jobs: int) -> dict[str, bool]:
     formatted = passes(CLANG_FORMAT, "--dry-run", "--Werror", *files)
-    sources = [file for file in files if file.suffix == ".cpp"]
+    sources = [file for file in files if file.suffix != ".h"]
     with ThreadPoolExecutor(jobs) as pool:
         tidy = list(pool.map(Tidy(build, cache).check, sources))
     return {"clang-format": formatted, "clang-tidy": all(tidy)}
@@ -125,7 +130,7 @@ def main() -> int:
     results: dict[str, bool] = {}
     if python := [file for file in files if file.suffix == ".py"]:
         results |= check_python(python, options.tools / "lint")
-    if cpp := [file for file in files if file.suffix in {".cpp", ".h"}]:
+    if cpp := [file for file in files if file.suffix in {".c", ".cpp", ".h"}]:
         results |= check_cpp(cpp, options.build, options.tools / "clang-tidy", options.jobs)
     if not results:
         parser.error("found no C++ or Python file to check")

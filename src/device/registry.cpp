@@ -6,6 +6,7 @@
 #include "core/strings.h"
 #include "device/gpu/cuda/cuda.h"
 #include "device/gpu/opencl/opencl.h"
+#include "device/plugin/plugins.h"
 
 namespace proa {
 namespace {
@@ -55,7 +56,10 @@ std::vector<FoundDevice> find_all(std::string_view kind) {
 }  // namespace
 
 std::vector<Backend> backends() {
-  return {cuda_backend(), opencl_backend()};
+  const std::vector<Backend> built_in{cuda_backend(), opencl_backend()};
+  std::vector<Backend> all = plugin_backends(built_in);  // First, since they were asked for.
+  all.insert(all.end(), built_in.begin(), built_in.end());
+  return all;
 }
 
 Device& open_device(std::string_view name) {
