@@ -1,5 +1,4 @@
 // Writing a whole model, in the layout that it came with.
-#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -41,7 +40,6 @@ class Writer {
     for (const auto& [name, entry] : model.stored.entries()) {
       if (!done_.contains(&entry)) add_unchanged(entry);
     }
-    std::ranges::sort(tensors, {}, &TensorSource::name);
   }
 
   std::vector<TensorSource> tensors;
@@ -54,14 +52,15 @@ class Writer {
     const Linear* layer = adapted_.contains(&parameter) ? adapted_[&parameter] : nullptr;
     const int64_t parts = entries[0]->shape == parameter.shape ? 0 : std::ssize(parameter.parts);
     for (int64_t i = 0; i < entries.size(); ++i) {
-      add(*entries[i],
-          [&parameter, &entry = *entries[i], &stored = model_.stored, layer, parts, i] {
-            Tensor base =
-                parameter.state ? piece_of(parameter.state, entry.shape, i) : stored.read(entry);
-            if (layer == nullptr) return base;
-            return base + (parts == 0 ? layer->update()
-                                      : piece_of(layer->update(i / parts), entry.shape, i % parts));
-          });
+      const auto make = [&parameter, &entry = *entries[i], &stored = model_.stored, layer, parts,
+                         i] {
+        Tensor base =
+            parameter.state ? piece_of(parameter.state, entry.shape, i) : stored.read(entry);
+        if (layer == nullptr) return base;
+        return base + (parts == 0 ? layer->update()
+                                  : piece_of(layer->update(i / parts), entry.shape, i % parts));
+      };
+      add(*entries[i], make, i + 1 == entries.size());
     }
     for (const std::string& alias : parameter.aliases) {
       const Entry* entry = model_.stored.find(alias);
@@ -83,10 +82,10 @@ class Writer {
         }));
   }
 
-  void add(const Entry& entry, std::function<Tensor()> make) {
+  void add(const Entry& entry, std::function<Tensor()> make, bool is_last_piece = true) {
     const DType own = entry.coding == Coding::none ? entry.data->second.type.dtype : unquantized_;
-    tensors.push_back(
-        source_of(entry.name, {exact_ ? DType::f32 : own, entry.shape}, std::move(make)));
+    tensors.push_back(source_of(entry.name, {exact_ ? DType::f32 : own, entry.shape},
+                                std::move(make), is_last_piece));
     done_.insert(&entry);
   }
 

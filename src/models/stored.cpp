@@ -67,8 +67,8 @@ void restore(const Variable& variable, const std::string& name, const TensorMap&
 }
 
 TensorSource source_of(const std::string& name, const TensorType& type,
-                       std::function<Tensor()> make) {
-  return {name, type, [name, type, make = std::move(make)](AtomicFile& file) {
+                       std::function<Tensor()> make, bool is_last_piece) {
+  return {name, type, [name, type, is_last_piece, make = std::move(make)](AtomicFile& file) {
             const Tensor value = cast(make(), type.dtype);
             const std::span<const std::byte> bytes = bytes_of(value);
             if (std::isnan(item(sum(cast(value, DType::f32) * 0)))) {
@@ -76,6 +76,7 @@ TensorSource source_of(const std::string& name, const TensorType& type,
                           name_of(type.dtype));
             }
             file.write({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+            if (!is_last_piece) return;
             // A model that lives on a device passes through the host a tensor at a time.
             for (const Node* node : ancestors({value})) {
               if (node->is_variable) node->values[0]->trim();

@@ -24,8 +24,9 @@ void restore(const Variable& variable, const std::string& name, const TensorMap&
              const fs::path& source);
 
 // Computes and converts a tensor when its turn comes to be written. Values that are not finite in
-// `dtype` are an error: they would make a model that loads and is useless.
+// `dtype` are an error: they would make a model that loads and is useless. Host copies of the
+// variables behind it are freed after their last piece.
 TensorSource source_of(const std::string& name, const TensorType& type,
-                       std::function<Tensor()> make);
+                       std::function<Tensor()> make, bool is_last_piece = true);
 
 }  // namespace proa

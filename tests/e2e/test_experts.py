@@ -176,6 +176,23 @@ def test_experts_take_turns_when_memory_is_short(tmp_path):
         assert_close([line[key] for line in turns], [line[key] for line in whole])
 
 
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("mistral", {}),
+        ("deepseek_v4", dict(compress_ratios=[0, 0, 0])),
+        ("qwen3_next", dict(num_hidden_layers=1)),
+    ],
+)
+def test_windows_and_states_cost_the_same_for_each_token(name, keys, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(CONFIGS[name] | keys))
+    short, long = (
+        printed("plan", model_name_or_path=tmp_path, max_seq_len=n, micro_batch_tokens=n)[0]
+        for n in (512, 4096)
+    )
+    assert long["flops_per_token"] == pytest.approx(short["flops_per_token"], rel=0.02)
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_plan_counts_the_parameters_of_transformers(name):
     [plan] = printed("plan", model_name_or_path=FIXTURES / name, max_seq_len=16)

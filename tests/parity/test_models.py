@@ -8,8 +8,16 @@ import random
 
 import pytest
 import torch
-from commands import ROOT, copy, eval_loss, printed, succeed, weights
-from model_cases import CONFIGS, assert_close, check_losses, check_run, recipe, runs_of
+from commands import eval_loss, succeed, weights
+from model_cases import (
+    CONFIGS,
+    assert_close,
+    check_generation,
+    check_losses,
+    check_run,
+    recipe,
+    runs_of,
+)
 from reference_models import load, rows_in, score, write_case
 
 SEED = int(os.environ.get("PROA_SEED", random.randrange(2**32)))
@@ -47,9 +55,10 @@ def test_transformers_loads_a_tuned_model(case, tmp_path):
 
 
 def test_transformers_loads_a_model_trained_from_scratch(case, tmp_path):
+    if case.name == "gemma3":
+        pytest.skip("Proa makes no vision tower")
     succeed("train", **recipe(case, "full_adamw", tmp_path), continue_training=False)
-    if case.name != "gemma3":  # Proa makes no vision tower.
-        assert_same_loss(tmp_path, load(tmp_path), case)
+    assert_same_loss(tmp_path, load(tmp_path), case)
 
 
 @pytest.mark.filterwarnings("error:.*missing adapter keys")
@@ -75,11 +84,4 @@ def test_sharded_checkpoints_of_each_type(case, dtype, tmp_path):
 
 
 def test_greedy_generation(case, tmp_path):
-    folder = copy(case, tmp_path)
-    (folder / "tokenizer.json").symlink_to(ROOT / "examples/demo/tiny/tokenizer.json")
-    prompt = ' !"#$'  # Its bytes are within the vocabulary.
-    [reply] = printed("generate", folder, "--prompt", prompt, "--max-new-tokens", 20)
-    ids = torch.tensor([[*prompt.encode()]])
-    end = CONFIGS[case.name].get("eos_token_id")
-    output = load(case).generate(ids, max_new_tokens=20, do_sample=False, eos_token_id=end)
-    assert reply["ids"] == [token for token in output[0, len(prompt) :].tolist() if token != end]
+    check_generation(case, tmp_path)

@@ -7,11 +7,13 @@ import zlib
 
 import numpy as np
 import tensor_files
-from commands import ROOT, eval_loss, metrics, read_json, succeed, weights
+from commands import ROOT, copy, edit_json, eval_loss, metrics, printed, read_json, succeed, weights
 from family_configs import CONFIGS as CONFIGS
 
 FIXTURES = ROOT / "tests/fixtures/models"
 TOLERANCE = 1e-4
+
+PROMPT, REPLY_LENGTH = ' !"#$', 20  # The prompt's bytes are within the vocabulary.
 
 # Ten rows in batches of four: an epoch has three steps, and the last is short.
 ROW_LENGTHS = [31, 2, 7, 8, 9, 3, 22, 6, 17, 12]
@@ -98,6 +100,16 @@ def check_run(case, name, output, **changes):
     result = succeed("train", **recipe(case, name, output) | changes)
     check_result(case, name, output)
     return result
+
+
+def check_generation(case, folder, *options):
+    case = copy(case, folder)
+    (case / "tokenizer.json").symlink_to(ROOT / "examples/demo/tiny/tokenizer.json")
+    edit_json(case / "config.json", eos_token_id=None)
+    [reply] = printed(
+        "generate", case, "--prompt", PROMPT, "--max-new-tokens", REPLY_LENGTH, *options
+    )
+    assert reply["ids"] == expected(case)["reply"]
 
 
 def check_losses(case):

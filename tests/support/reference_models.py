@@ -7,7 +7,7 @@ import tensor_files
 import torch
 from commands import edit_json, parse_lines, read_json, write_rows
 from family_configs import CONFIGS, VOCABULARY
-from model_cases import ROW_LENGTHS, RUNS, runs_of, sketch
+from model_cases import PROMPT, REPLY_LENGTH, ROW_LENGTHS, RUNS, runs_of, sketch
 from peft import LoraConfig, PeftModel, get_peft_model
 from reference_files import quantized, stored_tensors, with_predictors
 from reference_objective import Objective
@@ -152,6 +152,15 @@ def write_logits(case, random):
     tensor_files.save(case / "expected/logits.safetensors", tensors)
 
 
+@torch.no_grad()
+def greedy_reply(case):
+    """Without a cache, and past any end token."""
+    model, ids = load(case), [*PROMPT.encode()]
+    for _ in range(REPLY_LENGTH):
+        ids.append(model(torch.tensor([ids]), use_cache=False).logits[0, -1].argmax().item())
+    return ids[-REPLY_LENGTH:]
+
+
 def write_model(case, name, random):
     config = dict(CONFIGS[name])
     settings = config.pop("quantization_config", None)
@@ -203,7 +212,7 @@ def write_case(case, name, seed):
     figures = dict(
         loss=score(load(case), rows), adapted_loss=score(load(case, case / "adapter"), rows)
     )
-    figures["parameters"] = count_parameters(case)
+    figures |= dict(parameters=count_parameters(case), reply=greedy_reply(case))
     sketches = {}
     for run in runs_of(name):
         figures[run], start, end = run_reference(case, name, run)

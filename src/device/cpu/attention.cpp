@@ -31,10 +31,11 @@ struct Sizes {
         keys(call.inputs[2].shape[0]),
         groups(call.inputs[2].shape[1]),
         value_size(call.inputs[2].shape[2]),
+        reach(call.attributes.integer("reach")),
         scale(static_cast<float>(call.attributes.real("scale"))),
         has_d_log_sum(call.inputs.size() > 7) {}
 
-  int64_t queries, heads, size, keys, groups, value_size;
+  int64_t queries, heads, size, keys, groups, value_size, reach;
   float scale;
   bool has_d_log_sum;
 };
@@ -65,8 +66,11 @@ class QueryBlock {
 
   // Moves on to the next keys that are seen. Masked keys and lanes cost nothing.
   bool advance(KeyBlock& keys) const {
-    keys = {keys.first + keys.count, 0, kQueries, 0};
-    for (int64_t key = keys.first; key < sizes_.keys && keys.count < kKeys; ++key) {
+    const bool is_banded = sizes_.reach > 0;
+    const int64_t end = is_banded ? first + count : sizes_.keys;
+    keys = {std::max(keys.first + keys.count, is_banded ? first - sizes_.reach + 1 : 0), 0,
+            kQueries, 0};
+    for (int64_t key = keys.first; key < end && keys.count < kKeys; ++key) {
       const Visibility seen = seen_by(key);
       if (seen.begin == seen.end) {
         if (keys.count > 0) break;
