@@ -48,6 +48,8 @@ if(PROA_TESTS)
   target_link_libraries(compiler_test PRIVATE proa_autodiff)
   add_subdirectory(tests/cuda)
 
+  proa_test(races proa_check)  # A process of its own, because it has its own OpenCL driver.
+
   add_executable(proa_bench bench/kernels.cpp)
   target_include_directories(proa_bench PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(proa_bench PRIVATE proa_device)

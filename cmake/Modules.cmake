@@ -3,7 +3,20 @@ function(proa_sources result folder)
   set(${result} ${found} PARENT_SCOPE)
 endfunction()
 
-# Makes the library proa_NAME from src/NAME, and the test program NAME_test from tests/NAME.
+# Makes the test program NAME_test from tests/NAME, if that has sources.
+function(proa_test name library)
+  proa_sources(tests tests/${name})
+  if(PROA_TESTS AND tests)
+    add_executable(${name}_test ${tests})
+    target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+    target_compile_definitions(${name}_test PRIVATE PROA_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+    target_compile_options(${name}_test PRIVATE -O0)  # Halves the time to build them.
+    target_link_libraries(${name}_test PRIVATE ${library} GTest::gmock GTest::gtest_main)
+    add_test(NAME ${name} COMMAND ${name}_test)
+  endif()
+endfunction()
+
+# Makes the library proa_NAME from src/NAME, and its test program.
 function(proa_module name)
   proa_sources(sources src/${name})
   if(NOT sources)
@@ -14,14 +27,5 @@ function(proa_module name)
   add_library(proa_${name} STATIC ${sources})
   target_include_directories(proa_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(proa_${name} PUBLIC ${ARGN})
-
-  proa_sources(tests tests/${name})
-  if(PROA_TESTS AND tests)
-    add_executable(${name}_test ${tests})
-    target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-    target_compile_definitions(${name}_test PRIVATE PROA_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
-    target_compile_options(${name}_test PRIVATE -O0)  # Halves the time to build them.
-    target_link_libraries(${name}_test PRIVATE proa_${name} GTest::gmock GTest::gtest_main)
-    add_test(NAME ${name} COMMAND ${name}_test)
-  endif()
+  proa_test(${name} proa_${name})
 endfunction()

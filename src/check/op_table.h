@@ -40,4 +40,8 @@ Inputs with_values(Inputs inputs);
 std::vector<OpCase> op_table();
 void add_routing_ops(std::vector<OpCase>& table);
 
+// More for a device, with the CPU as their only reference.
+std::vector<OpCase> aligned_cases();
+std::vector<OpCase> large_cases();
+
 }  // namespace proa

@@ -54,9 +54,11 @@ class Checker {
     if (precision != DType::f32 && !stores_narrow({.device = &device_, .precision = precision})) {
       return;
     }
-    for (const OpCase& op_case : op_table()) {
-      if (precision != DType::f32 && !has_products(op_case)) continue;
-      check(op_case.name, precision, [&] { return check_op(device_, op_case, precision); });
+    for (const auto cases : {op_table, aligned_cases, large_cases}) {
+      for (const OpCase& op_case : cases()) {
+        if (precision != DType::f32 && !has_products(op_case)) continue;
+        check(op_case.name, precision, [&] { return check_op(device_, op_case, precision); });
+      }
     }
     check("training", precision, [&] { return check_training(device_, precision); });
   }

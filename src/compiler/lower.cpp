@@ -48,7 +48,8 @@ class Lowering {
     }
     if (is_leaf) return;
     graph.code.push_back({node.op, node.attributes, ids(node.inputs), outputs, node.origin});
-    if (options_.precision == DType::bf16 && node.op->flops != nullptr)
+    if (options_.precision == DType::bf16 && node.op->flops != nullptr &&
+        !node.attributes.flag("exact"))
       graph.code.back().attributes.set("allow_bf16", int64_t{1});
   }
 

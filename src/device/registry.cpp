@@ -76,7 +76,7 @@ Device& open_device(std::string_view name) {
                        found.size() - 1);
     }
     devices.emplace(full_name, found[index].open(full_name));
-    static const OpenDevices wait_at_exit;
+    thread_local const OpenDevices wait_at_exit;  // Ends before a driver's own thread-locals do.
   }
   return *devices[full_name];
 }

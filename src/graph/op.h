@@ -55,7 +55,8 @@ struct Op {
   // A backward op whose first inputs and first output are those of this forward op.
   const Op* repeats = nullptr;
 
-  // A bit for each operand and result of a product, which mixed precision stores in 16 bits.
+  // A bit for each operand and result of a product, which mixed precision stores in 16 bits
+  // unless the call has the flag "exact".
   uint32_t narrow_inputs = 0;
   uint32_t narrow_outputs = 0;
 };

@@ -19,6 +19,7 @@ void pass::join_products(Graph& graph, const CompileOptions& /*options*/) {
     if (uses.producer[addend] == kNowhere || uses.count[addend] != 1) return;
     Instruction& inner = graph.code[uses.producer[addend]];
     if (inner.op != &op::matmul || inner.inputs.size() >= kMaxOperands) return;
+    if (inner.attributes.flag("exact") != outer.attributes.flag("exact")) return;
     // Joining delays the inner product, and so keeps its operands alive.
     if (inner.origin.block != outer.origin.block) return;
 

@@ -14,6 +14,10 @@ bool has_bit(uint32_t bits, size_t index) {
   return index < 32 && ((bits >> index) & 1) != 0;
 }
 
+bool is_exact(const Instruction& instruction) {
+  return instruction.attributes.flag("exact");
+}
+
 bool is_addend(const Instruction& instruction, size_t input) {
   return instruction.attributes.flag("addend") && input + 1 == instruction.inputs.size();
 }
@@ -69,8 +73,8 @@ class Narrower {
 
   bool is_operand(const Instruction& instruction, size_t input) const {
     const DType dtype = graph_.type(instruction.inputs[input]).dtype;
-    return has_bit(instruction.op->narrow_inputs, input) && !is_addend(instruction, input) &&
-           kind_of(dtype) == Kind::real && dtype != DType::f64;
+    return has_bit(instruction.op->narrow_inputs, input) && !is_exact(instruction) &&
+           !is_addend(instruction, input) && kind_of(dtype) == Kind::real && dtype != DType::f64;
   }
 
   void add_claims(const Instruction& instruction, std::vector<Claims>& claims) const {
@@ -85,6 +89,7 @@ class Narrower {
     }
     for (size_t i = 0; i < instruction.outputs.size(); ++i) {
       claims[instruction.outputs[i]].leaves_product = has_bit(instruction.op->narrow_outputs, i);
+      if (is_exact(instruction)) claims[instruction.outputs[i]].must_stay_wide = true;
     }
   }
 

@@ -58,6 +58,9 @@ struct Reduction {
 };
 void reduce(Launcher gpu, View to, View from, const Reduction& reduction);
 
+// The order of a stable sort by int32 keys in [0, bound). Other keys end up anywhere.
+void sort_rows(Launcher gpu, View order, View keys, int64_t rows, int64_t bound);
+
 struct Matrices {
   View first;
   bool transposed = false;

@@ -34,30 +34,21 @@ constexpr Shader kMoveRows{R"(
   STORE(to, GATHERS ? at : there, values[k]);
 )"};
 
-// Chains the rows that share an index, so that one item adds them up in order, without atomics.
-constexpr Shader kLinkRows{R"(
-  TAKE_RUN(row);
-  const i32 index = indices[row];
-  i64 before = row - 1, after = row + 1;
-  while (before >= 0 && indices[before] != index) --before;
-  while (after < count && indices[after] != index) ++after;
-  const bool is_inside = index >= 0 && index < table_rows;
-  if (!is_inside) REPORT(kind, index, table_rows);
-  starts[row] = is_inside && before < 0;
-  next[row] = after < count ? (i32)after : -1;
-)"};
-
-constexpr Shader kAddChains{R"(
+// Sorted, the rows that share an index are neighbours. One item adds them up, without atomics.
+constexpr Shader kAddRows{R"(
   TAKE_RUN(at);
-  const i64 first = at / width, column = at - first * width;
-  if (!starts[first]) return;
-  const i64 there = indices[first] * width + column;
-  LOAD(sums, table, there);
-  for (i64 row = first; row >= 0; row = next[row]) {
-    LOAD(values, from, row * width + column);
+  const i64 first = at / width, column = at - first * width, index = indices[order[first]];
+  if (first > 0 && indices[order[first - 1]] == index) return;
+  if (index < 0 || index >= table_rows) {
+    REPORT(kind, index, table_rows);
+    return;
+  }
+  LOAD(sums, table, index * width + column);
+  for (i64 place = first; place * width < count && indices[order[place]] == index; ++place) {
+    LOAD(values, from, order[place] * width + column);
     EACH(k) sums[k] += values[k];
   }
-  STORE(table, there, sums[k]);
+  STORE(table, index * width + column, sums[k]);
 )"};
 
 // Elements in the axes from `first` on.
@@ -149,23 +140,17 @@ Prepared kernels::scatter_add(const Call& call) {
     } else {
       copy(gpu, gpu.out(0), gpu.in(addend), table.rows * table.width);
     }
-    const Binding indices{"indices", gpu.in(1)};
-    const Binding starts{"starts", gpu.scratch(DType::boolean, table.picked)};
-    const Binding next{"next", gpu.scratch(DType::i32, table.picked)};
-    gpu.launch(kLinkRows, flat(table.picked),
-               {indices,
-                starts,
-                next,
+    const View order = gpu.scratch(DType::i32, table.picked);
+    sort_rows(gpu, order, gpu.in(1), table.picked, table.rows);
+    gpu.launch(kAddRows, table.grid(),
+               {{"table", gpu.out(0)},
+                {"from", gpu.in(0)},
+                {"indices", gpu.in(1)},
+                {"order", order},
+                {"width", table.width},
                 {"table_rows", table.rows},
                 {"fault", gpu.fault()},
                 {"kind", static_cast<int64_t>(Fault::scatter_add)}});
-    gpu.launch(kAddChains, table.grid(),
-               {indices,
-                starts,
-                next,
-                {"table", gpu.out(0)},
-                {"from", gpu.in(0)},
-                {"width", table.width}});
   };
   return Routine{run, over_addend(call)};
 }

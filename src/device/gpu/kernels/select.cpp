@@ -1,4 +1,4 @@
-// Both ops find an element's place by counting those that go before it. That needs no atomics, and
+// An element's place is found by counting those that go before it. That needs no atomics, and
 // gives the same order on every run.
 #include "device/gpu/kernels/kernels.h"
 
@@ -6,6 +6,7 @@ namespace proa::gpu {
 namespace {
 
 constexpr int64_t kKeysOfABlock = 256;
+constexpr int64_t kDigits = 256;
 
 constexpr Shader kTopK{R"(
   TAKE_RUN(at);
@@ -57,10 +58,71 @@ constexpr Shader kPlaceRows{R"(
   }
   i64 place = offsets[key] + counts[row / block * groups + key];
   for (i64 other = row - row % block; other < row; ++other) place += keys[other] == key;
-  order[place] = (i32)row;
+  order[place] = keeps_order ? (i32)row : earlier_order[row];
 )"};
 
+constexpr Shader kTakeDigit{R"(
+  TAKE_RUN(row);
+  digits[row] = (i32)((u32)keys[keeps_order ? row : earlier_order[row]] / unit % base);
+)"};
+
+// A stable counting sort. The keys are in `earlier_order`, or without it in the rows' own.
+struct Pass {
+  View keys;
+  std::optional<View> earlier_order;
+  int64_t rows, groups;
+
+  Binding keeps_order() const { return {"keeps_order", int64_t{!earlier_order}}; }
+  Binding earlier() const { return {"earlier_order", earlier_order.value_or(keys)}; }
+};
+
+void count_and_place(Launcher gpu, View order, View starts, const Pass& pass) {
+  const int64_t blocks = ceil_div(pass.rows, kKeysOfABlock);
+  const Binding keys{"keys", pass.keys};
+  const Binding groups{"groups", pass.groups};
+  const Binding block{"block", kKeysOfABlock};
+  const Binding counts{"counts", gpu.scratch(DType::i32, blocks * pass.groups)};
+  const Binding sizes{"sizes", gpu.scratch(DType::i32, pass.groups)};
+  const Binding offsets{"offsets", starts};
+  gpu.launch(kCountKeys, flat(blocks * pass.groups),
+             {keys, block, counts, groups, {"rows", pass.rows}});
+  gpu.launch(kScanBlocks, flat(pass.groups), {counts, sizes, {"blocks", blocks}});
+  gpu.launch(kScanGroups, flat(pass.groups + 1), {sizes, offsets});
+  gpu.launch(kPlaceRows, flat(pass.rows),
+             {keys,
+              block,
+              counts,
+              offsets,
+              groups,
+              pass.keeps_order(),
+              pass.earlier(),
+              {"order", order},
+              {"fault", gpu.fault()},
+              {"kind", static_cast<int64_t>(Fault::group_rows)}});
+}
+
 }  // namespace
+
+// A digit at a time, from the lowest.
+void sort_rows(Launcher gpu, View order, View keys, int64_t rows, int64_t bound) {
+  const View starts = gpu.scratch(DType::i32, kDigits + 1);
+  Pass pass{gpu.scratch(DType::i32, rows), std::nullopt, rows, kDigits};
+  View next = order;
+  View spare = gpu.scratch(DType::i32, rows);
+  for (int64_t unit = 1; unit == 1 || unit < bound; unit *= kDigits) {
+    gpu.launch(kTakeDigit, flat(rows),
+               {{"digits", pass.keys},
+                {"keys", keys},
+                {"unit", unit},
+                {"base", kDigits},
+                pass.keeps_order(),
+                pass.earlier()});
+    count_and_place(gpu, next, starts, pass);
+    pass.earlier_order = next;
+    std::swap(next, spare);
+  }
+  copy(gpu, order, spare, rows);
+}
 
 Prepared kernels::top_k(const Call& call) {
   return Routine{[count = call.inputs[0].elements(), width = call.inputs[0].shape[1],
@@ -73,25 +135,7 @@ Prepared kernels::top_k(const Call& call) {
 Prepared kernels::group_rows(const Call& call) {
   return Routine{[rows = call.inputs[0].elements(),
                   groups = call.attributes.integer("groups")](Launcher& gpu) {
-    const int64_t blocks = ceil_div(rows, kKeysOfABlock);
-    const Binding keys{"keys", gpu.in(0)};
-    const Binding block{"block", kKeysOfABlock};
-    const Binding counts{"counts", gpu.scratch(DType::i32, blocks * groups)};
-    const Binding sizes{"sizes", gpu.scratch(DType::i32, groups)};
-    const Binding offsets{"offsets", gpu.out(1)};
-    gpu.launch(kCountKeys, flat(blocks * groups),
-               {keys, block, counts, {"groups", groups}, {"rows", rows}});
-    gpu.launch(kScanBlocks, flat(groups), {counts, sizes, {"blocks", blocks}});
-    gpu.launch(kScanGroups, flat(groups + 1), {sizes, offsets});
-    gpu.launch(kPlaceRows, flat(rows),
-               {keys,
-                block,
-                counts,
-                offsets,
-                {"order", gpu.out(0)},
-                {"groups", groups},
-                {"fault", gpu.fault()},
-                {"kind", static_cast<int64_t>(Fault::group_rows)}});
+    count_and_place(gpu, gpu.out(0), gpu.out(1), {gpu.in(0), std::nullopt, rows, groups});
   }};
 }
 

@@ -1,0 +1,89 @@
+// The sizes at which a GPU takes other paths than it does for the op table: aligned runs, rows that
+// need a whole group, and work that is done in several pieces.
+#include <algorithm>
+
+#include "check/op_table.h"
+#include "ops/adamw.h"
+#include "ops/ops.h"
+
+namespace proa {
+namespace {
+
+using Args = const Tensors&;
+
+Tensor indices(int64_t count, int64_t rows) {
+  return minimum(maximum(cast(sin(iota(count, DType::f32)) * rows, DType::i32), 0), rows - 1);
+}
+
+// Each key is seen from its own place, `lead` queries earlier, for `span` queries.
+Tensor band(int64_t keys, int64_t lead, int64_t span) {
+  const Tensor begin = expand_dims(iota(keys), 1) - lead;
+  return concat({begin, begin + span, zeros({DType::i32, {keys, 2}})}, 1);
+}
+
+OpCase attention_case(const char* name, int64_t queries, int64_t keys, int64_t heads,
+                      int64_t reach) {
+  return {name, {{{queries, heads, 8}}, {{keys, 2, 8}}, {{keys, 2, 4}}}, [=](Args x) {
+            const Tensor mask = band(keys, keys - queries, reach > 0 ? reach : keys);
+            return attention(x[0], x[1], x[2], mask, 0.9, {.reach = reach});
+          }};
+}
+
+Tensor wide_log_prob(Args x) {
+  return linear_log_prob(x[0], x[1], indices(x[0].extent(0), x[1].extent(0) + 1) - 1);
+}
+
+}  // namespace
+
+std::vector<OpCase> aligned_cases() {
+  const Input rows{{3, 516}};
+  const Input factor{{}, 0.1, 1};
+  return {
+      {"aligned_norms",
+       {rows, {{516}}},
+       [](Args x) { return rms_norm(x[0], x[1], 0.01) + layer_norm(x[0], x[1], 0.01); }},
+      {"aligned_fusion",
+       {rows, {{516}}, {{3, 1}}},
+       [](Args x) { return sum(sigmoid(x[0]) * x[1] + x[2], {1}); }},
+      {"aligned_movement",
+       {{{4, 3, 8}}},
+       [](Args x) {
+         return concat({permute(x[0], {1, 0, 2}), reshape(slice(x[0], 2, 4, 8), {3, 2, 8})}, 1);
+       }},
+      {"aligned_reductions",
+       {rows},
+       [](Args x) { return expand_dims(max(x[0], {1}), 1) + sum(x[0], {0}); }},
+      {"aligned_gather", {{{5, 8}}}, [](Args x) { return gather(x[0], indices(9, 5)); }},
+      {"aligned_rope",
+       {{{3, 2, 8}}, {{3, 4}}, {{3, 4}}},
+       [](Args x) { return rope(x[0], x[1], x[2]); }},
+      {"aligned_thin_product",
+       {{{2, 516}}, {{3, 516}, -1, 1, DType::bf16}},
+       [](Args x) { return linear(x[0], x[1]); }},
+      {"aligned_log_prob", {{{3, 4}}, {{516, 4}}}, wide_log_prob},
+      {"aligned_adamw",
+       {rows, rows, rows, {{3, 516}, 0.1, 1}, factor, factor, factor, factor},
+       [](Args x) { return adamw({x[0], x[2], x[3]}, x[1], {x[4], x[5], x[6], x[7]}, {}).weight; }},
+      attention_case("aligned_attention", 40, 40, 2, 9),
+  };
+}
+
+std::vector<OpCase> large_cases() {
+  return {
+      {"large_row_sum", {{{2, 40004}, 0, 1}}, [](Args x) { return sum(x[0], {1}); }},
+      {"large_column_sum", {{{5001, 3}, 0, 1}}, [](Args x) { return sum(x[0], {0}); }},
+      {"large_gather",
+       {{{70000, 2}}},
+       [](Args x) { return gather(x[0], concat({indices(999, 70000), indices(555, 70000)}, 0)); }},
+      {"large_scatter_add",
+       {{{2000, 2}}},
+       [](Args x) { return scatter_add(x[0], indices(2000, 700), 700); }},
+      {"large_upload", {{{4500, 1000}}}, [](Args x) { return x[0] * 2; }},
+      {"large_log_prob", {{{1100, 8}}, {{52, 8}}}, wide_log_prob},
+      attention_case("large_attention_in_stretches", 1030, 1030, 34, 1030),
+      attention_case("large_attention_without_reach", 600, 1100, 2, 0),
+      attention_case("large_attention_to_a_cache", 1, 33000, 2, 0),
+  };
+}
+
+}  // namespace proa

@@ -1,0 +1,147 @@
+// What `proa devices --check` leaves out, on OpenCL against the CPU.
+#include <limits>
+
+#include "compiler/program.h"
+#include "device/registry.h"
+#include "support/random_step.h"
+#include "support/testing.h"
+
+namespace proa {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+template <class T>
+Variable variable_of(const std::vector<T>& values) {
+  Variable variable({dtype_of<T>(), {std::ssize(values)}});
+  std::ranges::copy(values, variable.data<T>().begin());
+  return variable;
+}
+
+std::vector<std::byte> computed_on(Device& device, const Tensor& x) {
+  const Variable result(x.type());
+  Program({{result, x}}, {.device = &device}, KnownValues::recompute).run();
+  const auto bytes = result.data<const std::byte>();
+  return {bytes.begin(), bytes.end()};
+}
+
+class Gpu : public testing::Test {
+ protected:
+  void expect_same_bits(const Tensor& x) {
+    EXPECT_EQ(computed_on(device, x), computed_on(cpu(), x));
+  }
+
+  std::string error_of(const Tensor& x) {
+    return input_error_of([&] { computed_on(device, x); });
+  }
+
+  Device& device = open_device("opencl");
+};
+
+TEST_F(Gpu, RoundsTo16BitsAsTheCpuDoes) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const Variable x =
+      variable_of<float>({1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1p-11F, 1 + 0x3p-11F, 65519, 65520,
+                          0x1p-25F, 0x3p-25F, -0.0F, -kInfinity, 3.4e38F});
+  for (const DType half : {DType::bf16, DType::f16})
+    expect_same_bits(cast(cast(x, half) * 3, DType::f32));
+}
+
+TEST_F(Gpu, WrapsIntegersAndDrawsTheSameBits) {
+  const Variable wide = variable_of<int64_t>({INT64_MAX, INT64_MIN, -3, 1LL << 40, 0});
+  expect_same_bits(random_bits(wide * 3 - 1, -wide));
+  expect_same_bits(sum(wide + 1));
+  expect_same_bits(max(cast(wide, DType::i8) * 100, {0}));
+  expect_same_bits(logical_or(less(wide, 0), logical_not(cast(wide, DType::boolean) + true)));
+}
+
+TEST_F(Gpu, CarriesNanThroughMaxima) {
+  std::vector<float> values(700, 1);
+  values[333] = std::numeric_limits<float>::quiet_NaN();
+  const Tensor top = max(maximum(variable_of(values), 2), {0});
+  EXPECT_THAT(computed_on(device, equal(top, top)), ElementsAre(std::byte{0}));
+}
+
+TEST_F(Gpu, TakesEmptyOperands) {
+  const Variable none({DType::f32, {3, 0}});
+  expect_same_bits(sum(none, {1}));
+  expect_same_bits(linear(none, none));
+  expect_same_bits(concat({none, random_variable({3, 2}, 0)}, 1));
+}
+
+TEST_F(Gpu, ReportsBadDataAndThenGoesOn) {
+  const Variable table = random_variable({4, 3}, 0);
+  const Variable ids = variable_of<int32_t>({0, 1, 2, 4});
+  EXPECT_EQ(error_of(gather(table, ids)), "gather: index 4 is outside the 4 rows");
+  EXPECT_EQ(error_of(scatter(table, ids, table * 2)), "scatter: index 4 is outside the 4 rows");
+  EXPECT_EQ(error_of(scatter_add(table, ids, 4)), "scatter_add: index 4 is outside the 4 rows");
+  EXPECT_EQ(error_of(linear_log_prob(table, table, ids)),
+            "log_prob: target 4 is outside the 4 classes");
+  EXPECT_THAT(error_of(group_rows(ids, 4).order), HasSubstr("key 4 is outside the 4 groups"));
+  const Tensor x = reshape(table, {4, 1, 3});
+  const Tensor mask = tensor<int32_t>({0, 2, 0, 0, 1, 4, 0, 0, 2, 4, 0, 0, 3, 4, 0, 0}, {4, 4});
+  EXPECT_THAT(error_of(attention(x, x, x, mask, 1, {.reach = 2})),
+              HasSubstr("key 1 is seen from beyond"));
+  expect_same_bits(gather(table, minimum(ids, 3)));
+}
+
+TEST_F(Gpu, VariablesFollowWhoeverWroteLast) {
+  const Variable x = variable_of<float>({1, 2});
+  Compiled twice([&] { return Updates{{x, x * 2}}; }, {.device = &device});
+  twice();
+  twice();
+  EXPECT_THAT(x.data<const float>(), ElementsAre(4, 8));
+  x.data<float>()[0] = 5;
+  twice();
+  assign({{x, x + 1}});
+  twice();
+  x.node().values[0]->trim();
+  EXPECT_THAT(x.data<const float>(), ElementsAre(22, 34));
+}
+
+TEST_F(Gpu, ReadsOffsetsAgainWhenTheyChange) {
+  const Variable keys = variable_of<int32_t>({0, 0, 1});
+  const Tensor weights = tensor<float>({1, 10}, {2, 1, 1});
+  const Variable y({DType::f32, {3, 1}});
+  Compiled run(
+      [&] {
+        return Updates{
+            {y, grouped_matmul(full(y.type(), 1), weights, group_rows(keys, 2).offsets, false)}};
+      },
+      {.device = &device});
+  run();
+  EXPECT_THAT(y.data<const float>(), ElementsAre(1, 1, 10));
+  keys.data<int32_t>()[1] = 1;
+  run();
+  EXPECT_THAT(y.data<const float>(), ElementsAre(1, 10, 10));
+}
+
+// 1 + 2^-12 is 1 in bfloat16.
+TEST_F(Gpu, MixedPrecisionRoundsOperandsButNotRunningSums) {
+  constexpr float kFine = 1 + 0x1p-12F;
+  const Tensor x = reshape(variable_of<float>({kFine}), {1, 1});
+  const Tensor exact =
+      emit(op::matmul, {x, x}, {{"transposed", Shape{0, 0}}, {"exact", int64_t{1}}})[0];
+  const Variable y({DType::f32, {3, 1}});
+  Program({{y, concat({matmul(x, x), x + linear(x, x * 2), exact}, 0)}},
+          {.device = &device, .precision = DType::bf16}, KnownValues::recompute)
+      .run();
+  EXPECT_THAT(y.data<const float>(), ElementsAre(1, kFine + 2, kFine * kFine));
+}
+
+TEST_F(Gpu, RunsRandomGraphs) {
+  for (uint64_t seed = 0; seed < 3; ++seed) {
+    const auto expected = results_of(seed, {});
+    const CompileOptions options{&device, {seed == 1, static_cast<int>(seed)}};
+    const auto actual = results_of(seed, options);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_TRUE(all_close(actual[i], expected[i], 1e-4)) << "seed " << seed << ", variable " << i;
+    }
+    EXPECT_EQ(results_of(seed, options), actual);
+  }
+  EXPECT_THAT(device.fallbacks, testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace proa
