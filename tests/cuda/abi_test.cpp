@@ -46,9 +46,11 @@ auto signature_of(Result (*)(Args...)) -> Written<Result> (*)(Written<Args>...);
 // The headers turn a name into its current version, as cuMemAlloc into cuMemAlloc_v2. The bare
 // symbol is exported too, with other types, so a listed name must be one that they leave alone.
 #define SPELLING(NAME) #NAME
+// NOLINTBEGIN(bugprone-macro-parentheses): TYPE is a type.
 #define CHECK_FUNCTION(NAME, TYPE)                                                                 \
   static_assert(std::is_same_v<decltype(signature_of(&::NAME)), std::add_pointer_t<TYPE>>, #NAME); \
   static_assert(std::string_view(#NAME) == SPELLING(NAME), #NAME " has a newer version");
+// NOLINTEND(bugprone-macro-parentheses)
 PROA_CUDA_DRIVER_FUNCTIONS(CHECK_FUNCTION)
 PROA_CUDA_COMPILER_FUNCTIONS(CHECK_FUNCTION)
 PROA_CUDA_BLAS_FUNCTIONS(CHECK_FUNCTION)

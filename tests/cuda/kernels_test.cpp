@@ -128,8 +128,9 @@ void compile_all(const Sources& all, int architecture) {
 TEST(CudaKernels, CompileForAmpereAndHopper) {
   const Sources& all = sources();
   RecordProperty("kernels", static_cast<int>(all.size()));
-  const auto ampere = std::async(std::launch::async, [&] { compile_all(all, 80); });
+  auto ampere = std::async(std::launch::async, [&] { compile_all(all, 80); });
   compile_all(all, 90);
+  ampere.get();
 }
 
 std::string ptx_of(const std::string& source) {
