@@ -35,9 +35,18 @@ lint: configure
 parity: all peers
 	$(PEERS)/bin/python -m pytest -q tests/parity $(ARGS)
 
+ifeq ($(filter-out cpu,$(DEVICE)),)
 bench: all peers
 	cmake --build $(BUILD) --target proa_bench proa_bench_passes
 	$(PEERS)/bin/python bench/run.py $(ARGS)
+else
+# The check comes first, so that a missing or faulty device stops it before anything is installed.
+bench: TORCH = $(if $(filter cuda%,$(DEVICE)),cuda)
+bench: all
+	$(PROA) devices --check $(DEVICE)
+	@scripts/install-peers.sh $(PEERS)$(TORCH:%=-%) $(TORCH)
+	$(PEERS)$(TORCH:%=-%)/bin/python bench/gpu.py --device $(DEVICE) $(ARGS)
+endif
 
 demo: all
 	@scripts/demo.sh $(BUILD)/demo

@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import LEARNING_RATE, LORA_RANK, WORKLOADS, model_folder, write_data
+from workloads import GPU_WORKLOADS, LEARNING_RATE, LORA_RANK, WORKLOADS, model_folder, write_data
 
 PROA = os.environ.get("PROA", "build/proa")
 HERE = Path(__file__).parent
@@ -37,7 +37,9 @@ class Result:
         return f"{self.tokens_per_second:.0f} tokens/s, {self.peak_bytes / GIB:.2f} GiB"
 
 
-def measure(command: list[str], environment: dict[str, str] | None = None) -> Result:
+def measure(
+    command: list[str], environment: dict[str, str] | None = None, untimed: int = 1
+) -> Result:
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         child = subprocess.Popen(
             command, stdout=out, stderr=log, env=os.environ | (environment or {})
@@ -50,8 +52,8 @@ def measure(command: list[str], environment: dict[str, str] | None = None) -> Re
             last_lines = " ".join(log.read().strip().splitlines()[-2:])
             raise RunFailed(f"exit status {child.returncode}: {last_lines}")
         steps = [json.loads(line) for line in out if line.startswith("{")]
-    tokens = sum(step["tokens"] for step in steps[1:])
-    seconds = sum(step["step_seconds"] for step in steps[1:])
+    tokens = sum(step["tokens"] for step in steps[untimed:])
+    seconds = sum(step["step_seconds"] for step in steps[untimed:])
     return Result(tokens / seconds, usage.ru_maxrss * 1024, steps[0]["loss"])
 
 
@@ -65,7 +67,7 @@ class Job:
 
     def __init__(self, name: str, work: Path, gsm8k: Path | None = None) -> None:
         self.name = name
-        self.workload = WORKLOADS[name]
+        self.workload = (WORKLOADS | GPU_WORKLOADS)[name]
         self.model = model_folder(self.workload.shape, work)
         self.data = work / f"{name}.jsonl"
         self.work = work

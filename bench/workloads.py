@@ -74,6 +74,8 @@ SHAPES: dict[str, dict[str, str | int | bool]] = {
 
 # The same proportions, for measurements that need many turns.
 SHAPES["smollm2-fifth"] = SHAPES["smollm2-135m"] | {"num_hidden_layers": 6, "vocab_size": 9856}
+SHAPES["qwen3-1.7b"] = SHAPES["qwen3-0.6b"] | {"hidden_size": 2048, "intermediate_size": 6144}
+SHAPES["tiny"] = SHAPES["smollm2-135m"] | {"hidden_size": 72, "num_hidden_layers": 2}
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,14 @@ WORKLOADS = {
     "bf16": Workload("smollm2-135m", "lora", 4, 512, bf16=True),
     "moe": Workload("qwen3-moe", "full", 4, 512, steps=4),
     "deepseek": Workload("deepseek-v3", "lora", 4, 512, steps=4),
+}
+
+# Their rows are of one length, with every token labelled. The last only tries out the benchmark.
+GPU_WORKLOADS = {
+    "gpu-lora": Workload("qwen3-1.7b", "lora", 8, 1024, steps=23, bf16=True),
+    "gpu-full": Workload("qwen3-0.6b", "full", 8, 1024, steps=23, bf16=True),
+    "gpu-long": Workload("qwen3-0.6b", "lora", 2, 4096, steps=23, bf16=True),
+    "gpu-tiny": Workload("tiny", "lora", 2, 32, steps=5, bf16=True),
 }
 
 Row = dict[str, list[int]]

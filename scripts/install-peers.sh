@@ -1,9 +1,9 @@
 #!/bin/sh
 # Makes a Python environment with the programs that Proa is compared with. PyTorch's default wheel
-# brings several GB of CUDA, so a CPU build is installed first.
+# brings several GB of CUDA, so a CPU build is installed first unless "cuda" is given.
 set -eu
 
-peers=${1:?usage: $0 FOLDER}
+peers=${1:?usage: $0 FOLDER [cuda]}
 python=$peers/bin/python
 
 has() {
@@ -13,7 +13,11 @@ has() {
 
 if ! has torch; then
   echo "Installing PyTorch in $peers" >&2
-  if command -v micromamba >/dev/null; then
+  if [ "${2:-}" = cuda ]; then
+    "$(dirname "$0")/install-packages.sh" peers
+    /usr/bin/python3 -m venv "$peers"
+    "$python" -m pip install -q torch
+  elif command -v micromamba >/dev/null; then
     micromamba create -y -q -p "$peers" -c conda-forge python=3.12 'pytorch=*=cpu*' pip
   else
     "$(dirname "$0")/install-packages.sh" peers
