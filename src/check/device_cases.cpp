@@ -33,11 +33,18 @@ Tensor wide_log_prob(Args x) {
   return linear_log_prob(x[0], x[1], indices(x[0].extent(0), x[1].extent(0) + 1) - 1);
 }
 
+// The factors are constants. Their gradients would be long sums that nearly cancel, which differ
+// between sound devices.
+Tensor adamw_step(Args x) {
+  const auto factor = [](double value) { return full({DType::f32, {}}, value); };
+  const AdamFactors factors{factor(0.3), factor(0.8), factor(0.2), factor(0.6)};
+  return adamw({x[0], x[2], x[3]}, x[1], factors, {}).weight;
+}
+
 }  // namespace
 
 std::vector<OpCase> aligned_cases() {
   const Input rows{{3, 516}};
-  const Input factor{{}, 0.1, 1};
   return {
       {"aligned_norms",
        {rows, {{516}}},
@@ -61,9 +68,7 @@ std::vector<OpCase> aligned_cases() {
        {{{2, 516}}, {{3, 516}, -1, 1, DType::bf16}},
        [](Args x) { return linear(x[0], x[1]); }},
       {"aligned_log_prob", {{{3, 4}}, {{516, 4}}}, wide_log_prob},
-      {"aligned_adamw",
-       {rows, rows, rows, {{3, 516}, 0.1, 1}, factor, factor, factor, factor},
-       [](Args x) { return adamw({x[0], x[2], x[3]}, x[1], {x[4], x[5], x[6], x[7]}, {}).weight; }},
+      {"aligned_adamw", {rows, rows, rows, {{3, 516}, 0.1, 1}}, adamw_step},
       attention_case("aligned_attention", 40, 40, 2, 9),
   };
 }

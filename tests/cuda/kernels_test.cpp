@@ -73,7 +73,9 @@ Sources collect() {
   Sources sources;
   const auto device = gpu::make_device("collector", std::make_unique<Collector>(sources));
   for (const DType precision : {DType::f32, DType::bf16, DType::f16}) {
-    for (const OpCase& op_case : op_table()) check_op(*device, op_case, precision);
+    for (const auto cases : {op_table, aligned_cases}) {
+      for (const OpCase& op_case : cases()) check_op(*device, op_case, precision);
+    }
     check_training(*device, precision);
   }
   for (const char* family : {"qwen3", "gpt2"}) generate_on(*device, family);

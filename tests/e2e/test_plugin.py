@@ -57,7 +57,7 @@ def test_its_devices_are_listed_and_named():
     assert "chose toy" not in succeed("eval", **EVAL).stderr  # It claims to be no accelerator.
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3", "gpt2"])
+@pytest.mark.parametrize("name", ["llama", "qwen3_moe", "gpt2"])
 @pytest.mark.parametrize("tuning", ["full", "lora"])
 def test_it_trains_as_transformers_does(name, tuning, tmp_path):
     log = check_run(FIXTURES / name, f"{tuning}_adamw", tmp_path / "run", device="toy:1").stderr
@@ -65,7 +65,7 @@ def test_it_trains_as_transformers_does(name, tuning, tmp_path):
     decomposed, on_host = fallbacks(log, "as simpler ops"), fallbacks(log, "on the host")
     assert {"norm", "norm_grad", "adamw"} <= set(decomposed)
     assert {"attention", "attention_grad", "log_prob_grad"} <= set(on_host)
-    assert not {"matmul", "add", "copy", "fused"} & {*decomposed, *on_host}
+    assert not {"matmul", "sqrt", "copy", "fused"} & {*decomposed, *on_host}
     assert len(on_host) == len(set(on_host))
 
 

@@ -44,9 +44,9 @@ const Names* attributes_of(std::string_view op) {
   return found == forms.end() ? nullptr : &found->second;
 }
 
-// Those that only repeat what the outputs' types say, or only guide the planner.
-constexpr std::array<std::string_view, 7> kImplied{
-    "dtype", "shape", "count", "groups", "scale_grad", "weight_grad", "typical_row"};
+// Those that only repeat what the outputs' types say, or only guide the compiler.
+constexpr std::array<std::string_view, 8> kImplied{
+    "dtype", "shape", "count", "groups", "scale_grad", "weight_grad", "typical_row", "exact"};
 
 // Weights that are not quantized have these, as zeros.
 constexpr std::array<std::string_view, 2> kQuantization{"coding", "block"};
