@@ -51,7 +51,7 @@ def measure(
         if child.returncode != 0:
             last_lines = " ".join(log.read().strip().splitlines()[-2:])
             raise RunFailed(f"exit status {child.returncode}: {last_lines}")
-        steps = [json.loads(line) for line in out if line.startswith("{")]
+        steps = [json.loads(line) for line in out if line.startswith('{"')]
     tokens = sum(step["tokens"] for step in steps[untimed:])
     seconds = sum(step["step_seconds"] for step in steps[untimed:])
     return Result(tokens / seconds, usage.ru_maxrss * 1024, steps[0]["loss"])
@@ -79,6 +79,7 @@ class Job:
             f"model_name_or_path={self.model}",
             f"train_dataset_path={self.data}",
             f"output_dir={self.work / 'proa-output'}",
+            f"stage={self.workload.stage}",
             f"fine_tuning={self.workload.method}",
             f"lora_rank={LORA_RANK}",
             f"per_device_train_batch_size={self.workload.rows}",
@@ -102,7 +103,8 @@ class Job:
 
     def torch(self, setup: str) -> Result:
         python = self.openblas_python if "openblas" in setup else sys.executable
-        command = [python, str(HERE / "torch_peer.py"), *self._peer_arguments(), setup]
+        peer = "trl_peer.py" if self.workload.stage == "DPO" else "torch_peer.py"
+        command = [python, str(HERE / peer), *self._peer_arguments(), setup]
         return measure(command, TUNED_ALLOCATOR if "tuned" in setup else None)
 
     def paddle(self, python: str) -> Result:

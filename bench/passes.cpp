@@ -41,13 +41,14 @@ void measure(const std::string& folder) {
   std::vector<std::string_view> names = pass_names();
   std::erase_if(names, [](std::string_view name) { return !cpu().takes_pass(name); });
   names.insert(names.begin(), "(none)");
+  NextToken objective;
   SideLosses side_losses(model.decoder, {});
   std::deque<Engine> engines;
   for (const std::string_view name : names) {
     CompileOptions options{.recompute = {.cheap = true}};
     if (!engines.empty()) options.disabled_passes.emplace_back(name);
     engines
-        .emplace_back(model.decoder, Learning{optimizer, side_losses}, options, kTokens,
+        .emplace_back(model.decoder, objective, Learning{optimizer, side_losses}, options, kTokens,
                       AttentionPattern{kTokens, kTokens})
         .run(rows, 0);
   }

@@ -102,10 +102,13 @@ def compare(job: Job, options: argparse.Namespace) -> str:
     peer_speed = median(run.tokens_per_second for run in theirs)
     memory = max(run.peak_bytes for run in ours)
     peer_memory = min(run.peak_bytes for run in [*results.values(), *theirs])
-    share = speed * useful_flops_per_token(job) / 1e9 / median(peaks)
+    share = ""
+    if job.workload.stage == "SFT":
+        rate = speed * useful_flops_per_token(job) / 1e9
+        share = f"{rate / median(peaks):.0%} of {median(peaks):.0f}"
     return (
         f"| {job.name} | {speed:.0f} | {peer_speed:.0f} ({best}) | {speed / peer_speed:.2f}x "
-        f"| {share:.0%} of {median(peaks):.0f} | {memory / GIB:.2f} | {peer_memory / GIB:.2f} "
+        f"| {share} | {memory / GIB:.2f} | {peer_memory / GIB:.2f} "
         f"| {memory / peer_memory:.0%} | {job.plan()['peak_memory'] / memory - 1:+.0%} |"
     )
 
@@ -115,7 +118,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join([*WORKLOADS, *REPORTS])}")
     parser.add_argument(
-        "--gsm8k", type=Path, help="GSM8K as messages rows; else rows of its lengths"
+        "--gsm8k", type=Path, help="GSM8K as rows, or for dpo as pairs; else rows of its lengths"
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--setups", default=SETUPS, help="PyTorch's, to start from")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
-from workloads import IGNORE, LEARNING_RATE, LORA_RANK, WORKLOADS, Row, read_batches
+from workloads import IGNORE, LEARNING_RATE, LORA_RANK, WORKLOADS, Row, Workload, read_batches
 
 # An op of its own, because torch.compile accepts the one underneath only for inference.
 torch.library.define("bench::product", "(Tensor x, Tensor weight) -> Tensor")
@@ -74,9 +74,7 @@ def summed_loss(model: Any, rows: list[Row]) -> Any:
     )
 
 
-def main(name: str, folder: str, data: str, output: str, setup: str) -> None:
-    workload = WORKLOADS[name]
-    options = setup.split("+")
+def build_model(workload: Workload, folder: str, options: list[str]) -> Any:
     model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     if workload.has_experts:
         # The third way, batched_mm, copies an expert's weights for each of its tokens.
@@ -96,6 +94,13 @@ def main(name: str, folder: str, data: str, output: str, setup: str) -> None:
         for module in model.modules():
             if type(module).__name__.endswith("DecoderLayer"):
                 module.compile(dynamic=workload.length is None)
+    return model
+
+
+def main(name: str, folder: str, data: str, output: str, setup: str) -> None:
+    workload = WORKLOADS[name]
+    options = setup.split("+")
+    model = build_model(workload, folder, options)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=LEARNING_RATE, weight_decay=0, fused=True)
 

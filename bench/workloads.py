@@ -86,6 +86,7 @@ class Workload:
     length: int | None  # None: rows of GSM8K, whose prompts have no labels.
     steps: int = 3  # The first is not timed.
     bf16: bool = False
+    stage: str = "SFT"
 
     @property
     def has_experts(self) -> bool:
@@ -99,6 +100,7 @@ WORKLOADS = {
     "long": Workload("smollm2-135m", "lora", 1, 4096, steps=2),
     "qwen3": Workload("qwen3-0.6b", "lora", 2, 512, steps=2),
     "bf16": Workload("smollm2-135m", "lora", 4, 512, bf16=True),
+    "dpo": Workload("smollm2-135m", "lora", 4, None, steps=4, stage="DPO"),
     "moe": Workload("qwen3-moe", "full", 4, 512, steps=4),
     "deepseek": Workload("deepseek-v3", "lora", 4, 512, steps=4),
 }
@@ -132,7 +134,20 @@ def random_rows(workload: Workload, count: int) -> list[Row]:
         reply = workload.length or round(draw.lognormvariate(4.73, 0.45))
         ids = [draw.randrange(vocabulary) for _ in range(prompt + reply)]
         rows.append({"input_ids": ids, "labels": [IGNORE] * prompt + ids[prompt:]})
+        if workload.stage == "DPO":
+            other = [
+                draw.randrange(vocabulary) for _ in range(round(draw.lognormvariate(4.73, 0.45)))
+            ]
+            rows[-1]["rejected_labels"] = other
     return rows
+
+
+def as_pair(row: Row) -> Row:
+    chosen, rejected = (
+        [id for id in row[key] if id != IGNORE] for key in ("labels", "rejected_labels")
+    )
+    prompt = row["input_ids"][: row["labels"].index(chosen[0])]
+    return {"prompt_ids": prompt, "chosen_ids": chosen, "rejected_ids": rejected}
 
 
 def write_data(workload: Workload, file: Path, proa: str, gsm8k: Path | None) -> None:
@@ -140,10 +155,12 @@ def write_data(workload: Workload, file: Path, proa: str, gsm8k: Path | None) ->
     count = workload.rows * workload.steps
     if workload.length is None and gsm8k:
         command = [proa, "data", f"model_name_or_path={TOKENIZER}", f"train_dataset_path={gsm8k}"]
-        lines = subprocess.check_output([*command, "--json"], text=True).splitlines()[:count]
+        text = subprocess.check_output([*command, f"stage={workload.stage}", "--json"], text=True)
+        rows = [json.loads(line) for line in text.splitlines()[:count]]
     else:
-        lines = [json.dumps(row) for row in random_rows(workload, count)]
-    file.write_text("\n".join(lines) + "\n")
+        rows = random_rows(workload, count)
+    rows = list(map(as_pair, rows)) if workload.stage == "DPO" else rows
+    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 def read_batches(workload: Workload, file: Path) -> list[list[Row]]:

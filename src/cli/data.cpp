@@ -49,9 +49,17 @@ std::string render(const Example& example, const Tokenizer* tokenizer, const Hig
 }
 
 void print_json(const Dataset& dataset) {
-  for (const auto& [ids, labels] : dataset.examples) {
-    fmt::print("{{\"input_ids\":[{}],\"labels\":[{}]}}\n", fmt::join(ids, ","),
-               fmt::join(labels, ","));
+  const auto fields = [](const Example& row, std::string_view prefix) {
+    return fmt::format(R"("{0}input_ids":[{1}],"{0}labels":[{2}])", prefix, fmt::join(row.ids, ","),
+                       fmt::join(row.labels, ","));
+  };
+  for (const Example& example : dataset.examples) {
+    if (example.is_pair()) {
+      const auto [chosen, rejected] = rows_of(example);
+      fmt::print("{{{},{}}}\n", fields(chosen, ""), fields(rejected, "rejected_"));
+    } else {
+      fmt::print("{{{}}}\n", fields(example, ""));
+    }
   }
 }
 
@@ -63,9 +71,17 @@ void print_text(const Dataset& dataset, const Tokenizer* tokenizer) {
   const size_t total = dataset.examples.size();
   const size_t shown = terminal ? std::min(total, kRowsOnATerminal) : total;
   for (size_t i = 0; i < shown; ++i) {
-    const Example& example = dataset.examples[i];
-    fmt::print("{}: {} tokens, {} trained\n{}\n\n", dataset.places[i], example.ids.size(),
-               trained_tokens(example), render(example, tokenizer, highlight));
+    const auto show = [&](const Example& row, std::string_view side) {
+      fmt::print("{}: {}{} tokens, {} trained\n{}\n\n", dataset.places[i], side, row.ids.size(),
+                 trained_tokens(row), render(row, tokenizer, highlight));
+    };
+    if (dataset.examples[i].is_pair()) {
+      const auto [chosen, rejected] = rows_of(dataset.examples[i]);
+      show(chosen, "chosen, ");
+      show(rejected, "rejected, ");
+    } else {
+      show(dataset.examples[i], "");
+    }
   }
   if (shown < total) inform("... and {} more; pipe the output to see them all", total - shown);
 }

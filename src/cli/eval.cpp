@@ -19,15 +19,19 @@ void run_eval(const RecipeOptions& options) {
            recipe.model_name_or_path, recipe.output_dir);
   }
   const Score score = evaluate(recipe);
-  const double perplexity = std::exp(score.loss);
-  if (options.json) {
-    fmt::print("{}\n", to_json_line({{"eval_loss", score.loss},
-                                     {"perplexity", perplexity},
-                                     {"trained_tokens", score.trained_tokens}}));
-  } else {
-    fmt::print("eval loss {:.4f}, perplexity {:.2f}, over {} tokens\n", score.loss, perplexity,
-               score.trained_tokens);
+  Json line{{"eval_loss", score.loss}};
+  std::string text = fmt::format("eval loss {:.4f}", score.loss);
+  if (recipe.stage != Stage::dpo) {
+    line["perplexity"] = std::exp(score.loss);
+    text += fmt::format(", perplexity {:.2f}", std::exp(score.loss));
   }
+  for (const auto& [name, value] : score.figures) {
+    line[fmt::format("eval_{}", name)] = value;
+    text += fmt::format(", {} {:.4f}", name, value);
+  }
+  line["trained_tokens"] = score.trained_tokens;
+  fmt::print("{}\n", options.json ? to_json_line(line)
+                                  : fmt::format("{}, over {} tokens", text, score.trained_tokens));
 }
 
 }  // namespace proa

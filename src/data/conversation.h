@@ -19,6 +19,10 @@ class Conversation {
 
   // Adds a list of {role, content} or {from, value}, under any of the peers' names for roles.
   void add_messages(const RowValue& messages, bool trained = true);
+  void add_message(const RowValue& message, bool trained = true);
+
+  // Leaves the replies so far untrained.
+  void ignore_replies() { train_reply_.assign(train_reply_.size(), false); }
 
   // These three do nothing for an empty value. A system message of the row's own wins.
   void set_system(const RowValue& system);
@@ -33,7 +37,6 @@ class Conversation {
   bool has_empty_reply() const;
 
  private:
-  void add_message(const RowValue& message, bool trained);
   void add_tool_calls(const RowValue& calls);
 
   std::shared_ptr<Json> messages_;

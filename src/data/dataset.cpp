@@ -32,28 +32,26 @@ struct Outcome {
   }
 };
 
-Outcome encode(Sample sample, const ChatEncoder* encoder) {
-  Outcome outcome;
-  if (auto* example = std::get_if<Example>(&sample)) {
-    outcome.examples.push_back(std::move(*example));
-  } else if (const auto* text = std::get_if<Completion>(&sample)) {
-    outcome.examples.push_back(encoder->encode_completion(text->prompt, text->completion));
-    outcome.special_tokens = encoder->special_tokens_in(text->prompt + text->completion);
+std::vector<Example> encode(Sequence sequence, const ChatEncoder* encoder, Outcome& outcome) {
+  if (auto* example = std::get_if<Example>(&sequence)) return {std::move(*example)};
+  const auto note_special = [&](const std::vector<std::string>& tokens) {
+    outcome.special_tokens.insert(outcome.special_tokens.end(), tokens.begin(), tokens.end());
+    outcome.note_if(!tokens.empty(), &DatasetReport::special_text);
+  };
+  if (const auto* text = std::get_if<Completion>(&sequence)) {
+    note_special(encoder->special_tokens_in(text->prompt + text->completion));
     outcome.note_if(trim(text->completion).empty(), &DatasetReport::empty_reply);
-  } else {
-    const auto& chat = std::get<Conversation>(sample);
-    outcome.note_if(true, &DatasetReport::conversations);
-    if (std::ranges::count(chat.train_reply(), true) == 0) return outcome;
-    EncodedChat encoded = encoder->encode(chat.messages(), chat.tools(), chat.train_reply());
-    outcome.examples = std::move(encoded.examples);
-    outcome.special_tokens = std::move(encoded.special_tokens_in_data);
-    outcome.note_if(chat.has_empty_reply(), &DatasetReport::empty_reply);
-    outcome.note_if(encoded.dropped_reasoning > 0, &DatasetReport::dropped_reasoning);
-    outcome.note_if(encoded.dropped_tool_calls > 0, &DatasetReport::dropped_tool_calls);
-    outcome.note_if(outcome.examples.size() > 1, &DatasetReport::split);
+    return {encoder->encode_completion(text->prompt, text->completion)};
   }
-  outcome.note_if(!outcome.special_tokens.empty(), &DatasetReport::special_text);
-  return outcome;
+  const auto& chat = std::get<Conversation>(sequence);
+  outcome.note_if(true, &DatasetReport::conversations);
+  if (std::ranges::count(chat.train_reply(), true) == 0) return {};
+  EncodedChat encoded = encoder->encode(chat.messages(), chat.tools(), chat.train_reply());
+  note_special(encoded.special_tokens_in_data);
+  outcome.note_if(chat.has_empty_reply(), &DatasetReport::empty_reply);
+  outcome.note_if(encoded.dropped_reasoning > 0, &DatasetReport::dropped_reasoning);
+  outcome.note_if(encoded.dropped_tool_calls > 0, &DatasetReport::dropped_tool_calls);
+  return std::move(encoded.examples);
 }
 
 void check_ids(const Example& example, int64_t vocab_size) {
@@ -73,26 +71,56 @@ void check_ids(const Example& example, int64_t vocab_size) {
   }
 }
 
-// Cuts or drops what is too long, then drops what has nothing to learn.
-void fit(Outcome& outcome, const DatasetOptions& options) {
-  outcome.note_if(outcome.examples.empty(), &DatasetReport::unlabelled);
-  for (Example& example : std::exchange(outcome.examples, {})) {
-    const int64_t excess = std::ssize(example.ids) - options.max_seq_len;
-    if (excess > 0 && options.truncation == Truncation::drop) {
-      outcome.note_if(true, &DatasetReport::too_long);
-      continue;
-    }
-    if (excess > 0) {
-      for (std::vector<int32_t>* tokens : {&example.ids, &example.labels}) {
-        const auto first = tokens->begin() + (options.truncation == Truncation::left ? excess : 0);
-        *tokens = std::vector(first, first + options.max_seq_len);
-      }
-    }
-    const bool teaches = trained_tokens(example) > 0;
-    outcome.note_if(!teaches, &DatasetReport::unlabelled);
-    outcome.note_if(teaches && excess > 0, &DatasetReport::truncated);
-    if (teaches) outcome.examples.push_back(std::move(example));
+// Cuts or drops what is too long, then drops what has nothing to learn. The rows share their fate,
+// and lose the same start.
+bool fit(std::span<Example> rows, const DatasetOptions& options, Outcome& outcome) {
+  int64_t excess = 0;
+  int64_t prompt_excess = 0;
+  for (const Example& row : rows) {
+    excess = std::max(excess, std::ssize(row.ids) - options.max_seq_len);
+    if (options.pairs)
+      prompt_excess = std::max(prompt_excess, prompt_length(row) - options.max_prompt_len);
   }
+  const bool cuts_left = options.truncation == Truncation::left;
+  if ((excess > 0 && options.truncation == Truncation::drop) || (prompt_excess > 0 && !cuts_left)) {
+    outcome.note_if(true, &DatasetReport::too_long);
+    return false;
+  }
+  excess = std::max(excess, prompt_excess);
+  for (Example& row : rows.first(excess > 0 ? rows.size() : 0)) {
+    for (std::vector<int32_t>* tokens : {&row.ids, &row.labels}) {
+      const auto first = tokens->begin() + std::min(cuts_left ? excess : 0, std::ssize(*tokens));
+      *tokens = std::vector(first, first + std::min(options.max_seq_len, tokens->end() - first));
+    }
+  }
+  const bool teaches = std::ranges::all_of(rows, trained_tokens);
+  outcome.note_if(!teaches, &DatasetReport::unlabelled);
+  outcome.note_if(teaches && excess > 0, &DatasetReport::truncated);
+  return teaches;
+}
+
+Outcome examples_of(Sample sample, const ChatEncoder* encoder, const DatasetOptions& options) {
+  Outcome outcome;
+  std::vector<Example> rows;
+  bool has_labels = true;
+  for (Sequence& sequence : sample) {
+    const std::vector<Example> found = encode(std::move(sequence), encoder, outcome);
+    has_labels &= !found.empty();
+    rows.insert(rows.end(), found.begin(), found.end());
+  }
+  for (const Example& row : rows) check_ids(row, options.vocab_size);
+  outcome.note_if(!has_labels, &DatasetReport::unlabelled);
+  if (!options.pairs) {
+    outcome.note_if(rows.size() > 1, &DatasetReport::split);
+    for (Example& row : rows) {
+      if (fit({&row, 1}, options, outcome)) outcome.examples.push_back(std::move(row));
+    }
+  } else if (has_labels && fit(rows, options, outcome)) {
+    const bool is_choice = rows.size() == 2 && rows[0].ids != rows[1].ids;
+    outcome.note_if(!is_choice, &DatasetReport::no_choice);
+    if (is_choice) outcome.examples.push_back(pair_of(rows[0], rows[1], options.share_prompts));
+  }
+  return outcome;
 }
 
 bool is_json(const fs::path& path, std::string_view text) {
@@ -107,6 +135,7 @@ class Loader {
   Loader(const DatasetOptions& options, const std::function<const ChatEncoder&()>& make_encoder)
       : options_(options), make_encoder_(make_encoder) {
     dataset_.report.max_seq_len = options.max_seq_len;
+    if (options.pairs) dataset_.report.max_prompt_len = options.max_prompt_len;
   }
 
   void add_file(const std::string& file, std::span<const RowFormat> formats) {
@@ -156,17 +185,13 @@ class Loader {
       at_row(i, [&] { samples[i] = parse_row(row, formats); });
     });
     const auto is_text = [](const Sample& sample) {
-      return !std::holds_alternative<Example>(sample);
+      return !std::holds_alternative<Example>(sample.front());
     };
     if (encoder_ == nullptr && std::ranges::any_of(samples, is_text)) encoder_ = &make_encoder_();
 
     std::vector<Outcome> outcomes(rows.size());
     parallel_for(std::ssize(rows), [&](int64_t i) {
-      at_row(i, [&] {
-        outcomes[i] = encode(std::move(samples[i]), encoder_);
-        for (const Example& example : outcomes[i].examples) check_ids(example, options_.vocab_size);
-        fit(outcomes[i], options_);
-      });
+      at_row(i, [&] { outcomes[i] = examples_of(std::move(samples[i]), encoder_, options_); });
     });
     for (size_t i = 0; i < rows.size(); ++i) record(std::move(outcomes[i]), place(i));
   }
@@ -203,8 +228,16 @@ std::vector<std::string> describe_tallies(const DatasetReport& report) {
                                     tally.count > kPlacesShown ? ", ..." : "",
                                     remedy.empty() ? "" : "; ", remedy));
   };
-  say(report.too_long, fmt::format("dropped for having over {} tokens", report.max_seq_len),
-      "raise max_seq_len or set truncation_strategy");
+  const bool limits_prompt =
+      report.max_prompt_len > 0 && report.max_prompt_len < report.max_seq_len;
+  say(report.too_long,
+      fmt::format(
+          "dropped for having over {} tokens{}", report.max_seq_len,
+          limits_prompt ? fmt::format(", or over {} in the prompt", report.max_prompt_len) : ""),
+      limits_prompt ? "raise max_seq_len and max_prompt_len, or set truncation_strategy"
+                    : "raise max_seq_len or set truncation_strategy");
+  say(report.no_choice,
+      "dropped because their replies are the same, or the chat template splits one");
   say(report.unlabelled, "dropped for having no token to train",
       "each needs a reply that starts within max_seq_len");
   say(report.truncated, fmt::format("cut to {} tokens", report.max_seq_len));
@@ -220,12 +253,6 @@ std::vector<std::string> describe_tallies(const DatasetReport& report) {
 
 }  // namespace
 
-int64_t trained_tokens(const Example& example) {
-  if (example.labels.empty()) return 0;
-  return std::count_if(example.labels.begin() + 1, example.labels.end(),
-                       [](int32_t label) { return label != kIgnoreLabel; });
-}
-
 Dataset load_dataset(const DatasetOptions& options,
                      const std::function<const ChatEncoder&()>& encoder) {
   const size_t files = options.paths.size();
@@ -237,7 +264,9 @@ Dataset load_dataset(const DatasetOptions& options,
   }
   Loader loader(options, encoder);
   for (size_t i = 0; i < files; ++i) {
-    loader.add_file(options.paths[i], formats_of_type(types == 0 ? "" : options.types[i % types]));
+    loader.add_file(options.paths[i],
+                    formats_of_type(types == 0 ? "" : options.types[i % types],
+                                    options.pairs ? pair_formats() : reply_formats()));
   }
   Dataset dataset = std::move(loader).finish();
   if (dataset.examples.empty()) {

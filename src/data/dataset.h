@@ -20,6 +20,10 @@ struct DatasetOptions {
   int64_t max_seq_len = 4096;
   Truncation truncation = Truncation::drop;
   int64_t vocab_size = 0;  // 0: unknown, so ids have no upper bound.
+  // Each row is a preference pair, and max_seq_len bounds each of its sides.
+  bool pairs = false;
+  bool share_prompts = true;
+  int64_t max_prompt_len = INT32_MAX;
 };
 
 // The rows to which one thing happened.
@@ -33,9 +37,11 @@ struct DatasetReport {
   int64_t tokens = 0;
   int64_t trained_tokens = 0;  // Labels after the shift.
   int64_t max_seq_len = 0;
-  Tally conversations;       // Went through the chat template.
-  Tally too_long;            // Dropped.
-  Tally unlabelled;          // Dropped, with nothing to learn.
+  int64_t max_prompt_len = 0;  // Of pairs only.
+  Tally conversations;         // Went through the chat template.
+  Tally too_long;              // Dropped.
+  Tally unlabelled;            // Dropped, with nothing to learn.
+  Tally no_choice;           // Dropped: a pair whose sides are alike, or are not one sequence each.
   Tally truncated;           // Kept, like the rest.
   Tally special_text;        // The row's own text spells a special token.
   Tally empty_reply;         // Teaches only to stop.
@@ -50,9 +56,6 @@ struct Dataset {
   std::vector<std::string> places;  // "FILE:LINE" of each example.
   DatasetReport report;
 };
-
-// The labels that count: no token predicts the first.
-int64_t trained_tokens(const Example& example);
 
 // Reads and tokenizes every row. `encoder` is called at most once, and only if a row holds text.
 // Throws InputError for a faulty row, or if no row is left to train on.

@@ -6,20 +6,11 @@
 #include <vector>
 
 #include "core/json.h"
+#include "data/example.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
 namespace proa {
-
-inline constexpr int32_t kIgnoreLabel = -100;
-
-// Equal in length and unshifted: a label is its own id, or kIgnoreLabel.
-struct Example {
-  std::vector<int32_t> ids;
-  std::vector<int32_t> labels;
-
-  bool operator==(const Example&) const = default;
-};
 
 struct EncodedChat {
   // One example, unless the template rewrites earlier turns; none if no reply is trained.

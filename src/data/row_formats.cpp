@@ -19,7 +19,7 @@ Sample parse_tokenized(const RowValue& row) {
   };
   const std::vector<int32_t> labels = one_for_each_id(row["labels"].decoded());
   const RowValue mask = row["attention_mask"].decoded();
-  if (mask.is_empty()) return Example{ids, labels};
+  if (mask.is_empty()) return {Example{ids, labels}};
 
   Example unpadded;
   const std::vector<int32_t> visible = one_for_each_id(mask);
@@ -28,13 +28,7 @@ Sample parse_tokenized(const RowValue& row) {
     unpadded.ids.push_back(ids[i]);
     unpadded.labels.push_back(labels[i]);
   }
-  return unpadded;
-}
-
-Conversation with_system_and_tools(Conversation conversation, const RowValue& row) {
-  conversation.set_system(row["system"]);
-  conversation.set_tools(row["tools"]);
-  return conversation;
+  return {unpadded};
 }
 
 Sample parse_message_list(const RowValue& row, std::string_view key) {
@@ -45,7 +39,7 @@ Sample parse_message_list(const RowValue& row, std::string_view key) {
     const std::vector<RowValue> flags = label.items();
     if (std::ranges::all_of(flags, &RowValue::is_flag)) conversation.select_replies(flags);
   }
-  return with_system_and_tools(conversation, row);
+  return {with_system_and_tools(conversation, row)};
 }
 
 Sample parse_erniekit(const RowValue& row) {
@@ -70,34 +64,14 @@ Sample parse_erniekit(const RowValue& row) {
     if (flags.size() == sources.size()) flags.erase(flags.begin(), flags.begin() + first);
     conversation.select_replies(flags);
   }
-  return with_system_and_tools(conversation, row);
+  return {with_system_and_tools(conversation, row)};
 }
 
 Sample parse_alpaca(const RowValue& row) {
   Conversation conversation;
-  if (const RowValue history = row["history"].decoded(); !history.is_empty()) {
-    for (const RowValue& exchange : history.items()) {
-      const std::vector<RowValue> pair = exchange.one_or_more();
-      if (pair.size() != 2) exchange.reject("a pair of a question and its answer");
-      conversation.add("user", pair[0].text());
-      conversation.add("assistant", pair[1].text());
-    }
-  }
-  std::string question = row["instruction"].text();
-  const std::string input = row["input"].is_set() ? row["input"].text() : "";
-  question += (question.empty() || input.empty() ? "" : "\n") + input;
-  conversation.add("user", question);
+  add_alpaca_prompt(conversation, row);
   conversation.add("assistant", row["output"].text());
-  return with_system_and_tools(conversation, row);
-}
-
-// Unlike text that happens to be JSON, a cell of messages starts with one that has a role.
-bool holds_messages(const RowValue& value) {
-  if (value.is_list()) return true;
-  const RowValue cell = value.decoded();
-  if (!cell.is_list() || cell.is_empty()) return false;
-  const RowValue first = cell.items().front();
-  return first.is_object() && first["role"].is_set() && !first["content"].is_missing();
+  return {with_system_and_tools(conversation, row)};
 }
 
 Sample parse_prompt_completion(const RowValue& row) {
@@ -105,7 +79,7 @@ Sample parse_prompt_completion(const RowValue& row) {
   const RowValue completion = row["completion"];
   if (!prompt.is_list() && !completion.is_list() &&
       !(holds_messages(prompt) && holds_messages(completion))) {
-    return Completion{prompt.text(), completion.text()};
+    return {Completion{prompt.text(), completion.text()}};
   }
   Conversation conversation;
   const auto add = [&](const RowValue& side, std::string_view role, bool trained) {
@@ -114,23 +88,7 @@ Sample parse_prompt_completion(const RowValue& row) {
   };
   add(prompt, "user", false);
   add(completion, "assistant", true);
-  return with_system_and_tools(conversation, row);
-}
-
-std::span<const RowFormat> all_formats() {
-  static const std::vector<RowFormat> kFormats{
-      {"tokenized", {"input_ids", "labels"}, parse_tokenized},
-      {"messages",
-       {"messages"},
-       [](const RowValue& row) { return parse_message_list(row, "messages"); }},
-      {"sharegpt",
-       {"conversations"},
-       [](const RowValue& row) { return parse_message_list(row, "conversations"); }},
-      {"erniekit", {"src", "tgt"}, parse_erniekit},
-      {"alpaca", {"instruction", "output"}, parse_alpaca},
-      {"prompt_completion", {"prompt", "completion"}, parse_prompt_completion},
-  };
-  return kFormats;
+  return {with_system_and_tools(conversation, row)};
 }
 
 // A table of mixed formats gives each row the others' columns too, null or empty. So formats are
@@ -155,11 +113,57 @@ const RowFormat& detect_format(const RowValue& row, std::span<const RowFormat> f
 
 }  // namespace
 
-std::span<const RowFormat> formats_of_type(std::string_view type) {
+Conversation with_system_and_tools(Conversation conversation, const RowValue& row) {
+  conversation.set_system(row["system"]);
+  conversation.set_tools(row["tools"]);
+  return conversation;
+}
+
+// Unlike text that happens to be JSON, a cell of messages starts with one that has a role.
+bool holds_messages(const RowValue& value) {
+  if (value.is_list()) return true;
+  const RowValue cell = value.decoded();
+  if (!cell.is_list() || cell.is_empty()) return false;
+  const RowValue first = cell.items().front();
+  return first.is_object() && first["role"].is_set() && !first["content"].is_missing();
+}
+
+void add_alpaca_prompt(Conversation& conversation, const RowValue& row) {
+  if (const RowValue history = row["history"].decoded(); !history.is_empty()) {
+    for (const RowValue& exchange : history.items()) {
+      const std::vector<RowValue> pair = exchange.one_or_more();
+      if (pair.size() != 2) exchange.reject("a pair of a question and its answer");
+      conversation.add("user", pair[0].text());
+      conversation.add("assistant", pair[1].text());
+    }
+  }
+  std::string question = row["instruction"].text();
+  const std::string input = row["input"].is_set() ? row["input"].text() : "";
+  question += (question.empty() || input.empty() ? "" : "\n") + input;
+  conversation.add("user", question);
+}
+
+std::span<const RowFormat> reply_formats() {
+  static const std::vector<RowFormat> kFormats{
+      {"tokenized", {"input_ids", "labels"}, parse_tokenized},
+      {"messages",
+       {"messages"},
+       [](const RowValue& row) { return parse_message_list(row, "messages"); }},
+      {"sharegpt",
+       {"conversations"},
+       [](const RowValue& row) { return parse_message_list(row, "conversations"); }},
+      {"erniekit", {"src", "tgt"}, parse_erniekit},
+      {"alpaca", {"instruction", "output"}, parse_alpaca},
+      {"prompt_completion", {"prompt", "completion"}, parse_prompt_completion},
+  };
+  return kFormats;
+}
+
+std::span<const RowFormat> formats_of_type(std::string_view type, std::span<const RowFormat> all) {
   const std::string name = canonical_name(type);
-  if (name.empty() || name == "auto") return all_formats();
+  if (name.empty() || name == "auto") return all;
   std::vector<std::string_view> names{"auto"};
-  for (const RowFormat& format : all_formats()) {
+  for (const RowFormat& format : all) {
     if (format.name == name) return {&format, 1};
     names.push_back(format.name);
   }

@@ -18,8 +18,10 @@ struct Completion {
   std::string completion;
 };
 
-// What a row means, whatever its format.
-using Sample = std::variant<Example, Completion, Conversation>;
+using Sequence = std::variant<Example, Completion, Conversation>;
+
+// What a row means, whatever its format: one sequence, or a chosen and a rejected one.
+using Sample = std::vector<Sequence>;
 
 struct RowFormat {
   std::string_view name;
@@ -27,8 +29,11 @@ struct RowFormat {
   Sample (*parse)(const RowValue& row);
 };
 
-// The formats that a dataset's type allows: one by name, or all for "auto" or "".
-std::span<const RowFormat> formats_of_type(std::string_view type);
+std::span<const RowFormat> reply_formats();
+std::span<const RowFormat> pair_formats();
+
+// Those of `all` that a dataset's type allows: one by name, or all for "auto" or "".
+std::span<const RowFormat> formats_of_type(std::string_view type, std::span<const RowFormat> all);
 
 // Whether a table with these columns holds one of the formats.
 bool has_format(std::span<const std::string> columns, std::span<const RowFormat> formats);
@@ -38,5 +43,10 @@ std::string describe_keys(std::span<const RowFormat> formats);
 
 // Reads a row in the first of the formats whose keys it has.
 Sample parse_row(const RowValue& row, std::span<const RowFormat> formats);
+
+// What the two kinds of format share.
+bool holds_messages(const RowValue& value);
+void add_alpaca_prompt(Conversation& conversation, const RowValue& row);
+Conversation with_system_and_tools(Conversation conversation, const RowValue& row);
 
 }  // namespace proa

@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <algorithm>
 
 #include "models/family.h"
 
@@ -58,6 +59,14 @@ DecoderSpec describe(const Config& config) {
         fmt::format(".{}.{}.", spec.names.layers, spec.layers.size() + i));
   }
   return spec;
+}
+
+bool allows_forks(const DecoderSpec& spec) {
+  return std::ranges::all_of(spec.layers, [](const LayerSpec& layer) {
+    const auto* latent = std::get_if<LatentAttentionSpec>(&layer.mixer);
+    return std::holds_alternative<AttentionSpec>(layer.mixer) ||
+           (latent != nullptr && !latent->indexer);
+  });
 }
 
 }  // namespace proa

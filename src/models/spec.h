@@ -189,4 +189,8 @@ struct DecoderSpec {
 // Throws InputError for an unknown model_type, or a setting that is not implemented.
 DecoderSpec describe(const Config& config);
 
+// Whether two replies can share one pass over their prompt: no layer depends on the tokens' order
+// but through the mask and the positions.
+bool allows_forks(const DecoderSpec& spec);
+
 }  // namespace proa

@@ -21,7 +21,8 @@ std::vector<Key> model_keys() {
        "The model to start from"},
       {"tokenizer_name_or_path", text_field(&R::tokenizer_name_or_path, "a folder or a Hub id"),
        "Where the tokenizer and chat template come from", "the model's"},
-      {"stage", choice_field(&R::stage, {{"SFT", Stage::sft}}), "The objective"},
+      {"stage", choice_field(&R::stage, {{"SFT", Stage::sft}, {"DPO", Stage::dpo}}),
+       "The objective"},
       {"fine_tuning",
        choice_field(&R::fine_tuning, {{"lora", FineTuning::lora}, {"full", FineTuning::full}}),
        "Train an adapter, or every weight"},
@@ -42,6 +43,36 @@ std::vector<Key> lora_keys() {
       {"rslora", flag_field(&R::rslora), "Scale by alpha / sqrt(rank) instead"},
       {"lora_path", text_field(&R::lora_path, "a folder or a Hub id"),
        "An adapter to load onto the model"},
+  };
+}
+
+std::vector<Key> preference_keys() {
+  using enum PreferenceLoss;
+  return {
+      {"loss_type",
+       choice_field(&R::loss_type, {{"sigmoid", logistic},
+                                    {"hinge", hinge},
+                                    {"ipo", ipo},
+                                    {"simpo", simpo},
+                                    {"dpop", dpop},
+                                    {"kto_pair", kto_pair},
+                                    {"sppo_hard", sppo_hard},
+                                    {"nca_pair", nca_pair},
+                                    {"or", odds_ratio},
+                                    {"orpo", orpo}}),
+       "The loss of a pair"},
+      {"beta", real_field(&R::beta, kPositive), "What turns a log-ratio into a reward"},
+      {"label_smoothing", real_field(&R::label_smoothing, {0, 0.5, false, true}),
+       "For sigmoid and simpo: the chance that a pair is the wrong way round"},
+      {"pref_loss_ratio", real_field(&R::pref_loss_ratio), "The weight of the pairs' mean loss"},
+      {"sft_loss_ratio", real_field(&R::sft_loss_ratio),
+       "The weight of the chosen tokens' mean cross-entropy", "0, or 1 for orpo"},
+      {"simpo_gamma", real_field(&R::simpo_gamma), "The margin of simpo"},
+      {"dpop_lambda", real_field(&R::dpop_lambda), "The weight of dpop's penalty"},
+      {"reference_free", flag_field(&R::reference_free),
+       "Take the reference's log-probabilities to be 0"},
+      {"max_prompt_len", integer_field(&R::max_prompt_len, 1),
+       "The most tokens in a pair's prompt"},
   };
 }
 
@@ -198,10 +229,15 @@ std::vector<Key> engine_keys() {
 
 std::span<const KeyGroup> key_groups() {
   static const std::vector<KeyGroup> kGroups{
-      {"Model", model_keys()},         {"LoRA", lora_keys()},
-      {"Data", data_keys()},           {"Run", run_keys()},
-      {"Optimizer", optimizer_keys()}, {"Experts and prediction", expert_keys()},
-      {"Output", output_keys()},       {"Engine", engine_keys()},
+      {"Model", model_keys()},
+      {"LoRA", lora_keys()},
+      {"Preferences", preference_keys()},
+      {"Data", data_keys()},
+      {"Run", run_keys()},
+      {"Optimizer", optimizer_keys()},
+      {"Experts and prediction", expert_keys()},
+      {"Output", output_keys()},
+      {"Engine", engine_keys()},
   };
   return kGroups;
 }

@@ -154,6 +154,18 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
               recipe.train_dataset_path.size());
   check_types("eval_dataset_type", recipe.eval_dataset_type.size(),
               recipe.eval_dataset_path.size());
+  if (recipe.loss_type == PreferenceLoss::orpo && !given.contains("sft_loss_ratio"))
+    recipe.sft_loss_ratio = 1;
+  if (recipe.label_smoothing > 0 && recipe.loss_type != PreferenceLoss::logistic &&
+      recipe.loss_type != PreferenceLoss::simpo) {
+    throw InputError("{}: label_smoothing belongs to loss_type sigmoid or simpo; set it to 0",
+                     given.at("label_smoothing"));
+  }
+  if (recipe.stage == Stage::dpo && recipe.num_nextn_predict_layers > 0) {
+    throw InputError(
+        "{}: stage DPO does not train prediction layers; set num_nextn_predict_layers to 0",
+        given.at("num_nextn_predict_layers"));
+  }
   if (recipe.train_mtp_only && recipe.num_nextn_predict_layers == 0) {
     throw InputError("{}: train_mtp_only leaves nothing to train; set num_nextn_predict_layers",
                      given.at("train_mtp_only"));

@@ -7,7 +7,19 @@
 
 namespace proa {
 
-enum class Stage { sft };
+enum class Stage { sft, dpo };
+enum class PreferenceLoss {
+  logistic,
+  hinge,
+  ipo,
+  simpo,
+  dpop,
+  kto_pair,
+  sppo_hard,
+  nca_pair,
+  odds_ratio,
+  orpo
+};
 enum class FineTuning { lora, full };
 enum class TruncationStrategy { drop, left, right };
 enum class OptimizerKind { adamw, sgd };
@@ -33,6 +45,16 @@ struct Recipe {
   double lora_dropout = 0;
   bool rslora = false;
   std::string lora_path;
+
+  PreferenceLoss loss_type = PreferenceLoss::logistic;
+  double beta = 0.1;
+  double label_smoothing = 0;
+  double pref_loss_ratio = 1;
+  double sft_loss_ratio = 0;  // 1 for orpo, unless given.
+  double simpo_gamma = 0.5;
+  double dpop_lambda = 50;
+  bool reference_free = false;
+  int64_t max_prompt_len = 2048;
 
   std::vector<std::string> train_dataset_path;
   std::vector<std::string> train_dataset_type;  // None, one for all files, or one for each.

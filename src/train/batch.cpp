@@ -1,6 +1,7 @@
 #include "train/batch.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <map>
 #include <numeric>
@@ -10,10 +11,24 @@
 
 namespace proa {
 
+namespace {
+
+// The inputs of the row, or of the chosen and the rejected one.
+std::array<int32_t, 2> input_lengths(const Example& example) {
+  const auto before_last_label = [&](int32_t begin, int32_t end) {
+    while (end - 1 > begin && example.labels[end - 1] == kIgnoreLabel) --end;
+    return end - 1 - begin;
+  };
+  const auto size = static_cast<int32_t>(example.ids.size());
+  if (!example.is_pair()) return {before_last_label(0, size), 0};
+  return {before_last_label(0, example.fork), before_last_label(example.fork, size)};
+}
+
+}  // namespace
+
 int64_t input_length(const Example& example) {
-  int64_t last = std::ssize(example.labels) - 1;
-  while (last > 0 && example.labels[last] == kIgnoreLabel) --last;
-  return last;
+  const auto [first, second] = input_lengths(example);
+  return first + second;
 }
 
 int64_t padded_length(int64_t tokens) {
@@ -43,6 +58,7 @@ Batch::Batch(int64_t tokens)
     : ids_({DType::i32, {tokens}}),
       positions_(ids_.type()),
       targets_(ids_.type()),
+      sequences_(ids_.type()),
       mask_({DType::i32, {tokens, 4}}),
       noise_({DType::i64, {tokens}}) {}
 
@@ -55,14 +71,22 @@ void Batch::clear() {
   std::ranges::fill(mask_.data<Visibility>(), Visibility());
 }
 
-void Batch::add(const Example& example, uint64_t noise_key) {
-  const auto end = static_cast<int32_t>(used_ + input_length(example));
-  for (int32_t position = 0; used_ < end; ++used_, ++position) {
-    ids_.data<int32_t>()[used_] = example.ids[position];
-    positions_.data<int32_t>()[used_] = position;
-    targets_.data<int32_t>()[used_] = example.labels[position + 1];
-    mask_.data<Visibility>()[used_] = {used_, end};
-    noise_.data<uint64_t>()[used_] = random_bits(noise_key, position);
+void Batch::add(const Example& example, int64_t row, uint64_t noise_key) {
+  const std::array<int32_t, 2> lengths = input_lengths(example);
+  for (int side = 0; side < 2; ++side) {
+    const int32_t end = used_ + lengths[side];
+    for (int32_t i = 0; used_ < end; ++used_, ++i) {
+      const int32_t at = i + side * example.fork;
+      const int32_t position = i + side * example.shared;
+      ids_.data<int32_t>()[used_] = example.ids[at];
+      positions_.data<int32_t>()[used_] = position;
+      targets_.data<int32_t>()[used_] = example.labels[at + 1];
+      sequences_.data<int32_t>()[used_] = static_cast<int32_t>(2 * row + side);
+      mask_.data<Visibility>()[used_] = position < example.shared
+                                            ? Visibility{used_, end, end, end + lengths[1]}
+                                            : Visibility{used_, end};
+      noise_.data<uint64_t>()[used_] = random_bits(noise_key, position);
+    }
   }
 }
 

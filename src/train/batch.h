@@ -2,12 +2,12 @@
 
 #include <span>
 
-#include "data/encode.h"
+#include "data/example.h"
 #include "models/decoder.h"
 
 namespace proa {
 
-// The tokens of a row that the model must see: those before its last label.
+// The tokens of a row that the model must see: those before its last label, or each reply's.
 int64_t input_length(const Example& example);
 
 // The next token count for which a program is compiled. Padding is at most 15 tokens or 1/32.
@@ -31,13 +31,16 @@ class Batch {
   void clear();
 
   // Appends a row that sees no other. `noise_key` decides its dropout.
-  void add(const Example& example, uint64_t noise_key);
+  void add(const Example& example, int64_t row, uint64_t noise_key);
 
   Tokens tokens(bool training) const;
   const Tensor& targets() const { return targets_; }
 
+  // For each token, twice its row's number, plus 1 in a pair's rejected reply.
+  const Tensor& sequences() const { return sequences_; }
+
  private:
-  Variable ids_, positions_, targets_, mask_, noise_;
+  Variable ids_, positions_, targets_, sequences_, mask_, noise_;
   int32_t used_ = 0;
 };
 

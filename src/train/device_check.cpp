@@ -45,7 +45,9 @@ Curves train_on(const CompileOptions& options) {
   const bool is_float16 = options.precision == DType::f16 && stores_narrow(options);
   const Optimizer optimizer(decoder.parameters,
                             {AdamSettings{.epsilon = 1e-4}, 0.1, 1, is_float16});
-  Learner learner(decoder, optimizer, options, {96, {.cheap = true}}, {.reach = kLongestRow});
+  NextToken objective;
+  Learner learner(decoder, objective, optimizer, options, {96, {.cheap = true}},
+                  {.reach = kLongestRow});
   const std::array rows{random_row(kLongestRow), random_row(50), random_row(37)};
   const std::array batch{rows.data(), &rows[1], &rows[2]};
   Curves curves;

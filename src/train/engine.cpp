@@ -2,14 +2,14 @@
 
 #include "core/log.h"
 #include "core/random.h"
-#include "data/dataset.h"
 #include "ops/ops.h"
 
 namespace proa {
 
-Engine::Engine(const Decoder& decoder, std::optional<Learning> learning, CompileOptions options,
-               int64_t part_tokens, const AttentionPattern& rows)
+Engine::Engine(const Decoder& decoder, Objective& objective, std::optional<Learning> learning,
+               CompileOptions options, int64_t part_tokens, const AttentionPattern& rows)
     : decoder_(decoder),
+      objective_(objective),
       learning_(learning),
       options_(std::move(options)),
       part_tokens_(part_tokens),
@@ -24,36 +24,36 @@ Engine::Sized& Engine::sized_for(int64_t tokens) {
 }
 
 Updates Engine::trace(const Batch& batch) const {
-  const auto record = [&](const Tensor& loss) {
-    return Updates{{losses_, scatter(losses_, slot_, reshape(loss, {1}))}};
-  };
-  Tokens tokens = batch.tokens(learning_.has_value());
+  // A pair is compared with its reference, which had no dropout.
+  Tokens tokens = batch.tokens(learning_ && !objective_.takes_pairs());
   tokens.rows = {rows_.typical_row, std::min(rows_.reach, tokens.count())};
-  if (!learning_) return record(summed_loss(decoder_, decoder_(tokens), batch.targets()));
-
+  tokens.has_forks = objective_.takes_pairs();
+  Updates sums;
+  const auto share_of = [&](const Tensor& states) {
+    return objective_.trace(
+        batch, linear_log_prob(states, decoder_.head().value(), batch.targets()), sums);
+  };
+  if (!learning_) {
+    share_of(decoder_(tokens));
+    return sums;
+  }
   SideLosses& side = learning_->side_losses;
   tokens.expert_chunks = learning_->expert_chunks;
   Findings findings = side.findings();
   const Tensor states = decoder_(tokens, nullptr, &findings);
-  const Tensor loss =
-      side.weights().has_next_token ? summed_loss(decoder_, states, batch.targets()) : zeros({});
-  Updates figures = record(loss);
+  const Tensor loss = side.weights().has_next_token ? share_of(states) : zeros({});
   Updates updates = learning_->optimizer.accumulate(
-      loss * token_weight_ + side.trace(tokens, batch.targets(), states, findings, figures));
-  updates.insert(updates.end(), figures.begin(), figures.end());
+      loss + side.trace(tokens, batch.targets(), states, findings, sums));
+  updates.insert(updates.end(), sums.begin(), sums.end());
   return updates;
 }
 
-std::optional<Score> Engine::run(std::span<const Example* const> rows, uint64_t noise_key,
+std::optional<Score> Engine::run(Rows rows, uint64_t noise_key,
                                  const std::function<bool(double)>& should_stop) {
-  Score score;
   std::vector<int64_t> lengths;
-  for (const Example* row : rows) {
-    lengths.push_back(input_length(*row));
-    score.tokens += std::ssize(row->ids);
-    score.trained_tokens += trained_tokens(*row);
-  }
-  token_weight_.data<float>()[0] = static_cast<float>(1.0 / score.trained_tokens);
+  lengths.reserve(rows.size());
+  for (const Example* row : rows) lengths.push_back(input_length(*row));
+  objective_.begin(rows);
   if (learning_) learning_->side_losses.begin(rows);
   const std::vector<Part> parts = cut(lengths, part_tokens_);
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -61,14 +61,15 @@ std::optional<Score> Engine::run(std::span<const Example* const> rows, uint64_t 
     Sized& sized = sized_for(parts[i].tokens);
     sized.batch.clear();
     for (const int64_t row : parts[i].rows)
-      sized.batch.add(*rows[row], random_bits(noise_key, row));
-    const auto slot = static_cast<int32_t>(i % kLossSlots);
-    slot_.data<int32_t>()[0] = slot;
+      sized.batch.add(*rows[row], row, random_bits(noise_key, row));
+    objective_.begin_part();
     (*sized.run)();
-    if (slot + 1 < kLossSlots && i + 1 < parts.size()) continue;
-    for (const float loss : losses_.data<const float>().first(slot + 1)) score.loss += loss;
   }
-  score.loss /= score.trained_tokens;
+  Score score = objective_.end();
+  for (const Example* row : rows) {
+    score.tokens += std::ssize(row->ids) + row->shared;
+    score.trained_tokens += trained_tokens(*row);
+  }
   if (learning_ && !learning_->side_losses.weights().has_next_token) {
     score.loss = learning_->side_losses.prediction_loss();
   }

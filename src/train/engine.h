@@ -16,12 +16,6 @@ struct Strategy {
   int64_t expert_chunks = 1;  // As in Tokens.
 };
 
-struct Score {
-  double loss = 0;  // The mean over labelled tokens.
-  int64_t tokens = 0;
-  int64_t trained_tokens = 0;
-};
-
 // What an engine needs in order to train.
 struct Learning {
   const Optimizer& optimizer;
@@ -34,15 +28,16 @@ struct Learning {
 class Engine {
  public:
   // No row's input may be longer than the reach of `rows`, unless that is 0.
-  Engine(const Decoder& decoder, std::optional<Learning> learning, CompileOptions options,
-         int64_t part_tokens, const AttentionPattern& rows);
+  Engine(const Decoder& decoder, Objective& objective, std::optional<Learning> learning,
+         CompileOptions options, int64_t part_tokens, const AttentionPattern& rows);
 
   // Row i's dropout is keyed by `noise_key` and i. Gives nothing if `should_stop` holds between
   // two parts.
-  std::optional<Score> run(std::span<const Example* const> rows, uint64_t noise_key,
+  std::optional<Score> run(Rows rows, uint64_t noise_key,
                            const std::function<bool(double done)>& should_stop = {});
 
   const Cost& cost(int64_t tokens) { return sized_for(tokens).run->cost(); }
+  Objective& objective() const { return objective_; }
 
  private:
   struct Sized {
@@ -54,19 +49,15 @@ class Engine {
   Updates trace(const Batch& batch) const;
 
   const Decoder& decoder_;
+  Objective& objective_;
   std::optional<Learning> learning_;
   CompileOptions options_;
   int64_t part_tokens_;
   AttentionPattern rows_;
-  Variable token_weight_{TensorType()};
-  // Each part leaves its loss in a slot, so that the host need not wait for it.
-  static constexpr int64_t kLossSlots = 256;
-  Variable slot_{{DType::i32, {1}}};
-  Variable losses_{{DType::f32, {kLossSlots}}};
   std::map<int64_t, Sized> programs_;
 };
 
-// The mean loss over all of a data set's labelled tokens. Nothing if `should_stop` held.
+// A whole data set as one batch. Nothing if `should_stop` held.
 std::optional<Score> score_all(Engine& engine, std::span<const Example> examples,
                                const std::function<bool()>& should_stop = {});
 

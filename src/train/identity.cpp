@@ -38,6 +38,10 @@ constexpr std::array kKeys{"stage",
                            "mtp_loss_scaling_factor",
                            "train_mtp_only"};
 
+constexpr std::array kPreferenceKeys{"loss_type",       "beta",           "label_smoothing",
+                                     "pref_loss_ratio", "sft_loss_ratio", "simpo_gamma",
+                                     "dpop_lambda",     "reference_free"};
+
 // Training changes every part of a tensor, so its two ends tell checkpoints apart.
 constexpr size_t kSampleBytes = 4096;
 
@@ -72,8 +76,10 @@ Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& da
   Identity identity;
   for (const std::string& line : split_list(to_yaml(recipe), '\n')) {
     const std::string key = line.substr(0, line.find(':'));
-    if (std::ranges::find(kKeys, key) != kKeys.end())
+    if (std::ranges::count(kKeys, key) > 0 ||
+        (recipe.stage == Stage::dpo && std::ranges::count(kPreferenceKeys, key) > 0)) {
       identity[key] = trim(line.substr(key.size() + 1));
+    }
   }
   identity["the global batch size"] =
       std::to_string(recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps);

@@ -93,11 +93,22 @@ Dataset Job::load(const std::vector<std::string>& paths, const std::vector<std::
                                   .types = types,
                                   .max_seq_len = std::min(recipe.max_seq_len, positions),
                                   .truncation = truncation_of(recipe.truncation_strategy),
-                                  .vocab_size = spec.vocabulary},
+                                  .vocab_size = spec.vocabulary,
+                                  .pairs = recipe.stage == Stage::dpo,
+                                  .share_prompts = allows_forks(spec),
+                                  .max_prompt_len = recipe.max_prompt_len},
                                  [this]() -> const ChatEncoder& { return encoder(); });
   log_report(dataset, split);
   has_conversations_ |= dataset.report.conversations.count > 0;
   return dataset;
+}
+
+Job open_job(const Recipe& recipe) {
+  return {recipe, recipe.continue_training ? ModelParts::all : ModelParts::tokenizer};
+}
+
+Weights weights_of(const Recipe& recipe) {
+  return recipe.continue_training ? Weights::stored : Weights::random;
 }
 
 }  // namespace proa

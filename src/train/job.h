@@ -40,4 +40,8 @@ class Job {
   bool has_conversations_ = false;
 };
 
+// With the model's weights, unless the recipe starts from random ones.
+Job open_job(const Recipe& recipe);
+Weights weights_of(const Recipe& recipe);
+
 }  // namespace proa

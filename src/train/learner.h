@@ -8,8 +8,9 @@ namespace proa {
 // norm.
 class Learner {
  public:
-  Learner(const Decoder& decoder, const Optimizer& optimizer, const CompileOptions& options,
-          const Strategy& strategy, const AttentionPattern& rows, const LossWeights& weights = {});
+  Learner(const Decoder& decoder, Objective& objective, const Optimizer& optimizer,
+          const CompileOptions& options, const Strategy& strategy, const AttentionPattern& rows,
+          const LossWeights& weights = {});
 
   struct Outcome {
     Score score;
@@ -18,8 +19,7 @@ class Learner {
 
   // Steps count from 1. The weights stay as they were unless both results are finite. A step whose
   // scaled gradient overflows is taken again at a lower scale, so no batch is lost.
-  Outcome step(std::span<const Example* const> rows, uint64_t noise_key, int64_t number,
-               double learning_rate);
+  Outcome step(Rows rows, uint64_t noise_key, int64_t number, double learning_rate);
 
   // Of the last step.
   Figures side_figures() const { return side_losses_.figures(); }

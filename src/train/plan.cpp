@@ -57,7 +57,8 @@ Plan without_activations(const Recipe& recipe, const CompileOptions& options, co
 
 int64_t scoring_bytes(const CompileOptions& options, const Model& model, const Workload& workload,
                       int64_t tokens) {
-  return Engine(model.decoder, std::nullopt, options, tokens, workload.eval_rows())
+  NextToken objective;  // Without a gradient, no other takes more.
+  return Engine(model.decoder, objective, std::nullopt, options, tokens, workload.eval_rows())
       .cost(tokens)
       .arena_bytes;
 }
@@ -79,7 +80,8 @@ class Planner {
   }
 
   Plan choose(int64_t part_tokens) {
-    const auto layers = static_cast<int>(model_.decoder.spec().layers.size() + model_.decoder.predictors());
+    const auto layers =
+        static_cast<int>(model_.decoder.spec().layers.size() + model_.decoder.predictors());
     const std::vector<Recompute> allowed = allowed_recomputation(recipe_, layers);
     const std::vector<Cut> cuts =
         part_tokens > 0 ? std::vector{cut_to(part_tokens)} : possible_cuts();
@@ -92,7 +94,8 @@ class Planner {
     std::ranges::stable_sort(by_time, {}, [](const auto& entry) { return entry.first; });
     const auto fastest =
         std::ranges::find_if(by_time, [&](const auto& entry) { return plan(entry.second).fits(); });
-    if (fastest == by_time.end()) return fewest_chunks(fewest_blocks({cuts[0].budget, allowed.back()}, layers));
+    if (fastest == by_time.end())
+      return fewest_chunks(fewest_blocks({cuts[0].budget, allowed.back()}, layers));
 
     Plan leanest = plan(fastest->second);
     for (const Recompute& recompute : allowed) {
@@ -141,13 +144,15 @@ class Planner {
   }
 
   const Cost& cost(int64_t tokens, const Recompute& recompute, int64_t expert_chunks = 1) {
-    const auto [entry, is_new] = costs_.try_emplace({tokens, recompute.cheap, recompute.blocks, expert_chunks});
+    const auto [entry, is_new] =
+        costs_.try_emplace({tokens, recompute.cheap, recompute.blocks, expert_chunks});
     if (is_new) {
       CompileOptions options = options_;
       options.recompute = recompute;
       const Learning learning{optimizer_, side_losses_, expert_chunks};
       entry->second =
-          Engine(model_.decoder, learning, options, tokens, workload_.rows()).cost(tokens);
+          Engine(model_.decoder, *objective_, learning, options, tokens, workload_.rows())
+              .cost(tokens);
     }
     return entry->second;
   }
@@ -207,6 +212,7 @@ class Planner {
   const Optimizer& optimizer_;
   const Workload& workload_;
   Plan base_;
+  std::unique_ptr<Objective> objective_ = make_objective(recipe_, std::ssize(workload_.steps[0]));
   SideLosses side_losses_{model_.decoder, loss_weights(recipe_)};
   int64_t scoring_bytes_ = 0;
   std::map<std::tuple<int64_t, bool, int, int64_t>, Cost> costs_;
@@ -239,9 +245,8 @@ Workload workload_of(std::span<const Example> examples, Schedule& schedule) {
 }
 
 Workload workload_of(const Recipe& recipe, const DecoderSpec& spec) {
-  const int64_t length = spec.longest_row > 0
-                             ? std::min(spec.longest_row, recipe.max_seq_len)
-                             : recipe.max_seq_len;
+  const int64_t length =
+      spec.longest_row > 0 ? std::min(spec.longest_row, recipe.max_seq_len) : recipe.max_seq_len;
   const int64_t rows = std::min(
       recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps, kLargestPart);
   return {{std::vector(rows, length)}, rows * length, length, length};
@@ -280,7 +285,8 @@ std::string to_string(const Strategy& strategy) {
   return fmt::format("parts of up to {} tokens, recomputing {}{}", strategy.part_tokens,
                      blocks > 0 ? fmt::format("{} whole layers", blocks)
                      : cheap    ? "norms and activations"
-                                : "nothing", chunks > 1 ? fmt::format(", with experts in {} turns", chunks) : "");
+                                : "nothing",
+                     chunks > 1 ? fmt::format(", with experts in {} turns", chunks) : "");
 }
 
 std::string explain_misfit(const Plan& plan, const Recipe& recipe, const Workload& workload) {

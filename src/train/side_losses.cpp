@@ -46,10 +46,10 @@ LossWeights loss_weights(const Recipe& recipe) {
 SideLosses::SideLosses(const Decoder& decoder, const LossWeights& weights)
     : decoder_(decoder), weights_(weights), shares_({DType::f32, {per_label + weights.depths}}) {}
 
-void SideLosses::begin(std::span<const Example* const> rows) const {
+void SideLosses::begin(Rows rows) const {
   std::vector<int64_t> counts(shares_.extent(0));
   for (const Example* row : rows) {
-    counts[per_row] += 1;
+    counts[per_row] += row->is_pair() ? 2 : 1;
     counts[per_token] += input_length(*row);
     for (int64_t depth = 0; depth < weights_.depths; ++depth) {
       const auto first = row->labels.begin() + std::min(depth + 2, std::ssize(row->labels));
@@ -66,7 +66,8 @@ void SideLosses::begin(std::span<const Example* const> rows) const {
 
 Tensor SideLosses::trace(const Tokens& tokens, const Tensor& targets, Tensor states,
                          Findings& findings, Updates& updates) {
-  if (findings.loads.empty() && findings.indexer_losses.empty() && weights_.depths == 0) return zeros({});
+  if (findings.loads.empty() && findings.indexer_losses.empty() && weights_.depths == 0)
+    return zeros({});
   const Tensors shares = split(shares_, 0, Shape(shares_.extent(0), 1));
   Tensor prediction = zeros(shares[0].type());
   for (int64_t depth = 0; depth < weights_.depths; ++depth) {

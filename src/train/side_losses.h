@@ -1,10 +1,6 @@
 #pragma once
 
-#include <span>
-
-#include "data/encode.h"
-#include "models/decoder.h"
-#include "recipe/recipe.h"
+#include "train/objective.h"
 
 namespace proa {
 
@@ -20,8 +16,6 @@ struct LossWeights {
 
 LossWeights loss_weights(const Recipe& recipe);
 
-using Figures = std::vector<std::pair<std::string_view, double>>;
-
 // The losses beside the next token's, and the experts' loads, summed over the parts of a step. Each
 // loss is a mean over the whole step, so none depends on how that is cut.
 class SideLosses {
@@ -31,7 +25,7 @@ class SideLosses {
   const LossWeights& weights() const { return weights_; }
 
   // Starts a step of these rows.
-  void begin(std::span<const Example* const> rows) const;
+  void begin(Rows rows) const;
 
   // For a pass to fill in.
   Findings findings() const { return {.wants_indexer_loss = weights_.indexer > 0}; }

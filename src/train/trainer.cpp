@@ -13,7 +13,9 @@
 #include "models/stored.h"
 #include "train/learner.h"
 #include "train/plan.h"
+#include "train/preference_loss.h"
 #include "train/progress.h"
+#include "train/reference.h"
 #include "train/run_folder.h"
 #include "train/warnings.h"
 
@@ -22,14 +24,6 @@ namespace {
 
 constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
 constexpr const char* kLossScale = "loss_scale";
-
-Job open_job(const Recipe& recipe) {
-  return {recipe, recipe.continue_training ? ModelParts::all : ModelParts::tokenizer};
-}
-
-Weights weights_of(const Recipe& recipe) {
-  return recipe.continue_training ? Weights::stored : Weights::random;
-}
 
 class Trainer {
  public:
@@ -40,6 +34,9 @@ class Trainer {
         data_(job_.train_data()),
         eval_data_(recipe.do_eval ? job_.eval_data() : Dataset()),
         schedule_(recipe_, std::ssize(data_.examples)),
+        objective_(make_objective(
+            recipe_, std::max(std::min(schedule_.batch_size(), std::ssize(data_.examples)),
+                              std::ssize(eval_data_.examples)))),
         options_(compile_options(recipe, *model_)),
         optimizer_(tunable_parameters(*model_), optimizer_settings(recipe, options_)),
         folder_(recipe_, job_.source, identity_of(recipe, *model_, data_), schedule_.steps()) {}
@@ -96,21 +93,36 @@ class Trainer {
     workload.add_evaluation(eval_data_.examples);
     const Plan plan = make_plan(workload, checkpoints.empty() ? 0 : checkpoints[0].part_tokens);
     part_tokens_ = plan.strategy.part_tokens;
-    scorer_.emplace(model_->decoder, std::nullopt, options_, part_tokens_, workload.eval_rows());
-    learner_.emplace(model_->decoder, optimizer_, options_, plan.strategy, workload.rows(), loss_weights(recipe_));
+    const int64_t longest =
+        std::max(workload.longest_eval_row, objective_->takes_pairs() ? workload.longest_row : 0);
+    scorer_.emplace(model_->decoder, *objective_, std::nullopt, options_, part_tokens_,
+                    AttentionPattern{0, longest});
+    learner_.emplace(model_->decoder, *objective_, optimizer_, options_, plan.strategy,
+                     workload.rows(), loss_weights(recipe_));
     warn_about_setup(job_, *model_, data_);
     job_.chat_template();  // A fault in it should not wait for the first save.
 
     const Checkpoint* checkpoint = restore_newest(checkpoints);
     folder_.begin(checkpoint);
     last_checkpoint_ = checkpoint != nullptr ? checkpoint->folder : fs::path();
-    fill_working_copies(options_);
     options_.device->arena.reserve(plan.memory.activations);  // Growing would fault it in again.
+    if (needs_reference(recipe_)) take_reference(checkpoint);
+    fill_working_copies(options_);
     inform("training {} parameters for {} steps of {} rows on {}: {}, in about {}",
            plan.memory.gradients / sizeof(float), schedule_.steps(), schedule_.batch_size(),
            describe_placement(options_), to_string(plan.strategy),
            format_bytes(plan.memory.total()));
     return checkpoint != nullptr ? checkpoint->step : 0;
+  }
+
+  // The reference is the model as the run began, also when that is resumed.
+  void take_reference(const Checkpoint* checkpoint) {
+    if (checkpoint != nullptr) model_->initialize(recipe_.seed);
+    fill_working_copies(options_);
+    reference_seconds_ = score_reference(*scorer_, data_.examples, schedule_,
+                                         checkpoint != nullptr ? checkpoint->step : 0);
+    if (recipe_.do_eval) score_reference(*scorer_, eval_data_.examples);
+    if (checkpoint != nullptr) model_->restore_trained(checkpoint->folder);
   }
 
   // A resumed run keeps its cut if that still fits.
@@ -161,6 +173,7 @@ class Trainer {
     for (const int64_t row : schedule_.rows_of(step)) rows.push_back(&data_.examples[row]);
     const double learning_rate = schedule_.learning_rate(step);
     const uint64_t noise_key = random_bits(named_key(recipe_.seed, "dropout"), step);
+    if (couples_pairs(recipe_)) scorer_->run(rows, noise_key);
     const auto [score, gradient_norm] = learner_->step(rows, noise_key, step, learning_rate);
     require_finite("loss", score.loss, step);
     require_finite("gradient", gradient_norm, step);
@@ -170,14 +183,17 @@ class Trainer {
         step == schedule_.steps() || schedule_.is_due(Interval::steps, recipe_.logging_steps, step);
     progress.report(step, score.loss, score.tokens, elapsed.count(), is_logged);
     if (!is_logged) return;
-    Json line{{"step", step},
-              {"loss", score.loss},
-              {"grad_norm", gradient_norm},
-              {"learning_rate", learning_rate},
-              {"tokens", score.tokens},
-              {"trained_tokens", score.trained_tokens},
-              {"step_seconds", elapsed.count()}};
+    Json line{
+        {"step", step},
+        {"loss", score.loss},
+        {"grad_norm", gradient_norm},
+        {"learning_rate", learning_rate},
+        {"tokens", score.tokens},
+        {"trained_tokens", score.trained_tokens},
+        {"step_seconds",
+         elapsed.count() + (step <= reference_seconds_.size() ? reference_seconds_[step - 1] : 0)}};
     if (optimizer_.loss_scale()) line[kLossScale] = optimizer_.loss_scale()->value();
+    for (const auto& [name, value] : score.figures) line[std::string(name)] = value;
     for (const auto& [name, value] : learner_->side_figures()) line[std::string(name)] = value;
     log(line);
   }
@@ -191,7 +207,9 @@ class Trainer {
               score_all(*scorer_, eval_data_.examples, hooks_.should_stop)) {
         require_finite("evaluation loss", score->loss, step);
         inform("step {}/{}  eval loss {:.4f}", step, schedule_.steps(), score->loss);
-        log({{"step", step}, {"eval_loss", score->loss}});
+        Json line{{"step", step}, {"eval_loss", score->loss}};
+        for (const auto& [name, value] : score->figures) line[fmt::format("eval_{}", name)] = value;
+        log(line);
       } else {
         warn("step {}: the evaluation was interrupted, so it is not logged", step);
       }
@@ -254,6 +272,8 @@ class Trainer {
   Dataset data_;
   Dataset eval_data_;
   Schedule schedule_;
+  std::unique_ptr<Objective> objective_;
+  std::vector<double> reference_seconds_;  // By step.
   CompileOptions options_;
   Optimizer optimizer_;
   RunFolder folder_;
@@ -270,24 +290,6 @@ void train(const Recipe& recipe, const TrainingHooks& hooks) {
   if (recipe.output_dir.empty())
     throw InputError("there is nowhere to write the run; set output_dir");
   Trainer(recipe, hooks).run();
-}
-
-Score evaluate(const Recipe& recipe) {
-  Job job = open_job(recipe);
-  const Model model(job.source, weights_of(recipe));
-  const Dataset data = job.eval_data();
-  const CompileOptions options = compile_options(recipe, model);
-  Workload workload;
-  workload.add_evaluation(data.examples);
-  const int64_t part_tokens = choose_scoring_part(recipe, options, model, workload);
-  model.initialize(recipe.seed);
-  fill_working_copies(options);
-  Engine engine(model.decoder, std::nullopt, options, part_tokens, workload.eval_rows());
-  const Score score = *score_all(engine, data.examples);
-  if (!std::isfinite(score.loss)) {
-    throw Error("the loss is not finite ({}); check the model's weights", score.loss);
-  }
-  return score;
 }
 
 }  // namespace proa

@@ -84,6 +84,11 @@ void warn_about_setup(Job& job, const Model& model, const Dataset& data) {
         "an adapter for random weights cannot be used later; set fine_tuning=full to keep the "
         "model");
   }
+  if (recipe.stage == Stage::dpo && model.lora && model.lora->dropout > 0) {
+    warn(
+        "stage DPO trains without lora_dropout, which would blur the comparison with the "
+        "reference");
+  }
   const std::vector<std::string>& rates = model.decoder.spec().dropout_keys;
   if (!rates.empty())
     warn("config.json sets {}, but Proa trains without the model's own dropout",

@@ -10,8 +10,8 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-Sample parse(std::string_view json, std::string_view type = "") {
-  return parse_row(RowValue::parse({1, json}, "file"), formats_of_type(type));
+Sequence parse(std::string_view json, std::string_view type = "") {
+  return parse_row(RowValue::parse({1, json}, "file"), formats_of_type(type, reply_formats())).at(0);
 }
 
 Conversation conversation_of(std::string_view json) {

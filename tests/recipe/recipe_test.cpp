@@ -141,7 +141,7 @@ TEST(Recipe, ErrorsGiveThePlaceTheCauseAndTheRemedy) {
       {"bf16: maybe", "expected true or false"},
       {"max_memory: 4 apples", "expected a size such as 4GiB, 4GB or 512M"},
       {"optim: muon", "optim is \"muon\"; expected adamw or sgd"},
-      {"stage: DPO", "stage is \"DPO\"; expected SFT"},
+      {"stage: PPO", "stage is \"PPO\"; expected SFT or DPO"},
       {"packing: true", ":1: packing: true is not implemented; remove it or set it to false"},
       {"train_from_scratch: true", "is not implemented; use continue_training: false"},
       {"{fp16: true, bf16: true}", "fp16 and bf16 are both true; choose one"},

@@ -4,10 +4,15 @@
 namespace proa {
 namespace {
 
-// Ends each key's run of queries `window` tokens after the key.
-Tensor within_window(const Tensor& mask, int64_t window) {
-  const Tensor begin = slice(mask, 1, 0, 1);
-  return concat({begin, minimum(slice(mask, 1, 1, 2), begin + window), slice(mask, 1, 2, 4)}, 1);
+// Ends each key's runs of queries `window` positions after the key.
+Tensor within_window(const Tokens& tokens, int64_t window) {
+  Tensors bounds = split(tokens.mask, 1, {1, 1, 1, 1});
+  bounds[1] = minimum(bounds[1], bounds[0] + window);
+  if (tokens.has_forks) {
+    const Tensor gap = gather(tokens.positions, reshape(bounds[2], {-1})) - tokens.positions;
+    bounds[3] = minimum(bounds[3], bounds[2] + window - expand_dims(gap, 1));
+  }
+  return concat(bounds, 1);
 }
 
 class Attention {
@@ -62,7 +67,7 @@ class Attention {
 
   Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const Forward& pass) const {
     const int64_t window = spec_.window;
-    const Tensor mask = window > 0 ? within_window(pass.tokens.mask, window) : pass.tokens.mask;
+    const Tensor mask = window > 0 ? within_window(pass.tokens, window) : pass.tokens.mask;
     const AttentionPattern pattern = pass.pattern(window);
     if (sinks_ == nullptr) return attention(q, k, v, mask, spec_.scale, pattern);
     const auto [mixed, log_sum] = attention_with_log_sum(q, k, v, mask, spec_.scale, pattern);

@@ -23,7 +23,7 @@ int64_t Forward::longest_row() const {
 
 AttentionPattern Forward::pattern(int64_t window) const {
   const auto [typical_row, reach] = tokens.rows;
-  return {typical_row, window > 0 ? std::min(window, reach) : reach};
+  return {typical_row, window > 0 && !tokens.has_forks ? std::min(window, reach) : reach};
 }
 
 Tensor Forward::with_all_earlier(const std::string& name, const Tensor& rows, int64_t rate) {

@@ -17,8 +17,10 @@ struct Tokens {
   // which for a cached key is negative.
   Tensor mask;
   Tensor noise;               // For dropout; empty unless training.
-  AttentionPattern rows;  // Its reach is that of the longest row; 0 with a cache.
+  AttentionPattern rows;      // Its reach is that of the longest row; 0 with a cache.
   int64_t expert_chunks = 1;  // Expert layers take the tokens in this many turns.
+  // A key's second run may be a second reply to its prompt, at the first reply's positions.
+  bool has_forks = false;
 
   int64_t count() const { return ids.extent(0); }
 

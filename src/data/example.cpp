@@ -1,0 +1,48 @@
+#include "data/example.h"
+
+#include <algorithm>
+
+namespace proa {
+namespace {
+
+bool is_label(int32_t label) {
+  return label != kIgnoreLabel;
+}
+
+void append(Example& to, const Example& from, int64_t begin, int64_t end) {
+  to.ids.insert(to.ids.end(), from.ids.begin() + begin, from.ids.begin() + end);
+  to.labels.insert(to.labels.end(), from.labels.begin() + begin, from.labels.begin() + end);
+}
+
+}  // namespace
+
+int64_t trained_tokens(const Example& example) {
+  if (example.labels.empty()) return 0;
+  return std::count_if(example.labels.begin() + 1, example.labels.end(), is_label);
+}
+
+int64_t prompt_length(const Example& example) {
+  const std::vector<int32_t>& labels = example.labels;
+  return labels.empty() ? 0
+                        : std::find_if(labels.begin() + 1, labels.end(), is_label) - labels.begin();
+}
+
+Example pair_of(const Example& chosen, const Example& rejected, bool share_prompt) {
+  const int64_t common = std::ranges::mismatch(chosen.ids, rejected.ids).in1 - chosen.ids.begin();
+  const int64_t shared = std::min({common, prompt_length(chosen) - 1, prompt_length(rejected) - 1});
+  Example pair{chosen.ids, chosen.labels, static_cast<int32_t>(chosen.ids.size()),
+               share_prompt ? static_cast<int32_t>(shared) : 0};
+  append(pair, rejected, pair.shared, std::ssize(rejected.ids));
+  pair.labels[pair.fork] = kIgnoreLabel;
+  return pair;
+}
+
+std::array<Example, 2> rows_of(const Example& pair) {
+  std::array<Example, 2> rows;
+  append(rows[0], pair, 0, pair.fork);
+  append(rows[1], pair, 0, pair.shared);
+  append(rows[1], pair, pair.fork, std::ssize(pair.ids));
+  return rows;
+}
+
+}  // namespace proa

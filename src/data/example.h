@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+namespace proa {
+
+inline constexpr int32_t kIgnoreLabel = -100;
+
+// Equal in length and unshifted: a label is its own id, or kIgnoreLabel.
+struct Example {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> labels;
+  // A preference pair is its chosen row, and from `fork` on the rejected row less its first
+  // `shared` tokens, which are the chosen row's too. No label follows a shared token.
+  int32_t fork = 0;
+  int32_t shared = 0;
+
+  bool is_pair() const { return fork > 0; }
+  bool operator==(const Example&) const = default;
+};
+
+// The labels that count: no token predicts the first.
+int64_t trained_tokens(const Example& example);
+
+// The tokens before the first label that counts.
+int64_t prompt_length(const Example& example);
+
+// Each row must have a label that counts.
+Example pair_of(const Example& chosen, const Example& rejected, bool share_prompt);
+
+// The chosen and the rejected row, each whole.
+std::array<Example, 2> rows_of(const Example& pair);
+
+}  // namespace proa

@@ -1,0 +1,46 @@
+#include <cmath>
+
+#include "core/log.h"
+#include "train/job.h"
+#include "train/plan.h"
+#include "train/preference_loss.h"
+#include "train/reference.h"
+#include "train/trainer.h"
+
+namespace proa {
+
+Score evaluate(const Recipe& recipe) {
+  Job job = open_job(recipe);
+  if (needs_reference(recipe) && job.source.adapter.empty()) {
+    throw InputError(
+        "stage DPO scores an adapter against its base, but {} is a whole model; set "
+        "eval_dataset_path when training, or reference_free=true",
+        recipe.model_name_or_path);
+  }
+  const Model model(job.source, weights_of(recipe));
+  const Dataset data = job.eval_data();
+  const auto objective = make_objective(recipe, std::ssize(data.examples));
+  const CompileOptions options = compile_options(recipe, model);
+  Workload workload;
+  workload.add_evaluation(data.examples);
+  const int64_t part_tokens = choose_scoring_part(recipe, options, model, workload);
+  if (needs_reference(recipe)) {
+    inform("the reference is the model without its adapter");
+    const Model base({job.source.name, job.source.folder}, weights_of(recipe));
+    base.initialize(recipe.seed);
+    Engine scorer(base.decoder, *objective, std::nullopt, options, part_tokens,
+                  workload.eval_rows());
+    score_reference(scorer, data.examples);
+  }
+  model.initialize(recipe.seed);
+  fill_working_copies(options);
+  Engine engine(model.decoder, *objective, std::nullopt, options, part_tokens,
+                workload.eval_rows());
+  Score score = *score_all(engine, data.examples);
+  if (!std::isfinite(score.loss)) {
+    throw Error("the loss is not finite ({}); check the model's weights", score.loss);
+  }
+  return score;
+}
+
+}  // namespace proa

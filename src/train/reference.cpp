@@ -1,0 +1,41 @@
+#include "train/reference.h"
+
+#include <chrono>
+
+#include "core/log.h"
+#include "train/preference.h"
+
+namespace proa {
+namespace {
+
+Preference& preference_of(Engine& scorer) {
+  return dynamic_cast<Preference&>(scorer.objective());
+}
+
+}  // namespace
+
+std::vector<double> score_reference(Engine& scorer, std::span<const Example> pairs,
+                                    Schedule& schedule, int64_t done) {
+  const int64_t epoch = ceil_div(std::ssize(pairs), schedule.batch_size());
+  const int64_t first = schedule.steps() > epoch ? 1 : done + 1;
+  std::vector<double> seconds(std::min(schedule.steps(), epoch));
+  if (first <= seconds.size())
+    inform("scoring the reference for {} steps", seconds.size() + 1 - first);
+  for (int64_t step = first; step <= seconds.size(); ++step) {
+    show_status(fmt::format("scoring the reference: step {}/{}", step, seconds.size()));
+    const auto start = std::chrono::steady_clock::now();
+    std::vector<const Example*> rows;
+    for (const int64_t row : schedule.rows_of(step)) rows.push_back(&pairs[row]);
+    preference_of(scorer).take_reference([&] { scorer.run(rows, 0); });
+    seconds[step - 1] =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+  show_status("");
+  return seconds;
+}
+
+void score_reference(Engine& scorer, std::span<const Example> pairs) {
+  preference_of(scorer).take_reference([&] { score_all(scorer, pairs); });
+}
+
+}  // namespace proa
