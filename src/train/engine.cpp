@@ -1,5 +1,7 @@
 #include "train/engine.h"
 
+#include <algorithm>
+
 #include "core/log.h"
 #include "core/random.h"
 #include "ops/ops.h"
@@ -70,9 +72,10 @@ std::optional<Score> Engine::run(Rows rows, uint64_t noise_key,
     score.tokens += std::ssize(row->ids) + row->shared;
     score.trained_tokens += trained_tokens(*row);
   }
-  if (learning_ && !learning_->side_losses.weights().has_next_token) {
-    score.loss = learning_->side_losses.prediction_loss();
-  }
+  if (!learning_) return score;
+  const SideLosses& side = learning_->side_losses;
+  if (!side.weights().has_next_token) score.loss = side.prediction_loss();
+  std::ranges::copy(side.figures(), std::back_inserter(score.figures));
   return score;
 }
 

@@ -21,9 +21,6 @@ class Learner {
   // scaled gradient overflows is taken again at a lower scale, so no batch is lost.
   Outcome step(Rows rows, uint64_t noise_key, int64_t number, double learning_rate);
 
-  // Of the last step.
-  Figures side_figures() const { return side_losses_.figures(); }
-
  private:
   const Optimizer& optimizer_;
   SideLosses side_losses_;

@@ -194,7 +194,6 @@ class Trainer {
          elapsed.count() + (step <= reference_seconds_.size() ? reference_seconds_[step - 1] : 0)}};
     if (optimizer_.loss_scale()) line[kLossScale] = optimizer_.loss_scale()->value();
     for (const auto& [name, value] : score.figures) line[std::string(name)] = value;
-    for (const auto& [name, value] : learner_->side_figures()) line[std::string(name)] = value;
     log(line);
   }
 

@@ -157,13 +157,14 @@ TEST(CudaDriver, SaysWhenTheDeviceIsLost) {
   mock::state().fault = CUDA_SUCCESS;
 }
 
-TEST(CudaBackend, MultipliesIn16BitsFromAmpereOn) {
+TEST(CudaBackend, MultipliesBfloat16FromAmpereOnAndFloat16Before) {
   const std::vector<FoundDevice> found = cuda_backend().find();
   ASSERT_EQ(found.size(), mock::kCapabilities.size());
   EXPECT_EQ(found[0].description, "Mock 0, sm_90, 1.00 GiB");
-  for (const auto& [name, expected] : {std::pair("cuda:0", true), {"cuda:1", false}}) {
+  for (const auto& [name, expected] :
+       {std::pair("cuda:0", std::vector{DType::f16, DType::bf16}), {"cuda:1", {DType::f16}}}) {
     const auto* queue = dynamic_cast<gpu::Queue*>(open_device(name).memory);
-    EXPECT_EQ(queue->driver().hardware().multiplies_16_bits, expected) << name;
+    EXPECT_EQ(queue->driver().hardware().narrow_operands, expected) << name;
   }
 }
 

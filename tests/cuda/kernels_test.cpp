@@ -6,13 +6,16 @@
 #include <set>
 
 #include "compiler/evaluate.h"
+#include "core/host.h"
+#include "device/cache.h"
+#include "device/gpu/cuda/api.h"
 #include "device/gpu/cuda/compiler.h"
 #include "device/gpu/dialect.h"
 #include "device/gpu/gpu.h"
 #include "infer/session.h"
 #include "models/model.h"
 #include "ops/creation.h"
-#include "support/testing.h"
+#include "support/steps.h"
 #include "train/device_check.h"
 
 namespace proa {
@@ -55,12 +58,39 @@ class Collector final : public gpu::Driver {
   void queue_gemm(const gpu::Gemm& /*gemm*/) override {}
 
  private:
-  gpu::Hardware hardware_{"a collector", "", {200e12, 1500e9, 5e-6}, true, true};
+  gpu::Hardware hardware_{
+      "a collector", "", {200e12, 1500e9, 5e-6}, true, {DType::f16, DType::bf16}};
   Sources& sources_;
   std::vector<std::vector<std::byte>> pinned_;
 };
 
-void generate_on(Device& device, const char* family) {
+// Group sizes that no kernel has computed are refused, which ends only that launch.
+class Lenient final : public Device {
+ public:
+  explicit Lenient(Device& inner) : Device(inner.name, inner.memory), inner_(inner) {}
+
+  std::string description() const override { return inner_.description(); }
+  Rates rates() const override { return inner_.rates(); }
+  int64_t available_memory() override { return inner_.available_memory(); }
+  bool takes_pass(std::string_view pass) const override { return inner_.takes_pass(pass); }
+
+  std::optional<Kernel> prepare(const Call& call) override {
+    std::optional<Kernel> kernel = inner_.prepare(call);
+    if (!kernel || !call.op.name.starts_with("grouped")) return kernel;
+    kernel->run = [run = kernel->run](const Arguments& arguments) {
+      try {
+        run(arguments);
+      } catch (const InputError&) {  // NOLINT(bugprone-empty-catch)
+      }
+    };
+    return kernel;
+  }
+
+ private:
+  Device& inner_;
+};
+
+void generate_on(Device& device, const std::string& family) {
   const Model model({.folder = fixture("models") / family}, Weights::stored);
   Session session(model.decoder, device);
   session.logits_after(std::vector{1, 2, 3});
@@ -69,6 +99,7 @@ void generate_on(Device& device, const char* family) {
 
 Sources collect() {
   const TempDir cache;
+  const std::string usual_cache = environment("XDG_CACHE_HOME").value_or("");
   setenv("XDG_CACHE_HOME", cache.path().c_str(), 1);
   Sources sources;
   const auto device = gpu::make_device("collector", std::make_unique<Collector>(sources));
@@ -78,12 +109,20 @@ Sources collect() {
     }
     check_training(*device, precision);
   }
-  for (const char* family : {"qwen3", "gpt2"}) generate_on(*device, family);
+  Lenient lenient(*device);
+  for (const fs::directory_entry& entry : fs::directory_iterator(fixture("models"))) {
+    if (!entry.is_directory()) continue;
+    const std::string family = entry.path().filename();
+    Steps(family, false, {.device = &lenient, .precision = DType::bf16}).take();
+    Steps(family, true, {.device = &lenient}).take();
+    generate_on(lenient, family);
+  }
   const LazyScope lazy;
   const Tensor ramp = iota(5);  // The op table's is folded into a constant.
   Program({{Variable(ramp.type()), ramp}},
           {.device = device.get(), .disabled_passes = {"fold_constants"}}, KnownValues::recompute)
       .run();
+  setenv("XDG_CACHE_HOME", usual_cache.c_str(), 1);
   return sources;
 }
 
@@ -117,10 +156,14 @@ TEST(CudaKernels, AreAllReachedByTheChecks) {
   }
 }
 
+// A source that has compiled is remembered by its content.
 void compile_all(const Sources& all, int architecture) {
   for (const std::string& source : all) {
+    const std::string key = fmt::format("{} {} {}", cuda::compiler_version(), architecture, source);
+    if (read_cached("nvrtc-test", key)) continue;
     try {
-      EXPECT_TRUE(cuda::compile(source, architecture).starts_with("\177ELF"));
+      ASSERT_TRUE(cuda::compile(source, architecture).starts_with("\177ELF"));
+      write_cached("nvrtc-test", key, "");
     } catch (const DeviceError& error) {
       ADD_FAILURE() << error.what() << source.substr(source.find("#define GROUP_SIZE"));
     }

@@ -36,7 +36,7 @@ struct Hardware {
   std::string software;  // With the description, it decides whether a compiled kernel is reused.
   Rates rates;
   bool has_float64;
-  bool multiplies_16_bits;
+  std::vector<DType> narrow_operands;  // The 16-bit types that its library multiplies.
 };
 
 // One queue on one device. Work is done in the order of the calls, and failures throw DeviceError.

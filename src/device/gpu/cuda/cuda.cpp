@@ -10,9 +10,11 @@ namespace {
 
 using cuda::cu;
 
+// The first generations whose tensor cores take each type.
+constexpr int kFirstWithF16 = 70;
 constexpr int kFirstWithBf16 = 80;
 
-// A card of the A100's class, and one that multiplies only in float32.
+// A card of the A100's class, and one without tensor cores.
 constexpr Rates kTensorCoreRates{200e12, 1500e9, 5e-6};
 constexpr Rates kOlderRates{10e12, 500e9, 5e-6};
 
@@ -24,13 +26,15 @@ FoundDevice describe(int ordinal, const std::string& software) {
   cu().check(cu().cuDeviceGetName(model.data(), model.size() - 1, device), "describe a device");
   cu().check(cu().cuDeviceTotalMem_v2(&memory, device), "describe a device");
   const int capability = cuda::capability_of(device);
-  const bool has_bf16 = capability >= kFirstWithBf16;
+  std::vector<DType> narrow;
+  if (capability >= kFirstWithF16) narrow.push_back(DType::f16);
+  if (capability >= kFirstWithBf16) narrow.push_back(DType::bf16);
   const gpu::Hardware hardware{
       .description = fmt::format("{}, sm_{}, {}", model.data(), capability, format_bytes(memory)),
       .software = software,
-      .rates = has_bf16 ? kTensorCoreRates : kOlderRates,
+      .rates = narrow.empty() ? kOlderRates : kTensorCoreRates,
       .has_float64 = true,
-      .multiplies_16_bits = has_bf16};
+      .narrow_operands = narrow};
   return {hardware.description, software, true, [=](const std::string& name) {
             return gpu::make_device(name, cuda::make_driver(device, hardware));
           }};

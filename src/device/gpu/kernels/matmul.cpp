@@ -1,4 +1,6 @@
 // Every product goes through multiply(), which fits it to what the driver's library takes.
+#include <algorithm>
+
 #include "device/gpu/kernels/kernels.h"
 
 namespace proa::gpu {
@@ -44,7 +46,8 @@ void multiply(Launcher gpu, View out, const Product& product) {
   const auto& [a, b, rows, columns, depth, batch, accumulates] = product;
   const int64_t results = batch * rows * columns;
   if (results == 0 || depth == 0) return fill(gpu, out, accumulates ? 0 : results, 0);
-  const bool as_stored = a.first.dtype == b.first.dtype && gpu.hardware().multiplies_16_bits;
+  const bool as_stored = a.first.dtype == b.first.dtype &&
+                         std::ranges::count(gpu.hardware().narrow_operands, a.first.dtype) > 0;
   const DType operands = as_stored ? a.first.dtype : DType::f32;
   if (b.first.dtype != operands && rows <= kThinRows && batch == 1 && !a.transposed &&
       b.transposed) {

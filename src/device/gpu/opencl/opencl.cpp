@@ -36,8 +36,7 @@ FoundDevice describe(cl_device_id id) {
           text_property(id, CL_DEVICE_VERSION) + ", driver " + text_property(id, CL_DRIVER_VERSION),
       .rates = is_gpu ? kGpuRates : kOtherRates,
       .has_float64 =
-          text_property(id, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos,
-      .multiplies_16_bits = false};
+          text_property(id, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos};
   // One that shares the host's memory is seldom faster than the CPU's own kernels.
   const bool has_own_memory = property<cl_bool>(id, CL_DEVICE_HOST_UNIFIED_MEMORY) == CL_FALSE;
   return {hardware.description, hardware.software, is_gpu && has_own_memory,
