@@ -15,15 +15,14 @@ constexpr std::array<int64_t, 5> kStepSizes{1, 16, 48, 128, 256};
 }  // namespace
 
 Session::Session(const Decoder& decoder, Device& device)
-    : decoder_(decoder),
-      device_(device),
-      logits_({DType::f32, {1, decoder.spec().vocabulary}}) {}
+    : decoder_(decoder), device_(device), logits_({DType::f32, {1, decoder.spec().vocabulary}}) {}
 
 std::span<const float> Session::logits_after(std::span<const int32_t> ids) {
   if (ids.empty()) throw InputError("the prompt has no tokens");
   // The last token is always run, for its logits.
   const auto known = std::ranges::mismatch(history_, ids.first(ids.size() - 1)).in1;
-  history_.erase(known == history_.end() || cache_.can_rewind() ? known : history_.begin(), history_.end());
+  history_.erase(known == history_.end() || cache_.can_rewind() ? known : history_.begin(),
+                 history_.end());
   reserve(std::ssize(ids) + kStepSizes.back());
   while (history_.size() < ids.size()) {
     const std::span rest = ids.subspan(history_.size());
@@ -51,7 +50,8 @@ Session::Step& Session::step_for(int64_t tokens) {
       [this, &step] {
         CacheAccess cache{cache_, step.slots, count_};
         const Tensor hidden = decoder_({step.ids, step.positions, mask_}, &cache);
-        cache.updates.push_back({logits_, linear(gather(hidden, count_ - 1), decoder_.head().value())});
+        cache.updates.push_back(
+            {logits_, linear(gather(hidden, count_ - 1), decoder_.head().value())});
         return cache.updates;
       },
       CompileOptions{.device = &device_});

@@ -77,7 +77,9 @@ Config rope_settings(const Config& config) {
 }
 
 std::string rope_type(const Config& rope) {
-  return rope.text(rope.either("rope_type", "type"), "default");
+  const std::string_view key = rope.either("rope_type", "type");
+  if (!rope.has(key) && rope.has("factor")) rope.reject(key, "a factor needs a type of scaling");
+  return rope.text(key, "default");
 }
 
 Rotary rotary_of(const Config& config, int64_t head_size, Rotated rotated) {

@@ -49,10 +49,12 @@ Tensors matmul_vjp(const Backward& back) {
   const bool exact = back.attributes.flag("exact");
   Tensors result(2);
   if (back.needed[0]) {
-    result[0] = cast(ta ? product(b, tb, g, true, exact) : product(g, false, b, !tb, exact), a.dtype());
+    result[0] =
+        cast(ta ? product(b, tb, g, true, exact) : product(g, false, b, !tb, exact), a.dtype());
   }
   if (back.needed[1]) {
-    result[1] = cast(tb ? product(g, true, a, ta, exact) : product(a, !ta, g, false, exact), b.dtype());
+    result[1] =
+        cast(tb ? product(g, true, a, ta, exact) : product(a, !ta, g, false, exact), b.dtype());
   }
   return result;
 }

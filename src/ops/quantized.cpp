@@ -11,8 +11,6 @@
 namespace proa {
 namespace {
 
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-
 // A sign, an exponent and a fraction, with subnormals and without infinities.
 float small_float(int code, int exponent_bits, int fraction_bits) {
   const int fraction = code & ((1 << fraction_bits) - 1);
@@ -22,6 +20,12 @@ float small_float(int code, int exponent_bits, int fraction_bits) {
   const float size =
       std::ldexp(static_cast<float>(whole), std::max(exponent, 1) - bias - fraction_bits);
   return (code >> (exponent_bits + fraction_bits)) != 0 ? -size : size;
+}
+
+// The value at this place within a byte.
+float code_value(Coding coding, int byte, int place) {
+  if (coding == Coding::fp4) return small_float((byte >> (4 * place)) & 15, 2, 1);
+  return (byte & 0x7F) == 0x7F ? std::numeric_limits<float>::quiet_NaN() : small_float(byte, 4, 3);
 }
 
 // Replaces each byte by `count` values.
@@ -37,23 +41,6 @@ Tensor translate(const Tensor& bytes, int64_t count, const Value& value) {
 }
 
 }  // namespace
-
-const std::array<std::array<float, 2>, 256>& byte_values(Coding coding) {
-  static const auto tables = [] {
-    std::array<std::array<std::array<float, 2>, 256>, 2> result{};
-    for (int byte = 0; byte < 256; ++byte) {
-      result[0][byte] = {(byte & 0x7F) == 0x7F ? kNan : small_float(byte, 4, 3)};
-      result[1][byte] = {small_float(byte & 15, 2, 1), small_float(byte >> 4, 2, 1)};
-    }
-    return result;
-  }();
-  return tables[codes_per_byte(coding) - 1];
-}
-
-float exponent_value(uint8_t exponent) {
-  if (exponent == 255) return kNan;
-  return exponent == 0 ? 0x1p-127F : std::bit_cast<float>(uint32_t{exponent} << 23);
-}
 
 Shape decoded_shape(std::string_view op, const TensorType& codes, const TensorType& scales,
                     Coding coding, int64_t block) {
@@ -74,7 +61,7 @@ Tensor dequantize(const Quantized& x) {
   const Shape shape =
       decoded_shape("dequantize", x.codes.type(), x.scales.type(), x.coding, x.block);
   const Tensor values = translate(x.codes, codes_per_byte(x.coding), [&](int64_t byte, int64_t i) {
-    return byte_values(x.coding)[byte][i];
+    return code_value(x.coding, byte, i);
   });
   const Tensor scales =
       x.scales.dtype() == DType::f32

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <array>
+#include <bit>
+#include <limits>
 
 #include "graph/tensor.h"
 
@@ -25,11 +26,11 @@ constexpr int64_t codes_per_byte(Coding coding) {
   return coding == Coding::fp4 ? 2 : 1;
 }
 
-// The values of each byte in turn; only the first codes_per_byte of each pair are used.
-const std::array<std::array<float, 2>, 256>& byte_values(Coding coding);
-
 // The scale that an E8M0 byte stands for.
-float exponent_value(uint8_t exponent);
+inline float exponent_value(uint8_t exponent) {
+  if (exponent == 255) return std::numeric_limits<float>::quiet_NaN();
+  return exponent == 0 ? 0x1p-127F : std::bit_cast<float>(uint32_t{exponent} << 23);
+}
 
 // The shape of the reals. Errors name `op`.
 Shape decoded_shape(std::string_view op, const TensorType& codes, const TensorType& scales,

@@ -4,14 +4,16 @@
 
 #include "core/error.h"
 #include "core/threads.h"
+#include "device/cpu/decode.h"
 #include "device/cpu/gemm.h"
 #include "device/cpu/kernels.h"
-#include "ops/quantized.h"
 
 namespace proa::cpu_kernels {
 namespace {
 
 constexpr int64_t kTile = 256;
+constexpr int64_t kRowsForOneToken =
+    4;  // They are decoded and used once, so they should stay in L1.
 
 struct Range {
   int64_t first, count;
@@ -51,34 +53,22 @@ class Weights {
     }
     thread_local Workspace memory;
     auto* decoded = memory.reserve<float>(rows.count * columns.count);
-    for (int64_t i = 0; i < rows.count; ++i) {
-      if (coding_ == Coding::fp4) {
-        decode<2>(arguments, rows.first + i, columns, decoded + i * columns.count);
-      } else {
-        decode<1>(arguments, rows.first + i, columns, decoded + i * columns.count);
-      }
-    }
+    const int64_t row_scales = scales_.shape[2];
+    decode({.coding = coding_,
+            .block = block_,
+            .codes = arguments.in<uint8_t>(1) + rows.first * stride_,
+            .row_bytes = stride_,
+            .scales = arguments.in(3) + rows.first * row_scales * size_of(scales_.dtype),
+            .has_exponents = scales_.dtype == DType::u8,
+            .row_scales = row_scales,
+            .rows = rows.count,
+            .first_column = columns.first,
+            .columns = columns.count},
+           decoded);
     return {decoded, DType::f32, columns.count};
   }
 
  private:
-  template <int PerByte>
-  void decode(const Arguments& arguments, int64_t row, Range columns, float* out) const {
-    const auto& values = byte_values(coding_);
-    const uint8_t* codes = arguments.in<uint8_t>(1) + row * stride_ + columns.first / PerByte;
-    const int64_t end = columns.first + columns.count;
-    int64_t run = columns.first / block_;
-    for (int64_t column = columns.first; column < end; ++run) {
-      const int64_t at = row * scales_.shape[2] + run;
-      const float scale = scales_.dtype == DType::u8 ? exponent_value(arguments.in<uint8_t>(3)[at])
-                                                     : arguments.in<float>(3)[at];
-      for (const int64_t stop = std::min(end, (run + 1) * block_); column < stop;
-           column += PerByte, ++codes) {
-        for (int i = 0; i < PerByte; ++i) *out++ = values[*codes][i] * scale;
-      }
-    }
-  }
-
   Coding coding_;
   int64_t block_;
   DType dtype_;
@@ -126,18 +116,23 @@ Prepared grouped_matmul(const Call& call) {
   const int64_t groups = call.inputs[1].shape[0];
   const int64_t columns = call.outputs[0].shape[1];
   const bool transposed = call.attributes.flag("transposed");
+  const bool is_coded = call.attributes.flag("coding");
   const auto run = [=, weights = Weights(call), result = Result(call)](const Arguments& arguments) {
-    for_each_tile(
-        arguments.in<int32_t>(2), groups, rows, columns, [&](int64_t group, Range own, Range tile) {
-          if (own.count == 0) return;
-          Matrix b =
-              transposed
-                  ? weights.part(arguments, {group * columns + tile.first, tile.count}, {0, depth})
-                  : weights.part(arguments, {group * depth, depth}, tile);
-          b.transposed = transposed;
-          const Matrix a{arguments.in<float>(0) + own.first * depth, DType::f32, depth};
-          result.write(arguments, {a, b, depth}, own, tile);
-        });
+    const auto multiply = [&](int64_t group, Range own, Range tile) {
+      const Range outputs{group * columns + tile.first, tile.count};
+      Matrix b = transposed ? weights.part(arguments, outputs, {0, depth})
+                            : weights.part(arguments, {group * depth, depth}, tile);
+      b.transposed = transposed;
+      const Matrix a{arguments.in<float>(0) + own.first * depth, DType::f32, depth};
+      result.write(arguments, {a, b, depth}, own, tile);
+    };
+    const auto task = [&](int64_t group, Range own, Range tile) {
+      const int64_t step = is_coded && transposed && own.count == 1 ? kRowsForOneToken : kTile;
+      for (int64_t done = 0; done < tile.count && own.count > 0; done += step) {
+        multiply(group, own, {tile.first + done, std::min(step, tile.count - done)});
+      }
+    };
+    for_each_tile(arguments.in<int32_t>(2), groups, rows, columns, task);
   };
   return Kernel{run, over_addend(call)};
 }
