@@ -43,7 +43,7 @@ GPT_OSS |= dict(sliding_window=7, swiglu_limit=0.9, rope_scaling=YARN | dict(tru
 V4 = MOE | INDEXER | dict(model_type="deepseek_v4", head_dim=6, qk_rope_head_dim=4, q_lora_rank=5)
 V4 |= dict(o_groups=2, o_lora_rank=4, sliding_window=7, n_routed_experts=3, swiglu_limit=0.9)
 V4 |= dict(hc_mult=3, hc_sinkhorn_iters=3, num_hash_layers=1, index_topk=2, rope_scaling=YARN)
-V4 |= dict(compress_rope_theta=900.0, compress_rate_hca=6)
+V4 |= dict(compress_rope_theta=900.0, compress_rate_hca=6, rms_norm_eps=0.05)
 del V4["intermediate_size"]
 
 CONFIGS = {

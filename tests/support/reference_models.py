@@ -5,7 +5,7 @@ import json
 import numpy as np
 import tensor_files
 import torch
-from commands import edit_json, parse_lines, read_json, write_rows
+from commands import edit_json, parse_lines, write_rows
 from family_configs import CONFIGS, VOCABULARY
 from model_cases import PROMPT, REPLY_LENGTH, ROW_LENGTHS, RUNS, runs_of, sketch
 from peft import LoraConfig, PeftModel, get_peft_model
@@ -26,7 +26,7 @@ LONG_CONTEXT = 700
 
 def load(folder, adapter=None):
     options = dict(PLAIN)
-    if settings := read_json(folder / "config.json").get("quantization_config"):
+    if settings := getattr(AutoConfig.from_pretrained(folder), "quantization_config", None):
         method = Mxfp4Config if settings["quant_method"] == "mxfp4" else FineGrainedFP8Config
         options["quantization_config"] = method(dequantize=True)
     model, report = AutoModelForCausalLM.from_pretrained(
