@@ -130,6 +130,23 @@ TEST_F(Gpu, MixedPrecisionRoundsOperandsButNotRunningSums) {
   EXPECT_THAT(y.data<const float>(), ElementsAre(1, kFine + 2, kFine * kFine));
 }
 
+// Each small term is under half of bfloat16's step at 1, and their sum is over it.
+TEST_F(Gpu, AThinProductIsNotLostInARoundedSum) {
+  constexpr float kSmall = 0x3p-10F;
+  const auto sum_of = [](const std::vector<float>& terms) {
+    const Tensor x = broadcast_to(variable_of(terms), {2, std::ssize(terms)});
+    return linear(x, full(x.type(), 1));
+  };
+  const Tensor bias = variable_of<float>({1, 1});
+  for (const Tensor& sum :
+       {sum_of({1, kSmall}) + sum_of({kSmall}), sum_of({0, kSmall}) + sum_of({kSmall}) + bias}) {
+    const Variable y(sum.type());
+    Program({{y, sum * 2}}, {.device = &device, .precision = DType::bf16}, KnownValues::recompute)
+        .run();
+    EXPECT_THAT(y.data<const float>(), testing::Each(2 * (1 + 0x1p-7F)));
+  }
+}
+
 TEST_F(Gpu, RunsRandomGraphs) {
   for (uint64_t seed = 0; seed < 3; ++seed) {
     const auto expected = results_of(seed, {});

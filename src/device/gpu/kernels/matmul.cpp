@@ -69,22 +69,28 @@ Prepared kernels::matmul(const Call& call) {
   const int64_t columns = shape.back();
   const int64_t batch = element_count({shape.begin(), shape.end() - 2});
   const Shape transposed = call.attributes.list("transposed");
-  Shape depths;
+  // The shallowest comes first. Added to a sum that is already rounded to 16 bits, a small term
+  // such as LoRA's would be lost; this way the deep product takes it in before it rounds.
+  std::vector<std::pair<int64_t, size_t>> by_depth;
   for (size_t i = 0; i < transposed.size(); i += 2) {
-    depths.push_back(call.inputs[i].shape.end()[-1 - transposed[i]]);
+    by_depth.emplace_back(call.inputs[i].shape.end()[-1 - transposed[i]], i);
   }
+  std::ranges::sort(by_depth);
   const int addend = addend_index(call);
   const int64_t addend_stride = addend >= 0 && call.inputs[addend].shape == shape ? columns : 0;
   const auto run = [=](Launcher& gpu) {
-    if (addend >= 0) {
-      copy(gpu, {gpu.out(0), columns}, {gpu.in(addend), addend_stride}, batch * rows, columns);
-    }
+    // A bias in 16 bits would swallow that term too.
+    const bool widens = addend >= 0 && by_depth.size() > 1 && gpu.out(0).dtype != DType::f32;
+    const View sums = widens ? gpu.scratch(DType::f32, batch * rows * columns) : gpu.out(0);
+    bool accumulates = addend >= 0;
+    if (accumulates)
+      copy(gpu, {sums, columns}, {gpu.in(addend), addend_stride}, batch * rows, columns);
     const auto operand = [&](size_t i) { return Matrices{gpu.in(i), transposed[i] != 0}; };
-    for (size_t i = 0; i < depths.size(); ++i) {
-      multiply(gpu, gpu.out(0),
-               {operand(2 * i), operand(2 * i + 1), rows, columns, depths[i], batch,
-                addend >= 0 || i > 0});
+    for (const auto& [depth, i] : by_depth) {
+      multiply(gpu, sums, {operand(i), operand(i + 1), rows, columns, depth, batch, accumulates});
+      accumulates = true;
     }
+    copy(gpu, gpu.out(0), sums, batch * rows * columns);
   };
   return Routine{run, addend >= 0 && call.inputs[addend] == call.outputs[0]
                           ? over_addend(call)
