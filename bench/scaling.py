@@ -10,7 +10,9 @@ def measure_scaling(job: Job) -> None:
     data = job.work / "scaling.jsonl"
 
     def peak(lengths: list[int], steps: int) -> str:
-        rows = [random_rows(Workload("", "", 1, length), 1)[0] for length in lengths]
+        rows = [
+            random_rows(Workload(job.workload.shape, "", 1, length), 1)[0] for length in lengths
+        ]
         data.write_text("".join(json.dumps(row) + "\n" for row in rows))
         keys = [
             f"train_dataset_path={data}",
