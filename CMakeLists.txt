@@ -23,7 +23,8 @@ proa_module(data      proa_text)
 proa_module(models    proa_nn proa_formats)
 proa_module(infer     proa_models proa_text)
 proa_module(recipe    proa_core PkgConfig::yaml)
-proa_module(train     proa_models proa_data proa_recipe proa_check)
+proa_module(report    proa_core)
+proa_module(train     proa_models proa_data proa_recipe proa_check proa_report)
 proa_module(convert   proa_models)
 
 # Each file in src/models/families is a model_type, and defines a function of that name.

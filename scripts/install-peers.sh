@@ -26,7 +26,7 @@ if ! has torch; then
   fi
 fi
 
-set -- transformers peft trl pytest scipy_openblas32
+set -- transformers peft trl tensorboard pytest scipy_openblas32
 if ! has "$@"; then
   echo "Installing $* in $peers" >&2
   "$python" -m pip install -q "$@"

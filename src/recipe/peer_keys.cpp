@@ -129,8 +129,6 @@ constexpr auto kInert = std::to_array<std::string_view>({
     "moe_subbatch_token_num_after_dispatch",
     "moe_subbatch_diag",
     // Reports, and the peers' own file formats.
-    "logging_dir",
-    "report_to",
     "run_name",
     "plot_loss",
     "save_checkpoint_format",

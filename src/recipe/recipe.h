@@ -107,6 +107,8 @@ struct Recipe {
   int64_t save_total_limit = 0;  // 0: keep all.
   int64_t logging_steps = 10;
   bool disable_tqdm = false;
+  std::vector<std::string> report_to;
+  std::string logging_dir;
 
   std::string device = "auto";
   bool bf16 = false;

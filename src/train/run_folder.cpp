@@ -10,6 +10,10 @@
 #include <nlohmann/json.hpp>
 
 #include "core/log.h"
+#include "core/random.h"
+#include "core/strings.h"
+#include "report/loss_plot.h"
+#include "train/checksums.h"
 
 namespace proa {
 namespace {
@@ -76,6 +80,11 @@ Checkpoint read_checkpoint(const fs::path& folder) {
           state.size("part_tokens"),
           identity_in(state),
           read_file(folder / kMetricsFile)};
+}
+
+void verify(const Checkpoint& checkpoint) {
+  verify_checksums(checkpoint.folder,
+                   read_record(checkpoint.folder / kStateFile).object("checksums").json());
 }
 
 RunFolder::RunFolder(const Recipe& recipe, const ModelSource& source, Identity identity,
@@ -223,12 +232,49 @@ void RunFolder::begin(const Checkpoint* checkpoint) {
   write_record();
   write_file(folder_ / kRecipeFile, to_yaml(recipe_));
   write_file(folder_ / kMetricsFile, checkpoint != nullptr ? checkpoint->metrics : "");
+  begin_events();
+}
+
+std::vector<Json> RunFolder::metrics() const {
+  std::vector<Json> lines;
+  for (const std::string& text : split_list(read_file(folder_ / kMetricsFile), '\n')) {
+    Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+    if (line.is_object()) lines.push_back(std::move(line));
+  }
+  return lines;
+}
+
+// The file is written anew from the metrics, so that no step appears twice after a resume.
+void RunFolder::begin_events() {
+  bool is_wanted = false;
+  for (const std::string& tracker : recipe_.report_to) {
+    const bool is_ours = lower_case(tracker) == "tensorboard" || lower_case(tracker) == "all";
+    if (!is_ours)
+      inform("report_to: {} is not available; see {}, or name tensorboard", tracker, kMetricsFile);
+    is_wanted |= is_ours;
+  }
+  if (!is_wanted) return;
+  const bool is_shared = !recipe_.logging_dir.empty();
+  const uint64_t run = is_shared ? named_key(0, fs::canonical(folder_).string()) : 0;
+  events_.emplace((is_shared ? fs::path(recipe_.logging_dir) : folder_ / "runs") /
+                  fmt::format("events.out.tfevents.{}.proa", run));
+  for (const Json& line : metrics()) events_->add(line);
+}
+
+void RunFolder::write_reports(const fs::path& folder, const CardFacts& facts) const {
+  const auto write = [&](const char* name, const std::string& text) {
+    if (files_.contains(name) || !fs::exists(folder_ / name)) write_file(folder / name, text);
+  };
+  const std::vector<Json> lines = metrics();
+  write(kPlotFile, loss_plot(lines));
+  write("README.md", model_card(facts, lines));
 }
 
 void RunFolder::log_metrics(const Json& line) {
   std::ofstream file(folder_ / kMetricsFile, std::ios::app);
   file << to_json_line(line) + "\n" << std::flush;
   if (!file) throw Error("{}: cannot write the file", (folder_ / kMetricsFile).string());
+  if (events_) events_->add(line);
 }
 
 fs::path RunFolder::save_checkpoint(int64_t step, int64_t part_tokens, const Writer& write_state) {
@@ -241,6 +287,7 @@ fs::path RunFolder::save_checkpoint(int64_t step, int64_t part_tokens, const Wri
                                           {"step", step},
                                           {"total_steps", total_steps_},
                                           {"part_tokens", part_tokens},
+                                          {"checksums", checksums_of(staged.path())},
                                           {"identity", identity_}});
   staged.commit();
   return target;

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <set>
 
+#include "report/model_card.h"
+#include "report/tensorboard.h"
 #include "train/identity.h"
 
 namespace proa {
@@ -22,6 +25,9 @@ struct Checkpoint {
 };
 
 Checkpoint read_checkpoint(const fs::path& folder);
+
+// Throws InputError if its tensors are not as they were saved.
+void verify(const Checkpoint& checkpoint);
 
 // Whether `model` is that output folder or one of its checkpoints, however the two are spelled.
 bool is_run_output(const fs::path& model, const fs::path& output_dir);
@@ -59,6 +65,10 @@ class RunFolder {
   // Adds the files that `write` makes to the folder.
   void publish(const Writer& write);
 
+  // Writes the loss plot and the model card into `folder`, unless someone else has those names
+  // here.
+  void write_reports(const fs::path& folder, const CardFacts& facts) const;
+
   void mark_finished();
 
  private:
@@ -66,6 +76,8 @@ class RunFolder {
   void refuse_rival_model() const;
   std::vector<std::pair<int64_t, fs::path>> checkpoint_folders() const;  // Oldest first.
   void write_record() const;
+  std::vector<Json> metrics() const;
+  void begin_events();
 
   const Recipe& recipe_;
   fs::path folder_;
@@ -74,6 +86,7 @@ class RunFolder {
   bool starts_afresh_;
   int64_t finished_steps_ = 0;
   std::set<std::string> files_;  // Those that Proa wrote, apart from checkpoints.
+  std::optional<EventFile> events_;
   int lock_ = -1;
 };
 

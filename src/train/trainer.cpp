@@ -78,6 +78,9 @@ class Trainer {
     if (profile) inform("{}", profile->table());
     folder_.publish([&](const fs::path& folder) {
       save_model(folder, false);
+      folder_.write_reports(folder, {fs::canonical(recipe_.output_dir).filename(),
+                                     recipe_.continue_training ? job_.source.name : "",
+                                     model_->lora.has_value(), to_yaml(recipe_)});
       if (profile) write_file(folder / "trace.json", trace);
     });
     folder_.mark_finished();
@@ -151,6 +154,7 @@ class Trainer {
   }
 
   void restore_from(const Checkpoint& checkpoint) {
+    verify(checkpoint);
     model_->restore_trained(checkpoint.folder);
     const fs::path file = checkpoint.folder / kOptimizerFile;
     const TensorMap saved = read_safetensors(file);

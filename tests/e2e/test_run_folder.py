@@ -7,7 +7,9 @@ import resource
 import shutil
 import signal
 import subprocess
+import time
 
+import numpy as np
 import pytest
 from commands import (
     ROOT,
@@ -168,6 +170,38 @@ def test_a_damaged_checkpoint_gives_way_to_an_older_one(name, finished):
     log = succeed("train", **keys_for(finished)).stderr
     assert "skipping" in log and f"resuming from {finished}/checkpoint-6" in log
     assert outcome(finished) == wanted
+
+
+@pytest.mark.parametrize("name", ["adapter_model.safetensors", "optimizer.safetensors"])
+def test_one_flipped_bit_is_found(name, tmp_path):
+    keys = keys_for(tmp_path, save_steps=2, lr_scheduler_type="constant")
+    succeed("train", **keys | dict(max_steps=4))
+    file = tmp_path / "checkpoint-4" / name
+    data = bytearray(file.read_bytes())
+    data[-4] ^= 1
+    file.write_bytes(data)
+    log = succeed("train", **keys).stderr
+    assert f"{name}: its checksum is wrong" in log and "checkpoint-2" in log
+
+
+def test_a_run_killed_fifty_times_ends_as_an_unbroken_one(tmp_path):
+    keys = dict(lr_scheduler_type="constant", save_steps=1, save_total_limit=2, do_eval=False)
+    broken, moments, in_saves = tmp_path / "broken", np.random.default_rng(0), 0
+    for _ in range(50):
+        line = command_line("train", "--json", **keys_for(broken, max_steps=10**6, **keys))
+        with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+            if moments.random() < 0.8:
+                assert process.stdout.readline()
+            time.sleep(moments.uniform(0, 0.02))
+            process.kill()
+        in_saves += any(broken.glob("*.partial"))
+    assert in_saves > 0
+    keys["max_steps"] = (
+        max((int(step) for step in checkpoints(broken) if step.isdigit()), default=0) + 2
+    )
+    succeed("train", **keys_for(broken, **keys))
+    succeed("train", **keys_for(tmp_path / "whole", **keys | dict(save_strategy="no")))
+    assert outcome(broken) == outcome(tmp_path / "whole")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

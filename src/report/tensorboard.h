@@ -1,0 +1,26 @@
+#pragma once
+
+#include <fstream>
+
+#include "core/files.h"
+#include "core/json.h"
+
+namespace proa {
+
+// A TensorBoard event file of scalars.
+class EventFile {
+ public:
+  // Replaces the file, and makes its folder.
+  explicit EventFile(fs::path path);
+
+  // A line of metrics.jsonl: its numbers become train/NAME, or eval/NAME for eval_NAME.
+  void add(const Json& line);
+
+ private:
+  void write_event(int64_t step, std::string_view contents);
+
+  fs::path path_;
+  std::ofstream file_;
+};
+
+}  // namespace proa
