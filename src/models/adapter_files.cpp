@@ -59,16 +59,17 @@ void refuse_other_maths(const Config& config) {
   }
 }
 
-// A list of targets is checked against the tensors. With a pattern or a filter, the tensors decide.
+// A list of targets is checked against the tensors. With a pattern or a filter, and in prediction
+// layers, the tensors decide.
 std::vector<std::string> module_targets(const Config& config, const TensorMap& tensors,
                                         const Decoder& decoder) {
-  if (config.json().value("target_modules", Json()).is_array() && config.is_set("target_modules") &&
-      !config.is_set("layers_to_transform") && !config.is_set("exclude_modules")) {
-    return config.texts("target_modules");
-  }
+  const bool is_listed = config.json().value("target_modules", Json()).is_array() &&
+                         config.is_set("target_modules") && !config.is_set("layers_to_transform") &&
+                         !config.is_set("exclude_modules");
   std::vector<std::string> targets;
+  if (is_listed) targets = config.texts("target_modules");
   for (const Linear& layer : decoder.linears) {
-    if (layer.kind == Linear::Kind::module &&
+    if ((!is_listed || layer.weight->in_predictor) && layer.kind == Linear::Kind::module &&
         tensors.contains(adapter_prefix(layer.name) + "lora_A.weight")) {
       targets.push_back(layer.name);
     }
@@ -126,6 +127,9 @@ void add_targets(Json& json, const Model& model) {
   for (const Linear& layer : layers) {
     if (!layer.lora) continue;
     const bool is_module = layer.kind == Linear::Kind::module;
+    // PEFT takes a gate_proj that it cannot find for an old name of the experts', at twice the
+    // rank.
+    if (is_module && layer.weight->in_predictor) continue;
     json[is_module ? "target_modules" : "target_parameters"].push_back(
         is_module ? layer.name : layer.weight->name);
   }

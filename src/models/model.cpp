@@ -138,6 +138,7 @@ void Model::bind_stored() {
       return name.find(part) != std::string::npos;
     };
     if (used.contains(&entry) || std::ranges::any_of(spec.storage.unread, is_in_name)) continue;
+    if (element_count(entry.shape) == 0) continue;  // As transformers saves n_shared_experts=0.
     throw InputError(
         "{}: tensor {} has no place in the model that config.json describes; check that they "
         "belong together",

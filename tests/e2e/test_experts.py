@@ -148,6 +148,29 @@ def test_an_adapter_for_prediction_layers_can_be_scored_and_merged(tmp_path):
     }
 
 
+def test_target_modules_name_only_what_peft_builds(tmp_path):
+    """PEFT takes a gate_proj that it cannot find for the experts', and doubles their rank."""
+    case = FIXTURES / "glm4_moe"
+    keys = dict(lora_path="", num_nextn_predict_layers=1)
+    succeed("train", **recipe(case, "lora_sgd", tmp_path) | keys)
+    assert "base_model.model.model.layers.2.eh_proj.lora_A.weight" in weights(tmp_path)
+    targets = read_json(tmp_path / "adapter_config.json")["target_modules"]
+    assert {name.split(".")[2] for name in targets} == {"0", "1"}
+
+
+def test_no_shared_experts_equal_silent_ones(tmp_path):
+    """transformers saves empty tensors for them."""
+    silent, absent = (copy(FIXTURES / "glm4_moe", tmp_path / name) for name in ("silent", "absent"))
+    shared = {name: w for name, w in weights(silent).items() if ".shared_experts." in name}
+    edit_tensors(weights_file(silent), {name: 0 * w for name, w in shared.items()})
+    empty = {name: w[:, :0] if "down" in name else w[:0] for name, w in shared.items()}
+    edit_tensors(weights_file(absent), empty)
+    edit_json(absent / "config.json", n_shared_experts=0)
+    assert_close(*(eval_loss(case, case / "rows.jsonl") for case in (absent, silent)))
+    succeed("train", **recipe(absent, "full_sgd", tmp_path / "out"))
+    assert weights(tmp_path / "out").keys() == weights(absent).keys()
+
+
 def test_a_missing_prediction_layer_is_added(tmp_path):
     case, output = FIXTURES / "deepseek_v3", tmp_path / "out"
     keys = recipe(case, "predict_only", output) | dict(num_nextn_predict_layers=2)

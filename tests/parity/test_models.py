@@ -70,6 +70,16 @@ def test_peft_loads_a_new_adapter_and_transformers_its_export(case, tmp_path):
     assert_same_loss(tmp_path, load(tmp_path / "export"), case)
 
 
+@pytest.mark.filterwarnings("error:.*missing adapter keys")
+@pytest.mark.parametrize("targets", ["all-linear", "o_proj,shared_experts.gate_proj"])
+def test_peft_passes_over_adapted_prediction_layers(case, targets, tmp_path):
+    if "num_nextn_predict_layers" not in CONFIGS[case.name]:
+        pytest.skip("no prediction layers")
+    keys = dict(lora_path="", lora_target=targets, num_nextn_predict_layers=1)
+    succeed("train", **recipe(case, "lora_adamw", tmp_path) | keys)
+    assert_same_loss(tmp_path, load(case, tmp_path), case)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_sharded_checkpoints_of_each_type(case, dtype, tmp_path):
     """In float16, with transformers' own names and stacked experts."""

@@ -38,6 +38,9 @@ DEEPSEEK = DEEPSEEK_MOE | dict(model_type="deepseek_v3", num_key_value_heads=2, 
 DEEPSEEK |= dict(kv_lora_rank=7, qk_nope_head_dim=3, qk_rope_head_dim=4, v_head_dim=5)
 DEEPSEEK |= dict(rope_scaling=YARN | dict(mscale=1.0, mscale_all_dim=0.7))
 INDEXER = dict(index_n_heads=14, index_head_dim=6)
+# transformers builds this family's prediction layer only when told all of this.
+V32_PREDICTOR = dict(num_nextn_predict_layers=1, num_mtp_layers=1)
+V32_PREDICTOR |= dict(mtp_layer_types=["indexed_attention"], mtp_mlp_layer_types=["sparse"])
 GPT_OSS = SMALL | dict(model_type="gpt_oss", head_dim=4, num_local_experts=4, num_experts_per_tok=2)
 GPT_OSS |= dict(sliding_window=7, swiglu_limit=0.9, rope_scaling=YARN | dict(truncate=False))
 V4 = MOE | INDEXER | dict(model_type="deepseek_v4", head_dim=6, qk_rope_head_dim=4, q_lora_rank=5)
@@ -93,6 +96,9 @@ CONFIGS = {
     | dict(q_lora_rank=None, kv_lora_rank=8, intermediate_size=8, v_head_dim=6, dtype="float32")
     | dict(rope_interleave=False, norm_topk_prob=False)
     | dict(quantization_config=dict(quant_method="fp8", weight_block_size=[2, 4])),
-    "deepseek_v32": DEEPSEEK | INDEXER | dict(model_type="deepseek_v32", index_topk=7),
+    "deepseek_v32": DEEPSEEK
+    | INDEXER
+    | V32_PREDICTOR
+    | dict(model_type="deepseek_v32", index_topk=7),
     "deepseek_v4": V4 | dict(num_hidden_layers=3, compress_ratios=[0, 4, 128, 0]),
 }

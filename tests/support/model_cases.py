@@ -36,7 +36,7 @@ PREDICT = BALANCE | dict(mtp_loss_scaling_factor=0.4)
 SIDE_RUNS = {
     "balance": (BALANCE | dict(moe_router_bias_update_rate=0), ["qwen3_moe"]),
     "indexer": (BALANCE | dict(dsa_indexer_loss_coeff=0.5), ["deepseek_v32", "deepseek_v4"]),
-    "predict_1": (PREDICT | dict(num_nextn_predict_layers=1), ["deepseek_v3"]),
+    "predict_1": (PREDICT | dict(num_nextn_predict_layers=1), ["deepseek_v3", "deepseek_v32"]),
     "predict_2": (PREDICT | dict(num_nextn_predict_layers=2), ["glm4_moe"]),
     "predict_only": (
         PREDICT | dict(num_nextn_predict_layers=1, train_mtp_only=True),
