@@ -7,8 +7,8 @@ case "${1:-}" in
                    libcli11-dev
                    libcurl4-openssl-dev|libcurl4-gnutls-dev libfmt-dev libgmock-dev libgtest-dev
                    libhwy-dev libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
-                   nlohmann-json3-dev opencl-c-headers" ;;
-  test)  packages="oclgrind pocl-opencl-icd python3-numpy python3-pytest" ;;
+                   libzstd-dev nlohmann-json3-dev opencl-c-headers zlib1g-dev" ;;
+  test)  packages="oclgrind pocl-opencl-icd python3-numpy python3-pytest zstd" ;;
   lint)  packages="clang-format-19 clang-tidy-19 python3-venv" ;;
   peers) packages="python3-dev python3-venv" ;;
   *)     echo "usage: $0 build|test|lint|peers" >&2; exit 2 ;;

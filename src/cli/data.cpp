@@ -7,7 +7,9 @@
 #include "cli/commands.h"
 #include "core/host.h"
 #include "core/log.h"
+#include "data/token_file.h"
 #include "train/job.h"
+#include "train/sources.h"
 
 namespace proa {
 namespace {
@@ -48,12 +50,31 @@ std::string render(const Example& example, const Tokenizer* tokenizer, const Hig
   return text;
 }
 
+// The first token of each example has no label, as nothing before it may predict it.
+void print_packed_json(const Dataset& dataset) {
+  for (const Row& row : dataset.rows) {
+    Example joined;
+    std::vector<size_t> positions;
+    for (const Example& example : std::span(dataset.examples).first(row.end).subspan(row.begin)) {
+      for (size_t i = 0; i < example.ids.size(); ++i) {
+        joined.ids.push_back(example.ids[i]);
+        joined.labels.push_back(i == 0 ? kIgnoreLabel : example.labels[i]);
+        positions.push_back(i);
+      }
+    }
+    fmt::print("{{\"input_ids\":[{}],\"labels\":[{}],\"position_ids\":[{}]}}\n",
+               fmt::join(joined.ids, ","), fmt::join(joined.labels, ","),
+               fmt::join(positions, ","));
+  }
+}
+
 void print_json(const Dataset& dataset) {
   const auto fields = [](const Example& row, std::string_view prefix) {
     return fmt::format(R"("{0}input_ids":[{1}],"{0}labels":[{2}])", prefix, fmt::join(row.ids, ","),
                        fmt::join(row.labels, ","));
   };
-  for (const Example& example : dataset.examples) {
+  for (const Row& row : dataset.rows) {
+    const Example& example = dataset.examples[row.begin];
     if (example.is_pair()) {
       const auto [chosen, rejected] = rows_of(example);
       fmt::print("{{{},{}}}\n", fields(chosen, ""), fields(rejected, "rejected_"));
@@ -63,24 +84,29 @@ void print_json(const Dataset& dataset) {
   }
 }
 
-void print_text(const Dataset& dataset, const Tokenizer* tokenizer) {
+void print_text(const Dataset& dataset, const Tokenizer* tokenizer, bool packed) {
   const bool terminal = isatty(STDOUT_FILENO) == 1;
   const Highlight highlight = terminal && !environment("NO_COLOR")
                                   ? Highlight{"\033[1;32m", "\033[0m"}
                                   : Highlight{"⟦", "⟧"};
-  const size_t total = dataset.examples.size();
+  const size_t total = dataset.rows.size();
   const size_t shown = terminal ? std::min(total, kRowsOnATerminal) : total;
-  for (size_t i = 0; i < shown; ++i) {
-    const auto show = [&](const Example& row, std::string_view side) {
-      fmt::print("{}: {}{} tokens, {} trained\n{}\n\n", dataset.places[i], side, row.ids.size(),
-                 trained_tokens(row), render(row, tokenizer, highlight));
-    };
-    if (dataset.examples[i].is_pair()) {
-      const auto [chosen, rejected] = rows_of(dataset.examples[i]);
-      show(chosen, "chosen, ");
-      show(rejected, "rejected, ");
-    } else {
-      show(dataset.examples[i], "");
+  const auto show = [&](const Example& example, const std::string& title) {
+    fmt::print("{}{} tokens, {} trained\n{}\n\n", title, example.ids.size(),
+               trained_tokens(example), render(example, tokenizer, highlight));
+  };
+  for (size_t number = 0; number < shown; ++number) {
+    const Row& row = dataset.rows[number];
+    for (int64_t i = row.begin; i < row.end; ++i) {
+      const std::string title =
+          dataset.places[i] + (packed ? fmt::format(": in row {}, ", number + 1) : ": ");
+      if (dataset.examples[i].is_pair()) {
+        const auto [chosen, rejected] = rows_of(dataset.examples[i]);
+        show(chosen, title + "chosen, ");
+        show(rejected, title + "rejected, ");
+      } else {
+        show(dataset.examples[i], title);
+      }
     }
   }
   if (shown < total) inform("... and {} more; pipe the output to see them all", total - shown);
@@ -90,13 +116,19 @@ void print_text(const Dataset& dataset, const Tokenizer* tokenizer) {
 
 void run_data(const RecipeOptions& options) {
   Job job(parse_recipe(options.arguments), ModelParts::tokenizer);
-  const bool only_eval =
-      job.recipe.train_dataset_path.empty() && !job.recipe.eval_dataset_path.empty();
+  const Recipe& recipe = job.recipe;
+  if (!recipe.output_prefix.empty()) {
+    write_token_file(recipe.output_prefix, job.whole_train_data().examples);
+    inform("wrote {0}.bin and {0}.idx; train on them with input_dir={0}", recipe.output_prefix);
+    return;
+  }
+  const bool only_eval = training_files(recipe).empty() && !recipe.eval_dataset_path.empty();
   const Dataset dataset = only_eval ? job.eval_data() : job.train_data();
+  const bool packed = !only_eval && is_packed(recipe);
   if (options.json) {
-    print_json(dataset);
+    packed ? print_packed_json(dataset) : print_json(dataset);
   } else {
-    print_text(dataset, job.has_encoder() ? &job.encoder().tokenizer() : nullptr);
+    print_text(dataset, job.has_encoder() ? &job.encoder().tokenizer() : nullptr, packed);
   }
 }
 

@@ -3,15 +3,18 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "core/strings.h"
 #include "core/threads.h"
+#include "data/compression.h"
 #include "data/readers.h"
 #include "data/row_formats.h"
 #include "data/text_file.h"
+#include "data/token_file.h"
 
 namespace proa {
 namespace {
@@ -99,7 +102,24 @@ bool fit(std::span<Example> rows, const DatasetOptions& options, Outcome& outcom
   return teaches;
 }
 
+Outcome document_of(Sequence sequence, const ChatEncoder* encoder, int64_t vocab_size) {
+  Outcome outcome;
+  const auto* text = std::get_if<Completion>(&sequence);
+  const bool is_text = text != nullptr;
+  Example document;
+  if (!is_text || !trim(text->completion).empty()) {
+    document = std::move(encode(std::move(sequence), encoder, outcome).front());
+  }
+  if (is_text) document.labels = document.ids;
+  check_ids(document, vocab_size);
+  const bool teaches = !document.ids.empty() && trained_tokens(document) > 0;
+  outcome.note_if(!teaches, &DatasetReport::empty_document);
+  if (teaches) outcome.examples.push_back(std::move(document));
+  return outcome;
+}
+
 Outcome examples_of(Sample sample, const ChatEncoder* encoder, const DatasetOptions& options) {
+  if (options.documents) return document_of(std::move(sample.front()), encoder, options.vocab_size);
   Outcome outcome;
   std::vector<Example> rows;
   bool has_labels = true;
@@ -123,11 +143,35 @@ Outcome examples_of(Sample sample, const ChatEncoder* encoder, const DatasetOpti
   return outcome;
 }
 
+bool is_table(const fs::path& path) {
+  const std::string extension = unpacked_extension(path);
+  return extension == ".csv" || extension == ".tsv";
+}
+
+bool is_named_json(const fs::path& path) {
+  return unpacked_extension(path).find("json") != std::string::npos;
+}
+
 bool is_json(const fs::path& path, std::string_view text) {
-  const std::string extension = lower_case(path.extension().string());
-  if (extension == ".csv" || extension == ".tsv") return false;
-  return extension.find("json") != std::string::npos || trim(text).starts_with('{') ||
-         trim(text).starts_with('[');
+  return !is_table(path) &&
+         (is_named_json(path) || trim(text).starts_with('{') || trim(text).starts_with('['));
+}
+
+// What a document is, if the file is plain text. Prose may start with a bracket, but not with `{"`.
+std::optional<DocumentUnit> plain_unit(const fs::path& path, std::string_view text,
+                                       std::string_view type) {
+  if (type == "file") return DocumentUnit::file;
+  if (type == "paragraphs") return DocumentUnit::paragraph;
+  if (type == "lines") return DocumentUnit::line;
+  text = trim(text);
+  if (text.starts_with('[')) text = trim(text.substr(1));
+  const bool has_object = text.starts_with('{') && trim(text.substr(1)).starts_with('"');
+  if (has_object || is_named_json(path) || is_table(path)) return std::nullopt;
+  if (type.empty() || type == "auto" || type == "text" || type == "erniekit")
+    return DocumentUnit::file;
+  throw InputError(
+      "{}: the dataset type is \"{}\", but this is plain text; expected file, paragraphs or lines",
+      path.string(), type);
 }
 
 class Loader {
@@ -138,9 +182,36 @@ class Loader {
     if (options.pairs) dataset_.report.max_prompt_len = options.max_prompt_len;
   }
 
-  void add_file(const std::string& file, std::span<const RowFormat> formats) {
-    const std::string text = read_text_file(file);
+  void add_file(const std::string& file, const std::string& type) {
     const int64_t rows_before = dataset_.report.rows;
+    is_token_file(file) ? add_token_file(file) : add_text_file(file, canonical_name(type));
+    if (dataset_.report.rows == rows_before) throw InputError("{}: has no rows", file);
+    dataset_.files.push_back({file, std::ssize(dataset_.rows)});
+  }
+
+  Dataset finish() && { return std::move(dataset_); }
+
+ private:
+  void add_token_file(const std::string& file) {
+    if (!options_.documents) throw InputError("{}: a file of documents needs stage PT", file);
+    int64_t number = 0;
+    read_token_file(file, [&](Example document) {
+      const std::string place = fmt::format("{}:{}", file, ++number);
+      try {
+        record(document_of(std::move(document), nullptr, options_.vocab_size), place);
+      } catch (const InputError& error) {
+        throw InputError("{}: {}", place, error.what());
+      }
+    });
+  }
+
+  void add_text_file(const std::string& file, const std::string& type) {
+    const std::string text = read_text_file(file);
+    const auto unit = options_.documents ? plain_unit(file, text, type) : std::nullopt;
+    const std::span<const RowFormat> formats =
+        options_.documents
+            ? formats_of_type(unit || type == "erniekit" ? "text" : type, document_formats())
+            : formats_of_type(type, options_.pairs ? pair_formats() : reply_formats());
     std::vector<RawRow> batch;
     const auto flush = [&] { add_rows(std::exchange(batch, {}), file, formats); };
     const auto visit = [&](RawRow row) {
@@ -151,7 +222,9 @@ class Loader {
       return has_format(columns, formats);
     };
     try {
-      if (trim(text).empty() || is_json(file, text)) {
+      if (unit) {
+        read_plain_rows(text, *unit, visit);
+      } else if (trim(text).empty() || is_json(file, text)) {
         read_json_rows(text, file, visit);
       } else if (!read_table_rows(text, file, is_header, visit)) {
         throw InputError("{}:1: found no header line; name the columns {}", file,
@@ -162,12 +235,8 @@ class Loader {
       throw;
     }
     flush();
-    if (dataset_.report.rows == rows_before) throw InputError("{}: has no rows", file);
   }
 
-  Dataset finish() && { return std::move(dataset_); }
-
- private:
   void add_rows(const std::vector<RawRow>& rows, const std::string& file,
                 std::span<const RowFormat> formats) {
     const auto place = [&](size_t i) { return fmt::format("{}:{}", file, rows[i].line); };
@@ -204,6 +273,9 @@ class Loader {
       if (++tally.count <= kPlacesShown) tally.first_places.push_back(place);
     }
     report.special_tokens.insert(outcome.special_tokens.begin(), outcome.special_tokens.end());
+    const int64_t first = std::ssize(dataset_.examples);
+    if (!outcome.examples.empty())
+      dataset_.rows.push_back({first, first + std::ssize(outcome.examples)});
     for (Example& example : outcome.examples) {
       report.tokens += std::ssize(example.ids);
       report.trained_tokens += trained_tokens(example);
@@ -240,6 +312,7 @@ std::vector<std::string> describe_tallies(const DatasetReport& report) {
       "dropped because their replies are the same, or the chat template splits one");
   say(report.unlabelled, "dropped for having no token to train",
       "each needs a reply that starts within max_seq_len");
+  say(report.empty_document, "dropped for being empty");
   say(report.truncated, fmt::format("cut to {} tokens", report.max_seq_len));
   say(report.special_text, fmt::format("spell out {}", fmt::join(report.special_tokens, " ")),
       "the model sees that as a special token, not as text");
@@ -264,9 +337,7 @@ Dataset load_dataset(const DatasetOptions& options,
   }
   Loader loader(options, encoder);
   for (size_t i = 0; i < files; ++i) {
-    loader.add_file(options.paths[i],
-                    formats_of_type(types == 0 ? "" : options.types[i % types],
-                                    options.pairs ? pair_formats() : reply_formats()));
+    loader.add_file(options.paths[i], types == 0 ? "" : options.types[i % types]);
   }
   Dataset dataset = std::move(loader).finish();
   if (dataset.examples.empty()) {

@@ -24,6 +24,8 @@ struct DatasetOptions {
   bool pairs = false;
   bool share_prompts = true;
   int64_t max_prompt_len = INT32_MAX;
+  // Each row is a document, which is trained throughout and kept whole.
+  bool documents = false;
 };
 
 // The rows to which one thing happened.
@@ -41,6 +43,7 @@ struct DatasetReport {
   Tally conversations;         // Went through the chat template.
   Tally too_long;              // Dropped.
   Tally unlabelled;            // Dropped, with nothing to learn.
+  Tally empty_document;        // Dropped.
   Tally no_choice;           // Dropped: a pair whose sides are alike, or are not one sequence each.
   Tally truncated;           // Kept, like the rest.
   Tally special_text;        // The row's own text spells a special token.
@@ -51,9 +54,25 @@ struct DatasetReport {
   std::set<std::string> special_tokens;
 };
 
+// The examples [begin, end), which belong together but do not see each other.
+struct Row {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  bool operator==(const Row&) const = default;
+};
+
+struct DataFile {
+  std::string path;
+  int64_t rows_end = 0;  // The rows kept from this file and those before it.
+};
+
 struct Dataset {
-  std::vector<Example> examples;    // In file order.
+  std::vector<Example> examples;
   std::vector<std::string> places;  // "FILE:LINE" of each example.
+  // As loaded, what each row of the files became. Once arranged, what an epoch's batches count.
+  std::vector<Row> rows;
+  std::vector<DataFile> files;  // As loaded only, like the report.
   DatasetReport report;
 };
 

@@ -30,6 +30,12 @@ using RowVisitor = std::function<void(RawRow)>;
 // JSON objects, one a line or spread over several, on their own or in an array.
 void read_json_rows(std::string_view text, const std::string& file, const RowVisitor& visit);
 
+enum class DocumentUnit { file, paragraph, line };
+
+// Plain text, as rows with the cell `text`. A document has no blank line at either end, nor a
+// final line end.
+void read_plain_rows(std::string_view text, DocumentUnit unit, const RowVisitor& visit);
+
 // CSV or TSV. The header is the first line whose canonical names, cut at some delimiter, satisfy
 // `is_header`. Returns false if there is none.
 bool read_table_rows(std::string_view text, const std::string& file,

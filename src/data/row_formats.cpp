@@ -10,27 +10,6 @@
 namespace proa {
 namespace {
 
-Sample parse_tokenized(const RowValue& row) {
-  const std::vector<int32_t> ids = row["input_ids"].decoded().integers();
-  const auto one_for_each_id = [&](const RowValue& value) {
-    std::vector<int32_t> numbers = value.integers();
-    if (numbers.size() != ids.size()) value.reject(fmt::format("{}, like input_ids", ids.size()));
-    return numbers;
-  };
-  const std::vector<int32_t> labels = one_for_each_id(row["labels"].decoded());
-  const RowValue mask = row["attention_mask"].decoded();
-  if (mask.is_empty()) return {Example{ids, labels}};
-
-  Example unpadded;
-  const std::vector<int32_t> visible = one_for_each_id(mask);
-  for (size_t i = 0; i < ids.size(); ++i) {
-    if (visible[i] == 0) continue;
-    unpadded.ids.push_back(ids[i]);
-    unpadded.labels.push_back(labels[i]);
-  }
-  return {unpadded};
-}
-
 Sample parse_message_list(const RowValue& row, std::string_view key) {
   Conversation conversation;
   conversation.add_messages(row[key]);
@@ -113,6 +92,27 @@ const RowFormat& detect_format(const RowValue& row, std::span<const RowFormat> f
 
 }  // namespace
 
+Sample parse_tokenized(const RowValue& row, std::string_view labels_key) {
+  const std::vector<int32_t> ids = row["input_ids"].decoded().integers();
+  const auto one_for_each_id = [&](const RowValue& value) {
+    std::vector<int32_t> numbers = value.integers();
+    if (numbers.size() != ids.size()) value.reject(fmt::format("{}, like input_ids", ids.size()));
+    return numbers;
+  };
+  const std::vector<int32_t> labels = one_for_each_id(row[labels_key].decoded());
+  const RowValue mask = row["attention_mask"].decoded();
+  if (mask.is_empty()) return {Example{ids, labels}};
+
+  Example unpadded;
+  const std::vector<int32_t> visible = one_for_each_id(mask);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (visible[i] == 0) continue;
+    unpadded.ids.push_back(ids[i]);
+    unpadded.labels.push_back(labels[i]);
+  }
+  return {unpadded};
+}
+
 Conversation with_system_and_tools(Conversation conversation, const RowValue& row) {
   conversation.set_system(row["system"]);
   conversation.set_tools(row["tools"]);
@@ -145,7 +145,9 @@ void add_alpaca_prompt(Conversation& conversation, const RowValue& row) {
 
 std::span<const RowFormat> reply_formats() {
   static const std::vector<RowFormat> kFormats{
-      {"tokenized", {"input_ids", "labels"}, parse_tokenized},
+      {"tokenized",
+       {"input_ids", "labels"},
+       [](const RowValue& row) { return parse_tokenized(row, "labels"); }},
       {"messages",
        {"messages"},
        [](const RowValue& row) { return parse_message_list(row, "messages"); }},

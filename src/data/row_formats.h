@@ -31,6 +31,7 @@ struct RowFormat {
 
 std::span<const RowFormat> reply_formats();
 std::span<const RowFormat> pair_formats();
+std::span<const RowFormat> document_formats();
 
 // Those of `all` that a dataset's type allows: one by name, or all for "auto" or "".
 std::span<const RowFormat> formats_of_type(std::string_view type, std::span<const RowFormat> all);
@@ -44,7 +45,8 @@ std::string describe_keys(std::span<const RowFormat> formats);
 // Reads a row in the first of the formats whose keys it has.
 Sample parse_row(const RowValue& row, std::span<const RowFormat> formats);
 
-// What the two kinds of format share.
+// What the kinds of format share.
+Sample parse_tokenized(const RowValue& row, std::string_view labels_key);
 bool holds_messages(const RowValue& value);
 void add_alpaca_prompt(Conversation& conversation, const RowValue& row);
 Conversation with_system_and_tools(Conversation conversation, const RowValue& row);

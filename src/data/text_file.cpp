@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/error.h"
+#include "data/compression.h"
 
 namespace proa {
 namespace {
@@ -21,8 +22,8 @@ struct Encoding {
 
 void refuse_binary_formats(std::string_view bytes, const fs::path& path) {
   constexpr auto kSignatures = std::to_array<std::pair<std::string_view, std::string_view>>({
-      {"\x1f\x8b", "a gzip file; unpack it first"},
-      {"\x28\xb5\x2f\xfd", "a zstd file; unpack it first"},
+      {"\x1f\x8b", "a file that is packed twice; unpack it once"},
+      {"\xfd\x37zXZ", "an xz file; unpack it, or use gzip or zstd"},
       {"PK\x03\x04", "a zip file or spreadsheet; unpack it, or save it as CSV"},
       {"PAR1\x15", "a Parquet file; convert it to JSON Lines"},
       {"version https://git-lfs", "a Git LFS pointer; run `git lfs pull` in its folder"},
@@ -100,7 +101,7 @@ void require_utf8(std::string_view text, const fs::path& path) {
 }  // namespace
 
 std::string read_text_file(const fs::path& path) {
-  std::string text = read_file(path);
+  std::string text = read_unpacked(path);
   refuse_binary_formats(text, path);
   if (const Encoding encoding = detect_encoding(text); encoding.unit_bytes > 1) {
     text = widen_to_utf8(std::string_view(text).substr(encoding.mark_bytes), encoding);

@@ -146,6 +146,22 @@ Field bytes_field(int64_t Recipe::* member) {
   return scalar_field(member, "a size such as 4GiB, 4GB or 512M", parse_bytes, yaml_integer);
 }
 
+Field weights_field(std::vector<double> Recipe::* member) {
+  const auto parse = [=](const Setting& setting, Recipe& recipe) {
+    std::vector<double>& weights = recipe.*member = {};
+    for (const std::string& item : setting.items.value_or(split_list(setting.text))) {
+      weights.push_back(parse_number(item).value_or(-1));
+    }
+    return !weights.empty() && std::ranges::min(weights) >= 0 && std::ranges::max(weights) > 0;
+  };
+  const auto print = [=](const Recipe& recipe) {
+    std::string items;
+    for (const double weight : recipe.*member) items += fmt::format(",{}", weight);
+    return items.empty() ? "null" : yaml_string(items.substr(1));
+  };
+  return {"weights, such as 3,1", parse, print};
+}
+
 Field text_field(std::string Recipe::* member, std::string accepts) {
   return scalar_field(member, std::move(accepts), expand_home, [](const std::string& text) {
     return text.empty() ? "null" : yaml_string(text);

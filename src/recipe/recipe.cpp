@@ -1,6 +1,7 @@
 #include "recipe/recipe.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 
@@ -122,7 +123,46 @@ void require_harmless(const Setting& setting) {
                    remedy);
 }
 
+// `given` has the place of each key that has a value.
+void check_sources(const Recipe& recipe, const std::map<std::string_view, std::string>& given) {
+  const auto refuse_if = [&](bool is_wrong, std::string_view key, std::string_view fault) {
+    if (is_wrong) throw InputError("{}: {} {}", given.at(key), key, fault);
+  };
+  const bool has_input_dir = !recipe.input_dir.empty();
+  const size_t weights = recipe.train_dataset_prob.size();
+  const size_t files = recipe.train_dataset_path.size();
+  refuse_if(recipe.packing && recipe.stage == Stage::dpo, "packing",
+            "is not implemented for stage DPO; set it to false");
+  refuse_if(has_input_dir && recipe.stage != Stage::pt, "input_dir",
+            "holds documents; set stage to PT");
+  refuse_if(!recipe.output_prefix.empty() && recipe.stage != Stage::pt, "output_prefix",
+            "receives documents; set stage to PT");
+  refuse_if(has_input_dir && files > 0, "input_dir",
+            "and train_dataset_path are both set; remove one");
+  refuse_if(recipe.split.size() > 3 || recipe.split[0] == 0, "split",
+            "takes up to three shares, of which the first is above 0");
+  refuse_if(recipe.val_size > 1 && recipe.val_size != std::floor(recipe.val_size), "val_size",
+            "is neither a share below 1 nor a whole number");
+  refuse_if(recipe.val_size > 0 && has_input_dir, "val_size",
+            "does not apply to input_dir; use split");
+  refuse_if(recipe.val_size > 0 && !recipe.eval_dataset_path.empty(), "val_size",
+            "and eval_dataset_path are both set; remove one");
+  refuse_if(
+      recipe.mix_strategy != MixStrategy::concat && weights > 0 && files > 0 && weights != files,
+      "train_dataset_prob",
+      fmt::format("has {} weight(s) for {} file(s); give one for each", weights, files));
+  refuse_if(recipe.mix_strategy == MixStrategy::random && recipe.max_steps <= 0 &&
+                !given.contains("num_samples_each_epoch"),
+            "mix_strategy",
+            "random draws millions of rows; set max_steps or num_samples_each_epoch");
+}
+
 }  // namespace
+
+bool holds_out_rows(const Recipe& recipe) {
+  return recipe.val_size > 0 ||
+         (!recipe.input_dir.empty() && recipe.split.size() > 1 && recipe.split[1] > 0);
+}
 
 Recipe parse_recipe(std::span<const std::string> arguments) {
   Recipe recipe;
@@ -140,7 +180,9 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
   }
 
   if (!given.contains("lora_alpha")) recipe.lora_alpha = 2 * recipe.lora_rank;
-  if (!given.contains("do_eval")) recipe.do_eval = !recipe.eval_dataset_path.empty();
+  check_sources(recipe, given);
+  if (!given.contains("do_eval"))
+    recipe.do_eval = !recipe.eval_dataset_path.empty() || holds_out_rows(recipe);
   if (recipe.bf16 && recipe.fp16) {
     throw InputError("{}: fp16 and bf16 are both true; choose one", given.at("fp16"));
   }

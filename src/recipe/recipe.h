@@ -7,7 +7,7 @@
 
 namespace proa {
 
-enum class Stage { sft, dpo };
+enum class Stage { sft, dpo, pt };
 enum class PreferenceLoss {
   logistic,
   hinge,
@@ -22,6 +22,7 @@ enum class PreferenceLoss {
 };
 enum class FineTuning { lora, full };
 enum class TruncationStrategy { drop, left, right };
+enum class MixStrategy { concat, random, interleave_under, interleave_over };
 enum class OptimizerKind { adamw, sgd };
 enum class ScheduleKind { linear, cosine, constant, constant_with_warmup, polynomial };
 enum class Interval { never, steps, epoch };
@@ -64,10 +65,19 @@ struct Recipe {
   TruncationStrategy truncation_strategy = TruncationStrategy::drop;
   std::string chat_template;  // The key `template`.
   bool random_shuffle = true;
+  bool packing = false;
+  bool truncate_packing = true;
+  MixStrategy mix_strategy = MixStrategy::concat;
+  std::vector<double> train_dataset_prob;
+  int64_t num_samples_each_epoch = 6'000'000;
+  double val_size = 0;
+  std::string input_dir;
+  std::vector<double> split{950, 50};
+  std::string output_prefix;
 
   int64_t seed = 42;
   bool do_train = true;
-  bool do_eval = false;  // Unless given, whether eval_dataset_path is set.
+  bool do_eval = false;  // Unless given, whether there is data to evaluate on.
   int64_t per_device_train_batch_size = 8;
   int64_t per_device_eval_batch_size = 8;
   int64_t gradient_accumulation_steps = 1;
@@ -132,6 +142,9 @@ struct Recipe {
 // Reads an optional flat YAML file, then key=value overrides. Keys that other trainers use and that
 // cannot change the result here are logged in one line.
 Recipe parse_recipe(std::span<const std::string> arguments);
+
+// Whether val_size or split keeps some of the training data for evaluation.
+bool holds_out_rows(const Recipe& recipe);
 
 // Every setting as resolved, one `key: value` a line. It parses back to the same recipe.
 std::string to_yaml(const Recipe& recipe);

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <map>
-#include <numeric>
 
 #include "core/random.h"
 #include "ops/ops.h"
@@ -34,24 +32,6 @@ int64_t input_length(const Example& example) {
 int64_t padded_length(int64_t tokens) {
   return round_up(
       tokens, std::max<int64_t>(16, static_cast<int64_t>(std::bit_floor<uint64_t>(tokens)) / 32));
-}
-
-// Longest first, each into the fullest part that has room.
-std::vector<Part> cut(std::span<const int64_t> lengths, int64_t budget) {
-  std::vector<int64_t> order(lengths.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t row) { return lengths[row]; });
-  std::vector<Part> parts;
-  std::multimap<int64_t, size_t> by_room;
-  for (const int64_t row : order) {
-    const auto fit = by_room.lower_bound(lengths[row]);
-    const size_t index = fit == by_room.end() ? parts.size() : by_room.extract(fit).mapped();
-    if (index == parts.size()) parts.emplace_back();
-    parts[index].rows.push_back(row);
-    parts[index].tokens += lengths[row];
-    by_room.emplace(budget - parts[index].tokens, index);
-  }
-  return parts;
 }
 
 Batch::Batch(int64_t tokens)

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "data/example.h"
+#include "data/packing.h"
 #include "models/decoder.h"
 
 namespace proa {
@@ -12,16 +13,6 @@ int64_t input_length(const Example& example);
 
 // The next token count for which a program is compiled. Padding is at most 15 tokens or 1/32.
 int64_t padded_length(int64_t tokens);
-
-// Rows that run together, as one flat run of tokens.
-struct Part {
-  std::vector<int64_t> rows;  // Indices into the lengths that were cut.
-  int64_t tokens = 0;
-};
-
-// Cuts rows into few parts of at most `budget` tokens. A longer row is a part by itself. The loss
-// is a sum over tokens, so the cut changes only the order of that sum.
-std::vector<Part> cut(std::span<const int64_t> lengths, int64_t budget);
 
 // The inputs of a program for one number of tokens.
 class Batch {

@@ -15,10 +15,14 @@ class Job {
   // The model with the recipe's adapter, if any, ready to be initialized.
   std::unique_ptr<Model> open_for_training(Weights weights) const;
 
-  Dataset train_data() {
-    return load(recipe.train_dataset_path, recipe.train_dataset_type, "train");
-  }
-  Dataset eval_data() { return load(recipe.eval_dataset_path, recipe.eval_dataset_type, "eval"); }
+  // The rows of an epoch, packed and mixed.
+  Dataset train_data();
+
+  // That of eval_dataset_path, or else what is held out of the training data.
+  Dataset eval_data();
+
+  // The training files as they are read: no document is cut, and nothing is held out.
+  Dataset whole_train_data();
 
   fs::path tokenizer_folder() const;
 
@@ -35,8 +39,10 @@ class Job {
  private:
   Dataset load(const std::vector<std::string>& paths, const std::vector<std::string>& types,
                std::string_view split);
+  int64_t max_seq_len() const;
 
   std::optional<ChatEncoder> encoder_;
+  std::optional<Dataset> held_out_;
   bool has_conversations_ = false;
 };
 

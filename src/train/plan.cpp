@@ -222,19 +222,25 @@ class Planner {
 
 Workload workload_of(std::span<const Example> examples, Schedule& schedule) {
   Workload workload;
-  std::vector<int64_t> sorted;
   double tokens = 0;
   double squares = 0;
   for (const Example& example : examples) {
-    const int64_t length = sorted.emplace_back(input_length(example));
+    const int64_t length = input_length(example);
+    workload.longest_row = std::max(workload.longest_row, length);
     workload.data_bytes += bytes_of(example);
     tokens += length;
     squares += 1.0 * length * length;
   }
+  std::vector<int64_t> sorted;
+  for (const Row& row : schedule.epoch()) {
+    int64_t& length = sorted.emplace_back();
+    for (int64_t i = row.begin; i < row.end; ++i) length += input_length(examples[i]);
+  }
+  workload.data_bytes += std::ssize(sorted) * static_cast<int64_t>(sizeof(Row) + sizeof(int64_t));
   std::ranges::sort(sorted, std::greater());
   sorted.resize(std::min(std::ssize(sorted), schedule.batch_size()));
-  workload.longest_row = sorted[0];
-  workload.largest_batch = std::accumulate(sorted.begin(), sorted.end(), int64_t{0});
+  workload.largest_batch =
+      std::max(workload.longest_row, std::accumulate(sorted.begin(), sorted.end(), int64_t{0}));
   workload.typical_row = static_cast<int64_t>(squares / tokens);
   // The sample does not depend on the run's length, so a longer run repeats a shorter one's steps.
   for (int64_t step = 1; step <= kSampledSteps; ++step) {

@@ -16,7 +16,7 @@ Preference& preference_of(Engine& scorer) {
 
 std::vector<double> score_reference(Engine& scorer, std::span<const Example> pairs,
                                     Schedule& schedule, int64_t done) {
-  const int64_t epoch = ceil_div(std::ssize(pairs), schedule.batch_size());
+  const int64_t epoch = schedule.steps_per_epoch();
   const int64_t first = schedule.steps() > epoch ? 1 : done + 1;
   std::vector<double> seconds(std::min(schedule.steps(), epoch));
   if (first <= seconds.size())

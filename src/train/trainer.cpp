@@ -33,10 +33,10 @@ class Trainer {
         model_(job_.open_for_training(weights_of(recipe))),
         data_(job_.train_data()),
         eval_data_(recipe.do_eval ? job_.eval_data() : Dataset()),
-        schedule_(recipe_, std::ssize(data_.examples)),
-        objective_(make_objective(
-            recipe_, std::max(std::min(schedule_.batch_size(), std::ssize(data_.examples)),
-                              std::ssize(eval_data_.examples)))),
+        schedule_(recipe_, data_.rows),
+        objective_(make_objective(recipe_,
+                                  std::max(std::min(schedule_.batch_size(), std::ssize(data_.rows)),
+                                           std::ssize(eval_data_.examples)))),
         options_(compile_options(recipe, *model_)),
         optimizer_(tunable_parameters(*model_), optimizer_settings(recipe, options_)),
         folder_(recipe_, job_.source, identity_of(recipe, *model_, data_), schedule_.steps()) {}

@@ -206,7 +206,7 @@ TEST(Dataset, ErrorsNameTheRealLine) {
       {"a.jsonl", R"({"input_ids": [1, 258], "labels": [1, 1]})", ":1: input_ids[1] is 258, but"},
       {"a.jsonl", R"({"input_ids": [1, 1], "labels": [1, -1]})", ":1: labels[1] is -1"},
       {"a.jsonl", "\n", ": has no rows"},
-      {"a.jsonl", "\x1f\x8b", ": this is a gzip file"},
+      {"a.jsonl", "\x1f\x8b", ": this gzip file is damaged"},
       {"a.json", "[\n" + good + ",{\n\"src\": \"a\"\n}]", ":3: tgt is missing"},
       {"a.json", "\n[" + good, ":2: this [ is never closed"},
       {"a.csv", "title\nsrc,tgt\n\"a\nb\",c\nd,e,f\n", ":5: 3 cells, but the header has 2"},

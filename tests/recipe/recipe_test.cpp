@@ -113,16 +113,15 @@ TEST(Recipe, PeersKeysThatChangeNothingAreListedOnce) {
   const Recipe recipe = parse_yaml(R"(
 stage: sft
 finetuning_type: full
-train_dataset_prob: "1.0"
-mix_strategy: concat
-packing: False
+eval_dataset_prob: "1.0"
+streaming: False
 tensor_model_parallel_size: 1
 deepspeed: {zero_optimization: {stage: 2}}
 neat_packing: false
 )",
-                                   {"packing=no"});
+                                   {"streaming=no"});
   EXPECT_EQ(::testing::internal::GetCapturedStderr(),
-            "These keys have no effect here: train_dataset_prob, mix_strategy, packing, "
+            "These keys have no effect here: eval_dataset_prob, streaming, "
             "tensor_model_parallel_size, deepspeed, neat_packing\n");
   EXPECT_EQ(recipe, parse({"fine_tuning=full"}));
 }
@@ -141,8 +140,8 @@ TEST(Recipe, ErrorsGiveThePlaceTheCauseAndTheRemedy) {
       {"bf16: maybe", "expected true or false"},
       {"max_memory: 4 apples", "expected a size such as 4GiB, 4GB or 512M"},
       {"optim: muon", "optim is \"muon\"; expected adamw or sgd"},
-      {"stage: PPO", "stage is \"PPO\"; expected SFT or DPO"},
-      {"packing: true", ":1: packing: true is not implemented; remove it or set it to false"},
+      {"stage: PPO", "stage is \"PPO\"; expected SFT, DPO or PT"},
+      {"streaming: true", ":1: streaming: true is not implemented; remove it or set it to false"},
       {"train_from_scratch: true", "is not implemented; use continue_training: false"},
       {"{fp16: true, bf16: true}", "fp16 and bf16 are both true; choose one"},
       {"tensor_parallel_degree: 2", "is not implemented; remove it or set it to 1"},

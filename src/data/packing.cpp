@@ -1,0 +1,27 @@
+#include "data/packing.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+namespace proa {
+
+// Longest first, each into the fullest part that has room.
+std::vector<Part> cut(std::span<const int64_t> lengths, int64_t budget) {
+  std::vector<int64_t> order(lengths.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t row) { return lengths[row]; });
+  std::vector<Part> parts;
+  std::multimap<int64_t, size_t> by_room;
+  for (const int64_t row : order) {
+    const auto fit = by_room.lower_bound(lengths[row]);
+    const size_t index = fit == by_room.end() ? parts.size() : by_room.extract(fit).mapped();
+    if (index == parts.size()) parts.emplace_back();
+    parts[index].rows.push_back(row);
+    parts[index].tokens += lengths[row];
+    by_room.emplace(budget - parts[index].tokens, index);
+  }
+  return parts;
+}
+
+}  // namespace proa

@@ -1,0 +1,108 @@
+#include "train/sources.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/files.h"
+#include "core/log.h"
+#include "data/token_file.h"
+#include "recipe/fields.h"
+
+namespace proa {
+namespace {
+
+struct WeightedFiles {
+  std::vector<std::string> paths;
+  std::vector<double> weights;
+};
+
+// "PREFIX", or "WEIGHT PREFIX WEIGHT PREFIX ...".
+WeightedFiles parse_input_dir(const std::string& text) {
+  const auto index_of = [](const std::string& prefix) {
+    return is_token_file(prefix) && fs::exists(prefix) ? prefix : prefix + ".idx";
+  };
+  const std::vector<std::string> words = split_list(text, ' ');
+  if (words.size() < 2 || !parse_number(words[0])) return {{index_of(text)}, {1}};
+  WeightedFiles files;
+  for (size_t i = 0; i < words.size(); i += 2) {
+    const double weight = parse_number(words[i]).value_or(0);
+    if (weight <= 0 || i + 1 == words.size()) {
+      throw InputError("input_dir has \"{}\"; expected a weight above 0 and then a prefix",
+                       words[i]);
+    }
+    files.weights.push_back(weight);
+    files.paths.push_back(index_of(words[i + 1]));
+  }
+  return files;
+}
+
+// None if the files are simply joined.
+std::vector<double> mix_weights(const Recipe& recipe) {
+  const bool joins = recipe.mix_strategy == MixStrategy::concat;
+  if (!recipe.input_dir.empty()) {
+    const std::vector<double> weights = parse_input_dir(recipe.input_dir).weights;
+    return joins && weights.size() == 1 ? std::vector<double>() : weights;
+  }
+  const std::vector<double>& weights = recipe.train_dataset_prob;
+  if (!joins) return weights.empty() ? std::vector(recipe.train_dataset_path.size(), 1.0) : weights;
+  if (weights.size() > 1) {
+    warn("mix_strategy is concat, so train_dataset_prob has no effect; choose another to use it");
+  }
+  return {};
+}
+
+MixUntil end_of(MixStrategy strategy) {
+  if (strategy == MixStrategy::random) return MixUntil::count;
+  return strategy == MixStrategy::interleave_under ? MixUntil::any_used_up : MixUntil::all_used_up;
+}
+
+}  // namespace
+
+std::vector<std::string> training_files(const Recipe& recipe) {
+  return recipe.input_dir.empty() ? recipe.train_dataset_path
+                                  : parse_input_dir(recipe.input_dir).paths;
+}
+
+bool is_packed(const Recipe& recipe) {
+  return recipe.packing || !recipe.input_dir.empty();
+}
+
+Arrangement plain_arrangement(const Recipe& recipe, int64_t max_seq_len) {
+  // A piece's last token is only a label, so the model sees max_seq_len of them.
+  const bool documents = recipe.stage == Stage::pt;
+  return {.row_tokens = max_seq_len + (documents ? 1 : 0), .cuts_documents = documents};
+}
+
+Arrangement training_arrangement(const Recipe& recipe, int64_t max_seq_len) {
+  Arrangement arrangement = plain_arrangement(recipe, max_seq_len);
+  if (is_packed(recipe)) {
+    arrangement.packing =
+        arrangement.cuts_documents && recipe.truncate_packing ? Packing::stream : Packing::bins;
+  }
+  arrangement.val_size = recipe.val_size;
+  if (!recipe.input_dir.empty()) arrangement.split = recipe.split;
+  arrangement.weights = mix_weights(recipe);
+  arrangement.mix_until = end_of(recipe.mix_strategy);
+  arrangement.mix_count = recipe.num_samples_each_epoch;
+  arrangement.shuffles = recipe.random_shuffle;
+  arrangement.seed = recipe.seed;
+  return arrangement;
+}
+
+void log_arrangement(const Splits& splits, const Arrangement& arrangement) {
+  const Dataset& kept = splits.kept;
+  if (!splits.held_out.rows.empty()) {
+    inform("eval: {} rows are held out of the training data", splits.held_out.rows.size());
+  }
+  if (arrangement.packing == Packing::none && arrangement.weights.empty() &&
+      !arrangement.cuts_documents)
+    return;
+  int64_t tokens = 0;
+  for (const Row& row : kept.rows) {
+    for (int64_t i = row.begin; i < row.end; ++i) tokens += std::ssize(kept.examples[i].ids);
+  }
+  inform("train: an epoch is {} rows of up to {} tokens, {} in all", kept.rows.size(),
+         arrangement.row_tokens, tokens);
+}
+
+}  // namespace proa
