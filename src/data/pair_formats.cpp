@@ -56,8 +56,11 @@ double rank_of(const RowValue& value) {
 }
 
 Sample parse_erniekit(const RowValue& row) {
-  const std::vector<RowValue> sources = row["src"].decoded().one_or_more();
-  const RowValue tgt = row["tgt"].decoded();
+  // Only in a table, where `response` is a cell too, is text that looks like a list one.
+  const bool is_table = row["response"].is_string();
+  const std::vector<RowValue> sources =
+      (is_table ? row["src"].decoded() : row["src"]).one_or_more();
+  const RowValue tgt = is_table ? row["tgt"].decoded() : row["tgt"];
   const std::vector<RowValue> targets =
       tgt.is_empty() ? std::vector<RowValue>() : tgt.one_or_more();
   const std::vector<RowValue> replies = row["response"].decoded().items();

@@ -110,6 +110,13 @@ def test_plain_text_gets_no_template(tmp_path):
     assert (row["input_ids"], row["rejected_input_ids"]) == ([*b"abc", 257], [*b"abde", 257])
 
 
+def test_a_question_may_look_like_a_list(tmp_path):
+    rows = [dict(src="[1]", response=["a", "b"], sort=[1, 0])]
+    rows.append(dict(instruction="[1]", chosen="a", rejected="b"))
+    first, second = printed("data", **data(tmp_path, rows))
+    assert first == second
+
+
 def test_both_sides_lose_the_same_start(tmp_path):
     rows = [dict(prompt="abcde", chosen="x", rejected="yyy")]
     for limit in (dict(max_seq_len=6), dict(max_prompt_len=2)):
