@@ -100,13 +100,19 @@ Sample parse_tokenized(const RowValue& row, std::string_view labels_key) {
     return numbers;
   };
   const std::vector<int32_t> labels = one_for_each_id(row[labels_key].decoded());
-  const RowValue mask = row["attention_mask"].decoded();
-  if (mask.is_empty()) return {Example{ids, labels}};
+  const auto column_or = [&](std::string_view key, int32_t filler) {
+    const RowValue value = row[key].decoded();
+    return value.is_empty() ? std::vector(ids.size(), filler) : one_for_each_id(value);
+  };
+  const std::vector<int32_t> visible = column_or("attention_mask", 1);
+  const std::vector<int32_t> positions = column_or("position_ids", 1);
 
   Example unpadded;
-  const std::vector<int32_t> visible = one_for_each_id(mask);
   for (size_t i = 0; i < ids.size(); ++i) {
     if (visible[i] == 0) continue;
+    if (positions[i] == 0 && !unpadded.ids.empty()) {
+      throw InputError("position_ids restart at [{}]; give each example a row, and set packing", i);
+    }
     unpadded.ids.push_back(ids[i]);
     unpadded.labels.push_back(labels[i]);
   }

@@ -77,7 +77,9 @@ void warn_about_setup(Job& job, const Model& model, const Dataset& data) {
   }
   if (recipe.evaluation_strategy != Interval::never && !recipe.do_eval) {
     warn("evaluation_strategy has no effect: {}",
-         recipe.eval_dataset_path.empty() ? "eval_dataset_path is not set" : "do_eval is false");
+         recipe.eval_dataset_path.empty() && !holds_out_rows(recipe)
+             ? "eval_dataset_path is not set"
+             : "do_eval is false");
   }
   if (model.lora && !recipe.continue_training) {
     warn(

@@ -72,6 +72,12 @@ def test_packed_documents_restart_positions_and_share_no_label(corpus):
         assert row["labels"] == np.where(row["position_ids"], row["input_ids"], IGNORED).tolist()
 
 
+def test_rows_that_are_packed_already_are_refused(corpus, tmp_path):
+    rows = printed("data", **PT, train_dataset_path=corpus, packing=True)
+    path = write_rows(tmp_path / "packed.jsonl", rows)
+    assert "position_ids restart at [4]" in refusal("data", **PT, train_dataset_path=path)
+
+
 def test_a_long_document_is_cut_and_not_dropped(corpus):
     pieces = [DOCUMENTS[0], [*b"defghi"], [*b"jk", EOS], *DOCUMENTS[2:]]
     assert ids_of(train_dataset_path=corpus, max_seq_len=5) == pieces
