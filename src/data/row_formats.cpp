@@ -11,6 +11,9 @@ namespace proa {
 namespace {
 
 Sample parse_message_list(const RowValue& row, std::string_view key) {
+  if (!row["chosen_response"].is_empty()) {
+    throw InputError("the row is a preference pair, with a chosen_response; set stage=DPO");
+  }
   Conversation conversation;
   conversation.add_messages(row[key]);
   // Any other kind of label is a column that has nothing to do with us.
