@@ -261,6 +261,7 @@ class Trainer {
       std::vector<TensorSource> tensors;
       std::map<std::string, Variable> state = optimizer_.moments();
       if (optimizer_.loss_scale()) state[kLossScale] = optimizer_.loss_scale()->state();
+      tensors.reserve(state.size());
       for (const auto& [name, variable] : state) {
         tensors.push_back(source_of(name, variable.type(), [value = variable] { return value; }));
       }
