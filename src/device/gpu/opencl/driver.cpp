@@ -95,6 +95,7 @@ class Driver final : public gpu::Driver {
   std::byte* allocate_pinned(int64_t size) override {
     cl_mem buffer =
         created("pin memory", cl().clCreateBuffer, context_, CL_MEM_ALLOC_HOST_PTR, size, nullptr);
+    pinned_.push_back(buffer);
     return static_cast<std::byte*>(created("pin memory", cl().clEnqueueMapBuffer, queue_, buffer,
                                            CL_TRUE, CL_MAP_WRITE, 0, size, 0, nullptr, nullptr));
   }
@@ -218,6 +219,7 @@ class Driver final : public gpu::Driver {
   cl_command_queue queue_;
   std::vector<cl_mem> buffers_{nullptr};  // No address is 0.
   std::vector<Address> unused_;
+  std::vector<cl_mem> pinned_;
 };
 
 }  // namespace
