@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "core/log.h"
-#include "models/adapter.h"
 #include "train/sources.h"
 
 namespace proa {
@@ -15,56 +14,11 @@ Truncation truncation_of(TruncationStrategy strategy) {
   return strategy == TruncationStrategy::right ? Truncation::right : Truncation::drop;
 }
 
-void check_tuning(const Model& model, const Recipe& recipe) {
-  const Parameters& all = model.decoder.parameters;
-  const auto is_new = [](const Parameter& each) { return each.in_predictor && !each.is_stored(); };
-  const bool adds_predictors = recipe.continue_training && std::ranges::any_of(all, is_new);
-  if (adds_predictors && model.lora) {
-    throw InputError(
-        "num_nextn_predict_layers: the model has fewer prediction layers, and an adapter cannot "
-        "add "
-        "one; lower it, or set fine_tuning=full");
-  }
-  if (adds_predictors) inform("the prediction layers that the model lacks start at random");
-  if (model.lora && recipe.moe_router_bias_update_rate > 0 &&
-      std::ranges::count(all, Role::balancing, &Parameter::role) > 0) {
-    throw InputError(
-        "moe_router_bias_update_rate: an adapter cannot hold the routers' biases; set it to 0, or "
-        "set fine_tuning=full");
-  }
-  if (std::ranges::none_of(tunable_parameters(model), &Parameter::trainable)) {
-    throw InputError(
-        "the adapter has only layers that this run freezes; check lora_target, train_mtp_only and "
-        "dsa_indexer_loss_coeff");
-  }
-}
-
 }  // namespace
 
 Job::Job(Recipe settings, ModelParts parts)
     : recipe(std::move(settings)),
       source(locate_model(recipe.model_name_or_path, recipe.lora_path, parts)) {}
-
-std::unique_ptr<Model> Job::open_for_training(Weights weights) const {
-  const bool wants_lora = recipe.fine_tuning == FineTuning::lora;
-  if (!wants_lora && !source.adapter.empty()) {
-    throw InputError("{} is an adapter, but fine_tuning is full; merge it first with proa export",
-                     source.adapter.string());
-  }
-  auto model = std::make_unique<Model>(source, weights, recipe.num_nextn_predict_layers);
-  if (model->lora) {
-    inform("continuing the adapter in {}, with its own rank, alpha, dropout and targets",
-           source.adapter.string());
-  } else if (wants_lora) {
-    add_adapter(*model, {recipe.lora_rank, recipe.lora_alpha, recipe.lora_dropout, recipe.rslora,
-                         recipe.lora_target});
-  }
-  model->make_trainable({.indexers = recipe.dsa_indexer_loss_coeff > 0,
-                         .router_biases = recipe.moe_router_bias_update_rate > 0,
-                         .only_predictors = recipe.train_mtp_only});
-  check_tuning(*model, recipe);
-  return model;
-}
 
 fs::path Job::tokenizer_folder() const {
   if (!recipe.tokenizer_name_or_path.empty()) {
