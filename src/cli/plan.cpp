@@ -20,9 +20,9 @@ int64_t count(const Parameters& parameters, bool (*counts)(const Parameter&)) {
 Workload expected_workload(Job& job, const DecoderSpec& spec) {
   try {
     const Dataset data = job.train_data();
-    Schedule schedule(job.recipe, data.rows);
-    Workload workload = workload_of(data.examples, schedule);
-    if (job.recipe.do_eval) workload.add_evaluation(job.eval_data().examples);
+    Schedule schedule(job.recipe, data);
+    Workload workload = workload_of(schedule);
+    if (job.recipe.do_eval) workload.add_evaluation(job.eval_data());
     return workload;
   } catch (const InputError& error) {
     Workload workload = workload_of(job.recipe, spec);

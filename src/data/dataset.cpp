@@ -1,6 +1,7 @@
 #include "data/dataset.h"
 
 #include <fmt/format.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <optional>
@@ -294,6 +295,47 @@ std::vector<std::string> describe_tallies(const DatasetReport& report) {
 }
 
 }  // namespace
+
+std::vector<Example> Dataset::examples_of(std::span<const int64_t> numbers) const {
+  std::vector<Example> found;
+  for (const int64_t number : numbers) {
+    for (int64_t i = rows[number].begin; i < rows[number].end; ++i)
+      found.emplace_back(examples[i]).identity = first_identity + i;
+  }
+  return found;
+}
+
+int64_t Dataset::most_examples(int64_t row_count) const {
+  int64_t most = 0;
+  for (const Row& row : rows) most = std::max(most, row.end - row.begin);
+  return most * std::min(row_count, size());
+}
+
+uint64_t Dataset::checksum() const {
+  uint64_t hash = 0;
+  const auto add = [&](const auto& values) {
+    hash = XXH64(values.data(), std::span(values).size_bytes(), hash);
+  };
+  for (const Example& example : examples) {
+    add(example.ids);
+    add(example.labels);
+  }
+  // Stored runs without packing or mixing have a checksum of the examples alone.
+  bool is_plain = rows.size() == examples.size();
+  for (int64_t i = 0; is_plain && i < size(); ++i) is_plain = rows[i] == Row{i, i + 1};
+  if (!is_plain) add(rows);
+  return hash;
+}
+
+std::vector<bool> Dataset::label_set(int64_t vocabulary) const {
+  std::vector<bool> is_label(vocabulary);
+  for (const Example& example : examples) {
+    for (const int32_t label : example.labels) {
+      if (label != kIgnoreLabel) is_label[label] = true;
+    }
+  }
+  return is_label;
+}
 
 Dataset load_dataset(const DatasetOptions& options,
                      const std::function<const ChatEncoder&()>& encoder) {

@@ -74,6 +74,20 @@ struct Dataset {
   std::vector<Row> rows;
   std::vector<DataFile> files;  // As loaded only, like the report.
   DatasetReport report;
+  int64_t first_identity = 0;
+
+  int64_t size() const { return std::ssize(rows); }
+  int64_t example_count() const { return std::ssize(examples); }
+  std::vector<Example> examples_of(std::span<const int64_t> numbers) const;
+
+  // The most examples that this many rows can hold.
+  int64_t most_examples(int64_t row_count) const;
+
+  // Of the examples, and of the rows that they make. Stored runs hold it.
+  uint64_t checksum() const;
+
+  // For each id of the vocabulary, whether it is a label.
+  std::vector<bool> label_set(int64_t vocabulary) const;
 };
 
 // Reads and tokenizes every row. `encoder` is called at most once, and only if a row holds text.

@@ -16,6 +16,12 @@ void append(Example& to, const Example& from, int64_t begin, int64_t end) {
 
 }  // namespace
 
+std::vector<const Example*> pointers_to(std::span<const Example> examples) {
+  std::vector<const Example*> pointers;
+  for (const Example& example : examples) pointers.push_back(&example);
+  return pointers;
+}
+
 int64_t trained_tokens(const Example& example) {
   if (example.labels.empty()) return 0;
   return std::count_if(example.labels.begin() + 1, example.labels.end(), is_label);

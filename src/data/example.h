@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace proa {
@@ -16,10 +17,14 @@ struct Example {
   // `shared` tokens, which are the chosen row's too. No label follows a shared token.
   int32_t fork = 0;
   int32_t shared = 0;
+  // Tells it from the job's other examples. It is the same in each epoch, process and resumed run.
+  int64_t identity = 0;
 
   bool is_pair() const { return fork > 0; }
   bool operator==(const Example&) const = default;
 };
+
+std::vector<const Example*> pointers_to(std::span<const Example> examples);
 
 // The labels that count: no token predicts the first.
 int64_t trained_tokens(const Example& example);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/log.h"
 #include "core/random.h"
 #include "ops/ops.h"
 
@@ -76,18 +75,6 @@ std::optional<Score> Engine::run(Rows rows, uint64_t noise_key,
   const SideLosses& side = learning_->side_losses;
   if (!side.weights().has_next_token) score.loss = side.prediction_loss();
   std::ranges::copy(side.figures(), std::back_inserter(score.figures));
-  return score;
-}
-
-std::optional<Score> score_all(Engine& engine, std::span<const Example> examples,
-                               const std::function<bool()>& should_stop) {
-  std::vector<const Example*> rows;
-  for (const Example& example : examples) rows.push_back(&example);
-  std::optional<Score> score = engine.run(rows, 0, [&](double done) {
-    show_status(fmt::format("evaluating: {:.0f}%", 100 * done));
-    return should_stop && should_stop();
-  });
-  show_status("");
   return score;
 }
 

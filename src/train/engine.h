@@ -57,8 +57,4 @@ class Engine {
   std::map<int64_t, Sized> programs_;
 };
 
-// A whole data set as one batch. Nothing if `should_stop` held.
-std::optional<Score> score_all(Engine& engine, std::span<const Example> examples,
-                               const std::function<bool()>& should_stop = {});
-
 }  // namespace proa

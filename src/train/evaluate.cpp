@@ -5,6 +5,7 @@
 #include "train/plan.h"
 #include "train/preference_loss.h"
 #include "train/reference.h"
+#include "train/scoring.h"
 #include "train/trainer.h"
 
 namespace proa {
@@ -19,10 +20,10 @@ Score evaluate(const Recipe& recipe) {
   }
   const Model model(job.source, weights_of(recipe));
   const Dataset data = job.eval_data();
-  const auto objective = make_objective(recipe, std::ssize(data.examples));
+  const auto objective = make_objective(recipe, data.example_count());
   const CompileOptions options = compile_options(recipe, model);
   Workload workload;
-  workload.add_evaluation(data.examples);
+  workload.add_evaluation(data);
   const int64_t part_tokens = choose_scoring_part(recipe, options, model, workload);
   if (needs_reference(recipe)) {
     inform("the reference is the model without its adapter");
@@ -30,13 +31,13 @@ Score evaluate(const Recipe& recipe) {
     base.initialize(recipe.seed);
     Engine scorer(base.decoder, *objective, std::nullopt, options, part_tokens,
                   workload.eval_rows());
-    score_reference(scorer, data.examples);
+    score_reference(scorer, data);
   }
   model.initialize(recipe.seed);
   fill_working_copies(options);
   Engine engine(model.decoder, *objective, std::nullopt, options, part_tokens,
                 workload.eval_rows());
-  Score score = *score_all(engine, data.examples);
+  Score score = *score_all(engine, data);
   if (!std::isfinite(score.loss)) {
     throw Error("the loss is not finite ({}); check the model's weights", score.loss);
   }

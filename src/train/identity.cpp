@@ -89,17 +89,7 @@ Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& da
   weights.add(model.decoder.parameters);
   identity["the model's checksum"] = weights.text();
 
-  Digest tokens;
-  for (const Example& example : data.examples) {
-    tokens.add(example.ids);
-    tokens.add(example.labels);
-  }
-  // Stored runs without packing or mixing have a checksum of the examples alone.
-  bool is_plain = data.rows.size() == data.examples.size();
-  for (int64_t i = 0; is_plain && i < std::ssize(data.rows); ++i)
-    is_plain = data.rows[i] == Row{i, i + 1};
-  if (!is_plain) tokens.add(data.rows);
-  identity["the tokenized data's checksum"] = tokens.text();
+  identity["the tokenized data's checksum"] = fmt::format("{:016x}", data.checksum());
 
   if (model.lora) {
     Digest adapter;

@@ -58,13 +58,17 @@ Dataset Job::train_data() {
 }
 
 Dataset Job::eval_data() {
+  Dataset data;
   if (recipe.eval_dataset_path.empty() && holds_out_rows(recipe)) {
     if (!held_out_) train_data();
-    return *std::exchange(held_out_, std::nullopt);
+    data = *std::exchange(held_out_, std::nullopt);
+  } else {
+    data = arrange(load(recipe.eval_dataset_path, recipe.eval_dataset_type, "eval"),
+                   plain_arrangement(recipe, max_seq_len()))
+               .kept;
   }
-  return arrange(load(recipe.eval_dataset_path, recipe.eval_dataset_type, "eval"),
-                 plain_arrangement(recipe, max_seq_len()))
-      .kept;
+  data.first_identity = int64_t{1} << 62;
+  return data;
 }
 
 int64_t Job::max_seq_len() const {

@@ -1,7 +1,6 @@
 #include "train/plan.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/strings.h"
 
@@ -9,10 +8,8 @@ namespace proa {
 namespace {
 
 constexpr double kSlack = 1.03;
-constexpr int64_t kSampledSteps = 32;
 constexpr int64_t kMaxExpertChunks = 16;
 constexpr int64_t kScoringPart = 1024;
-constexpr int64_t kLargestPart = 16384;  // Unless a row is longer. By then nothing is gained.
 
 // The code, the tokenizer and the threads' packing buffers; and the cached programs.
 constexpr int64_t kProcessBytes = 40 << 20;
@@ -25,10 +22,6 @@ std::vector<Recompute> allowed_recomputation(const Recipe& recipe, int layers) {
   if (granularity != full && !recipe.recompute) return {{}, {.cheap = true}};
   if (recipe.recompute_method == RecomputeMethod::uniform) return {{true, layers}};
   return {{true, static_cast<int>(std::min<int64_t>(layers, recipe.recompute_num_layers))}};
-}
-
-int64_t bytes_of(const Example& example) {
-  return 8 * std::ssize(example.ids) + 160;
 }
 
 bool is_on_host(const CompileOptions& options) {
@@ -219,51 +212,6 @@ class Planner {
 };
 
 }  // namespace
-
-Workload workload_of(std::span<const Example> examples, Schedule& schedule) {
-  Workload workload;
-  double tokens = 0;
-  double squares = 0;
-  for (const Example& example : examples) {
-    const int64_t length = input_length(example);
-    workload.longest_row = std::max(workload.longest_row, length);
-    workload.data_bytes += bytes_of(example);
-    tokens += length;
-    squares += 1.0 * length * length;
-  }
-  std::vector<int64_t> sorted;
-  for (const Row& row : schedule.epoch()) {
-    int64_t& length = sorted.emplace_back();
-    for (int64_t i = row.begin; i < row.end; ++i) length += input_length(examples[i]);
-  }
-  workload.data_bytes += std::ssize(sorted) * static_cast<int64_t>(sizeof(Row) + sizeof(int64_t));
-  std::ranges::sort(sorted, std::greater());
-  sorted.resize(std::min(std::ssize(sorted), schedule.batch_size()));
-  workload.largest_batch =
-      std::max(workload.longest_row, std::accumulate(sorted.begin(), sorted.end(), int64_t{0}));
-  workload.typical_row = static_cast<int64_t>(squares / tokens);
-  // The sample does not depend on the run's length, so a longer run repeats a shorter one's steps.
-  for (int64_t step = 1; step <= kSampledSteps; ++step) {
-    std::vector<int64_t>& lengths = workload.steps.emplace_back();
-    for (const int64_t row : schedule.rows_of(step)) lengths.push_back(input_length(examples[row]));
-  }
-  return workload;
-}
-
-Workload workload_of(const Recipe& recipe, const DecoderSpec& spec) {
-  const int64_t length =
-      spec.longest_row > 0 ? std::min(spec.longest_row, recipe.max_seq_len) : recipe.max_seq_len;
-  const int64_t rows = std::min(
-      recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps, kLargestPart);
-  return {{std::vector(rows, length)}, rows * length, length, length};
-}
-
-void Workload::add_evaluation(std::span<const Example> examples) {
-  for (const Example& example : examples) {
-    longest_eval_row = std::max(longest_eval_row, input_length(example));
-    data_bytes += bytes_of(example);
-  }
-}
 
 int64_t choose_scoring_part(const Recipe& recipe, const CompileOptions& options, const Model& model,
                             const Workload& workload) {

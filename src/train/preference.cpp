@@ -39,7 +39,8 @@ void Preference::begin(Rows rows) {
     const bool has_reference = needs_reference(recipe_) && !is_taking_reference_;
     for (size_t side = 0; side < 2; ++side) {
       lengths_.data<float>()[2 * i + side] = static_cast<float>(trained_tokens(sides[side]));
-      reference_.data<float>()[2 * i + side] = has_reference ? known_.at(rows[i])[side] : 0;
+      reference_.data<float>()[2 * i + side] =
+          has_reference ? known_.at(rows[i]->identity)[side] : 0;
     }
   }
   weights_.data<float>()[0] = static_cast<float>(recipe_.pref_loss_ratio / rows.size());
@@ -67,7 +68,7 @@ Tensor Preference::trace(const Batch& part, const Tensor& log_probs, Updates& su
 Score Preference::end() {
   if (is_taking_reference_) {
     const auto found = log_probs_.data<const std::array<float, 2>>();
-    for (size_t i = 0; i < rows_.size(); ++i) known_[rows_[i]] = found[i];
+    for (size_t i = 0; i < rows_.size(); ++i) known_[rows_[i]->identity] = found[i];
     return {};
   }
   const auto used = [&](const Tensor& x) {

@@ -33,9 +33,9 @@ class Preference final : public Objective {
   const Recipe& recipe_;
   Rows rows_;
   bool is_taking_reference_ = false;
-  std::unordered_map<const Example*, std::array<float, 2>> known_;
-  Variable log_probs_, reference_, lengths_, slopes_;  // [most pairs, 2]
-  Variable weights_{{DType::f32, {2}}};                // Of a pair, and of a chosen reply's token.
+  std::unordered_map<int64_t, std::array<float, 2>> known_;  // By a pair's identity.
+  Variable log_probs_, reference_, lengths_, slopes_;        // [most pairs, 2]
+  Variable weights_{{DType::f32, {2}}};  // Of a pair, and of a chosen reply's token.
 };
 
 }  // namespace proa

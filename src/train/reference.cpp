@@ -4,6 +4,7 @@
 
 #include "core/log.h"
 #include "train/preference.h"
+#include "train/scoring.h"
 
 namespace proa {
 namespace {
@@ -14,8 +15,7 @@ Preference& preference_of(Engine& scorer) {
 
 }  // namespace
 
-std::vector<double> score_reference(Engine& scorer, std::span<const Example> pairs,
-                                    Schedule& schedule, int64_t done) {
+std::vector<double> score_reference(Engine& scorer, Schedule& schedule, int64_t done) {
   const int64_t epoch = schedule.steps_per_epoch();
   const int64_t first = schedule.steps() > epoch ? 1 : done + 1;
   std::vector<double> seconds(std::min(schedule.steps(), epoch));
@@ -24,9 +24,8 @@ std::vector<double> score_reference(Engine& scorer, std::span<const Example> pai
   for (int64_t step = first; step <= seconds.size(); ++step) {
     show_status(fmt::format("scoring the reference: step {}/{}", step, seconds.size()));
     const auto start = std::chrono::steady_clock::now();
-    std::vector<const Example*> rows;
-    for (const int64_t row : schedule.rows_of(step)) rows.push_back(&pairs[row]);
-    preference_of(scorer).take_reference([&] { scorer.run(rows, 0); });
+    const std::vector<Example> pairs = schedule.examples_of(step);
+    preference_of(scorer).take_reference([&] { scorer.run(pointers_to(pairs), 0); });
     seconds[step - 1] =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
@@ -34,7 +33,7 @@ std::vector<double> score_reference(Engine& scorer, std::span<const Example> pai
   return seconds;
 }
 
-void score_reference(Engine& scorer, std::span<const Example> pairs) {
+void score_reference(Engine& scorer, const Dataset& pairs) {
   preference_of(scorer).take_reference([&] { score_all(scorer, pairs); });
 }
 

@@ -8,10 +8,9 @@ namespace proa {
 
 // The pairs of the steps after `done`. Each is scored within its batch of the first epoch, so that
 // a resumed run finds the same bits. Returns the seconds that each of those batches took.
-std::vector<double> score_reference(Engine& scorer, std::span<const Example> pairs,
-                                    Schedule& schedule, int64_t done);
+std::vector<double> score_reference(Engine& scorer, Schedule& schedule, int64_t done);
 
 // Pairs for evaluation.
-void score_reference(Engine& scorer, std::span<const Example> pairs);
+void score_reference(Engine& scorer, const Dataset& pairs);
 
 }  // namespace proa

@@ -18,32 +18,28 @@ int64_t ceil_share(double share, int64_t whole) {
 
 }  // namespace
 
-Schedule::Schedule(const Recipe& recipe, std::span<const Row> rows)
+Schedule::Schedule(const Recipe& recipe, const Dataset& data)
     : recipe_(recipe),
-      rows_(rows),
+      data_(data),
       batch_size_(recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps),
-      steps_per_epoch_(ceil_div(std::ssize(rows), batch_size_)),
+      steps_per_epoch_(ceil_div(data.size(), batch_size_)),
       steps_(recipe.max_steps > 0 ? recipe.max_steps
                                   : ceil_share(recipe.num_train_epochs, steps_per_epoch_)),
       warmup_(recipe.warmup_steps > 0 ? recipe.warmup_steps
                                       : ceil_share(recipe.warmup_ratio, steps_)),
-      order_(rows.size()) {
+      order_(data.size()) {
   std::iota(order_.begin(), order_.end(), 0);
 }
 
-std::span<const int64_t> Schedule::rows_of(int64_t step) {
+std::vector<Example> Schedule::examples_of(int64_t step) {
   const int64_t epoch = (step - 1) / steps_per_epoch_;
   if (recipe_.random_shuffle && epoch != epoch_) {
     epoch_ = epoch;
-    order_ = permutation(std::ssize(rows_), random_bits(named_key(recipe_.seed, "shuffle"), epoch));
+    order_ = permutation(data_.size(), random_bits(named_key(recipe_.seed, "shuffle"), epoch));
   }
   const int64_t first = (step - 1) % steps_per_epoch_ * batch_size_;
-  examples_.clear();
-  for (int64_t at = first; at < std::min(first + batch_size_, std::ssize(order_)); ++at) {
-    const Row& row = rows_[order_[at]];
-    for (int64_t example = row.begin; example < row.end; ++example) examples_.push_back(example);
-  }
-  return examples_;
+  return data_.examples_of(
+      std::span(order_).subspan(first, std::min(batch_size_, data_.size() - first)));
 }
 
 // As in transformers, a step's rate depends on the steps done before it, so warm-up starts at 0.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "data/dataset.h"
@@ -12,16 +11,19 @@ namespace proa {
 // counted from 1, so resuming needs no other state.
 class Schedule {
  public:
-  Schedule(const Recipe& recipe, std::span<const Row> rows);
+  Schedule(const Recipe& recipe, const Dataset& data);
 
   int64_t steps() const { return steps_; }
   int64_t batch_size() const { return batch_size_; }
 
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
-  std::span<const Row> epoch() const { return rows_; }
+  const Dataset& data() const { return data_; }
 
-  // Indices of examples, valid until the next call. An epoch's last step may be short.
-  std::span<const int64_t> rows_of(int64_t step);
+  // No step has more.
+  int64_t most_examples() const { return data_.most_examples(batch_size_); }
+
+  // Those of the step's rows, in order. An epoch's last step may be short.
+  std::vector<Example> examples_of(int64_t step);
 
   double learning_rate(int64_t step) const;
 
@@ -30,14 +32,13 @@ class Schedule {
 
  private:
   const Recipe& recipe_;
-  std::span<const Row> rows_;
+  const Dataset& data_;
   int64_t batch_size_;
   int64_t steps_per_epoch_;
   int64_t steps_;
   int64_t warmup_;
   int64_t epoch_ = -1;  // Of the order.
   std::vector<int64_t> order_;
-  std::vector<int64_t> examples_;  // Of the step last asked for.
 };
 
 }  // namespace proa

@@ -17,6 +17,7 @@
 #include "train/progress.h"
 #include "train/reference.h"
 #include "train/run_folder.h"
+#include "train/scoring.h"
 #include "train/warnings.h"
 
 namespace proa {
@@ -33,10 +34,9 @@ class Trainer {
         model_(job_.open_for_training(weights_of(recipe))),
         data_(job_.train_data()),
         eval_data_(recipe.do_eval ? job_.eval_data() : Dataset()),
-        schedule_(recipe_, data_.rows),
+        schedule_(recipe_, data_),
         objective_(make_objective(recipe_,
-                                  std::max(std::min(schedule_.batch_size(), std::ssize(data_.rows)),
-                                           std::ssize(eval_data_.examples)))),
+                                  std::max(schedule_.most_examples(), eval_data_.example_count()))),
         options_(compile_options(recipe, *model_)),
         optimizer_(tunable_parameters(*model_), optimizer_settings(recipe, options_)),
         folder_(recipe_, job_.source, identity_of(recipe, *model_, data_), schedule_.steps()) {}
@@ -92,8 +92,8 @@ class Trainer {
   // Plans the run and loads its state. Returns the steps that are done already.
   int64_t prepare() {
     const std::vector<Checkpoint> checkpoints = folder_.resumable();
-    Workload workload = workload_of(data_.examples, schedule_);
-    workload.add_evaluation(eval_data_.examples);
+    Workload workload = workload_of(schedule_);
+    workload.add_evaluation(eval_data_);
     const Plan plan = make_plan(workload, checkpoints.empty() ? 0 : checkpoints[0].part_tokens);
     part_tokens_ = plan.strategy.part_tokens;
     const int64_t longest =
@@ -122,9 +122,9 @@ class Trainer {
   void take_reference(const Checkpoint* checkpoint) {
     if (checkpoint != nullptr) model_->initialize(recipe_.seed);
     fill_working_copies(options_);
-    reference_seconds_ = score_reference(*scorer_, data_.examples, schedule_,
-                                         checkpoint != nullptr ? checkpoint->step : 0);
-    if (recipe_.do_eval) score_reference(*scorer_, eval_data_.examples);
+    reference_seconds_ =
+        score_reference(*scorer_, schedule_, checkpoint != nullptr ? checkpoint->step : 0);
+    if (recipe_.do_eval) score_reference(*scorer_, eval_data_);
     if (checkpoint != nullptr) model_->restore_trained(checkpoint->folder);
   }
 
@@ -173,8 +173,8 @@ class Trainer {
 
   void take_step(int64_t step, Progress& progress) {
     const auto start = std::chrono::steady_clock::now();
-    std::vector<const Example*> rows;
-    for (const int64_t row : schedule_.rows_of(step)) rows.push_back(&data_.examples[row]);
+    const std::vector<Example> examples = schedule_.examples_of(step);
+    const std::vector<const Example*> rows = pointers_to(examples);
     const double learning_rate = schedule_.learning_rate(step);
     const uint64_t noise_key = random_bits(named_key(recipe_.seed, "dropout"), step);
     if (couples_pairs(recipe_)) scorer_->run(rows, noise_key);
@@ -206,8 +206,7 @@ class Trainer {
     const int64_t eval_period = recipe_.eval_steps > 0 ? recipe_.eval_steps : recipe_.logging_steps;
     if (recipe_.do_eval &&
         (is_last || schedule_.is_due(recipe_.evaluation_strategy, eval_period, step))) {
-      if (const std::optional<Score> score =
-              score_all(*scorer_, eval_data_.examples, hooks_.should_stop)) {
+      if (const std::optional<Score> score = score_all(*scorer_, eval_data_, hooks_.should_stop)) {
         require_finite("evaluation loss", score->loss, step);
         inform("step {}/{}  eval loss {:.4f}", step, schedule_.steps(), score->loss);
         Json line{{"step", step}, {"eval_loss", score->loss}};

@@ -43,12 +43,7 @@ std::vector<int32_t> untrained_rows(const Tensor& table, const std::vector<bool>
 }
 
 void warn_about_untrained_tokens(Job& job, const Decoder& decoder, const Dataset& data) {
-  std::vector<bool> is_label(decoder.spec().vocabulary);
-  for (const Example& example : data.examples) {
-    for (const int32_t label : example.labels) {
-      if (label != kIgnoreLabel) is_label[label] = true;
-    }
-  }
+  const std::vector<bool> is_label = data.label_set(decoder.spec().vocabulary);
   for (const Parameter* table : std::set{&decoder.embedding(), &decoder.head()}) {
     if (table->state) continue;
     const std::vector<int32_t> ids = untrained_rows(table->value(), is_label);

@@ -27,7 +27,7 @@ Dataset load(std::string_view name, std::string_view bytes, DatasetOptions optio
 // Each example as text, with < and > for a turn's start and end, and what is trained in brackets.
 std::vector<std::string> shown(const Dataset& dataset) {
   std::vector<std::string> rows;
-  for (const auto& [ids, labels, fork, shared] : dataset.examples) {
+  for (const auto& [ids, labels, fork, shared, identity] : dataset.examples) {
     std::string& text = rows.emplace_back();
     bool trained = false;
     for (size_t i = 0; i < ids.size(); ++i) {
