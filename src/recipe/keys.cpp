@@ -25,14 +25,17 @@ std::vector<Key> model_keys() {
        choice_field(&R::stage, {{"SFT", Stage::sft}, {"DPO", Stage::dpo}, {"PT", Stage::pt}}),
        "The objective"},
       {"fine_tuning",
-       choice_field(&R::fine_tuning, {{"lora", FineTuning::lora}, {"full", FineTuning::full}}),
-       "Train an adapter, or every weight"},
+       choice_field(&R::fine_tuning, {{"lora", FineTuning::lora},
+                                      {"full", FineTuning::full},
+                                      {"freeze", FineTuning::freeze}}),
+       "Train an adapter, every weight, or some layers"},
       {"continue_training", flag_field(&R::continue_training),
        "With false, start from random weights"},
   };
 }
 
 std::vector<Key> lora_keys() {
+  using enum WeightQuantization;
   return {
       {"lora_rank", integer_field(&R::lora_rank, 1, 65536), "The rank of each update"},
       {"lora_alpha", real_field(&R::lora_alpha, kPositive), "Updates are scaled by alpha / rank",
@@ -44,6 +47,38 @@ std::vector<Key> lora_keys() {
       {"rslora", flag_field(&R::rslora), "Scale by alpha / sqrt(rank) instead"},
       {"lora_path", text_field(&R::lora_path, "a folder or a Hub id"),
        "An adapter to load onto the model"},
+      {"lora_plus_scale", real_field(&R::lora_plus_scale, kPositive),
+       "LoRA+: the B factors' learning rate is this many times higher"},
+      {"rslora_plus", flag_field(&R::rslora_plus),
+       "Short for rslora with lora_alpha 4 and lora_plus_scale 4"},
+      {"additional_target", list_field(&R::additional_target, "module names"),
+       "Modules to train whole and save in the adapter, such as embed_tokens"},
+      {"weight_quantize_algo",
+       choice_field(
+           &R::weight_quantize_algo,
+           {{"none", none}, {"nf4", nf4}, {"weight_only_int8", int8}, {"weight_only_int4", int4}}),
+       "QLoRA: quantize the linear layers as they load", "the adapter's, or none"},
+  };
+}
+
+std::vector<Key> method_keys() {
+  return {
+      {"frozen_modules", list_field(&R::frozen_modules, "module names, with wildcards"),
+       "What is not trained, such as embed_tokens,layers.[0-3]"},
+      {"freeze_trainable_layers", integer_field(&R::freeze_trainable_layers, -INT32_MAX),
+       "With fine_tuning freeze: train the last layers, or if negative the first"},
+      {"freeze_trainable_modules", list_field(&R::freeze_trainable_modules, "module names"),
+       "What is trained in those layers, such as mlp", "all", "all"},
+      {"freeze_extra_modules", list_field(&R::freeze_extra_modules, "parts of names"),
+       "What is trained beside them, such as lm_head"},
+      {"neftune", flag_field(&R::neftune), "NEFTune: add noise to the embeddings in training",
+       "true if neftune_noise_alpha is given"},
+      {"neftune_noise_alpha", real_field(&R::neftune_noise_alpha), "The size of that noise"},
+      {"add_special_tokens", list_field(&R::add_special_tokens, "tokens"),
+       "Special tokens to add to the tokenizer and the model"},
+      {"new_special_tokens_path", text_field(&R::new_special_tokens_path, "a file"),
+       "More of them, one on each line"},
+      {"fp8", flag_field(&R::fp8), "Emulate block-scaled FP8 in linear and expert products"},
   };
 }
 
@@ -142,9 +177,15 @@ std::vector<Key> optimizer_keys() {
   using enum ScheduleKind;
   return {
       {"optim",
-       choice_field(
-           &R::optim,
-           {{"adamw", adamw}, {"sgd", sgd}, {"adamw_torch", adamw}, {"adamw_torch_fused", adamw}}),
+       choice_field(&R::optim, {{"adamw", adamw},
+                                {"adamw_8bit", adamw_8bit},
+                                {"muon", muon},
+                                {"sgd", sgd},
+                                {"adamw_torch", adamw},
+                                {"adamw_torch_fused", adamw},
+                                {"adamw_bnb_8bit", adamw_8bit},
+                                {"paged_adamw_8bit", adamw_8bit},
+                                {"paged_adamw_32bit", adamw}}),
        "The optimizer; sgd has no momentum"},
       {"learning_rate", real_field(&R::learning_rate), "The peak learning rate"},
       {"weight_decay", real_field(&R::weight_decay), "Decay of all but norm weights and biases"},
@@ -169,6 +210,34 @@ std::vector<Key> optimizer_keys() {
       {"num_cycles", real_field(&R::num_cycles, kPositive), "The periods of cosine"},
       {"lr_end", real_field(&R::lr_end), "The learning rate at which polynomial ends"},
       {"power", real_field(&R::power, kPositive), "The exponent of polynomial"},
+  };
+}
+
+std::vector<Key> muon_keys() {
+  using enum MuonCoefficients;
+  using enum MuonHeads;
+  return {
+      {"muon_momentum", real_field(&R::muon_momentum, kBelowOne), "Decay of the momentum"},
+      {"muon_ns_steps", integer_field(&R::muon_ns_steps, 1, 100), "Newton-Schulz iterations"},
+      {"muon_ns_coeff_type",
+       choice_field(&R::muon_ns_coeff_type, {{"simple", simple},
+                                             {"quintic", quintic},
+                                             {"polar_express", polar_express},
+                                             {"aol", aol},
+                                             {"deepseekv4", deepseekv4}}),
+       "Their coefficients"},
+      {"muon_version", integer_field(&R::muon_version, 1, 3),
+       "Scale an update by the root of 1: max(1, out / in), 2: out / in, 3: max(out, in)"},
+      {"muon_extra_scale_factor", real_field(&R::muon_extra_scale_factor, kPositive),
+       "And by this"},
+      {"muon_exclude_patterns", list_field(&R::muon_exclude_patterns, "parts of names"),
+       "Linear layers that AdamW trains instead"},
+      {"muon_qkv_update_mode",
+       choice_field(&R::muon_qkv_update_mode,
+                    {{"split_head", split_head}, {"split_qkv", split_qkv}}),
+       "Orthogonalize each attention head, or each projection"},
+      {"muon_ffn_split", flag_field(&R::muon_ffn_split),
+       "Orthogonalize the halves of a joined gate and up projection apart"},
   };
 }
 
@@ -257,10 +326,12 @@ std::span<const KeyGroup> key_groups() {
   static const std::vector<KeyGroup> kGroups{
       {"Model", model_keys()},
       {"LoRA", lora_keys()},
+      {"Methods", method_keys()},
       {"Preferences", preference_keys()},
       {"Data", data_keys()},
       {"Run", run_keys()},
       {"Optimizer", optimizer_keys()},
+      {"Muon", muon_keys()},
       {"Experts and prediction", expert_keys()},
       {"Output", output_keys()},
       {"Engine", engine_keys()},

@@ -36,21 +36,14 @@ constexpr auto kUnimplemented = std::to_array<UnimplementedKey>({
     {"dataloader_drop_last", "false"},
     {"group_by_length", "false"},
     {"streaming", "false"},
-    {"new_special_tokens_path"},
     {"custom_register_path"},
     {"eval_iters", "-1"},
     // Methods.
     {"train_from_scratch", "false", "continue_training: false"},
-    {"lora_plus_scale", "1"},
-    {"loraplus_lr_ratio", "1"},
-    {"rslora_plus", "false"},
+    {"loraplus_lr_ratio", "1", "lora_plus_scale"},
     {"use_dora", "false"},
-    {"additional_target"},
-    {"neftune", "false"},
-    {"neftune_noise_alpha", "0"},
-    {"freeze_config"},
-    {"weight_quantize_algo"},
-    {"quantization_bit"},
+    {"freeze_config", "", "frozen_modules"},
+    {"quantization_bit", "", "weight_quantize_algo"},
     {"quant_type"},
     {"label_smoothing_factor", "0"},
     {"offset_alpha", "0"},
@@ -60,7 +53,7 @@ constexpr auto kUnimplemented = std::to_array<UnimplementedKey>({
     {"pref_loss", "sigmoid", "loss_type"},
     {"pref_beta", "0.1", "beta"},
     {"pref_ftx", "0", "sft_loss_ratio"},
-    {"use_muon", "false"},
+    {"use_muon", "false", "optim: muon"},
     {"use_galore", "false"},
     {"use_apollo", "false"},
     {"use_badam", "false"},
@@ -158,7 +151,9 @@ constexpr auto kInert = std::to_array<std::string_view>({
     "model_with_dpo_criterion",
     "quantization_method",
     "quantization_type",
+    // Scales keep the weights' own 16 bits, which is exact and nearly as small.
     "double_quantization",
+    "qlora_weight_double_quant",
 });
 
 }  // namespace

@@ -157,6 +157,21 @@ void check_sources(const Recipe& recipe, const std::map<std::string_view, std::s
             "random draws millions of rows; set max_steps or num_samples_each_epoch");
 }
 
+void resolve_methods(Recipe& recipe, const std::map<std::string_view, std::string>& given) {
+  if (!given.contains("neftune"))
+    recipe.neftune = given.contains("neftune_noise_alpha") && recipe.neftune_noise_alpha > 0;
+  if (!recipe.rslora_plus) return;
+  const auto imply = [&]<class T>(std::string_view key, T& member, T value) {
+    if (given.contains(key) && member != value) {
+      throw InputError("{}: rslora_plus sets {} to {}; remove one", given.at(key), key, value);
+    }
+    member = value;
+  };
+  imply("rslora", recipe.rslora, true);
+  imply("lora_alpha", recipe.lora_alpha, 4.0);
+  imply("lora_plus_scale", recipe.lora_plus_scale, 4.0);
+}
+
 }  // namespace
 
 bool holds_out_rows(const Recipe& recipe) {
@@ -180,6 +195,7 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
   }
 
   if (!given.contains("lora_alpha")) recipe.lora_alpha = 2 * recipe.lora_rank;
+  resolve_methods(recipe, given);
   check_sources(recipe, given);
   if (!given.contains("do_eval"))
     recipe.do_eval = !recipe.eval_dataset_path.empty() || holds_out_rows(recipe);

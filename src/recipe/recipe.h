@@ -20,10 +20,13 @@ enum class PreferenceLoss {
   odds_ratio,
   orpo
 };
-enum class FineTuning { lora, full };
+enum class FineTuning { lora, full, freeze };
+enum class WeightQuantization { none, nf4, int8, int4 };
 enum class TruncationStrategy { drop, left, right };
 enum class MixStrategy { concat, random, interleave_under, interleave_over };
-enum class OptimizerKind { adamw, sgd };
+enum class OptimizerKind { adamw, sgd, adamw_8bit, muon };
+enum class MuonCoefficients { simple, quintic, polar_express, aol, deepseekv4 };
+enum class MuonHeads { split_head, split_qkv };
 enum class ScheduleKind { linear, cosine, constant, constant_with_warmup, polynomial };
 enum class Interval { never, steps, epoch };
 enum class RecomputeGranularity { unset, full, selective, core_attn };
@@ -46,6 +49,20 @@ struct Recipe {
   double lora_dropout = 0;
   bool rslora = false;
   std::string lora_path;
+  double lora_plus_scale = 1;
+  bool rslora_plus = false;  // Parsing has set rslora, lora_alpha and lora_plus_scale from it.
+  std::vector<std::string> additional_target;
+  WeightQuantization weight_quantize_algo = WeightQuantization::none;
+
+  std::vector<std::string> frozen_modules;
+  int64_t freeze_trainable_layers = 2;
+  std::vector<std::string> freeze_trainable_modules;  // Empty: all.
+  std::vector<std::string> freeze_extra_modules;
+  bool neftune = false;  // Unless given, whether neftune_noise_alpha is given and above 0.
+  double neftune_noise_alpha = 5;
+  std::string new_special_tokens_path;
+  std::vector<std::string> add_special_tokens;
+  bool fp8 = false;
 
   PreferenceLoss loss_type = PreferenceLoss::logistic;
   double beta = 0.1;
@@ -99,6 +116,15 @@ struct Recipe {
   double lr_end = 1e-7;
   double power = 1;
   int64_t decay_steps = 0;  // 0: the whole run.
+
+  double muon_momentum = 0.95;
+  int64_t muon_ns_steps = 5;
+  MuonCoefficients muon_ns_coeff_type = MuonCoefficients::quintic;
+  int64_t muon_version = 3;
+  double muon_extra_scale_factor = 0.2;
+  std::vector<std::string> muon_exclude_patterns;
+  MuonHeads muon_qkv_update_mode = MuonHeads::split_head;
+  bool muon_ffn_split = false;
 
   double router_aux_loss_coef = 1e-4;
   double moe_router_bias_update_rate = 0;

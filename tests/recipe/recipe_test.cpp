@@ -139,7 +139,7 @@ TEST(Recipe, ErrorsGiveThePlaceTheCauseAndTheRemedy) {
       {"seed: [1]", "seed is the list \"1\"; expected a 64-bit integer of at least 0"},
       {"bf16: maybe", "expected true or false"},
       {"max_memory: 4 apples", "expected a size such as 4GiB, 4GB or 512M"},
-      {"optim: muon", "optim is \"muon\"; expected adamw or sgd"},
+      {"optim: lion", "optim is \"lion\"; expected adamw, adamw_8bit, muon or sgd"},
       {"stage: PPO", "stage is \"PPO\"; expected SFT, DPO or PT"},
       {"streaming: true", ":1: streaming: true is not implemented; remove it or set it to false"},
       {"train_from_scratch: true", "is not implemented; use continue_training: false"},
