@@ -275,6 +275,27 @@ std::vector<Key> output_keys() {
       {"save_steps", integer_field(&R::save_steps, 1), "Steps between checkpoints"},
       {"save_total_limit", integer_field(&R::save_total_limit, 0),
        "Checkpoints to keep; 0 keeps all", "", "-1"},
+      {"async_save", flag_field(&R::async_save),
+       "Write checkpoints in the background, if a snapshot fits in memory"},
+      {"ckpt_quant_stage",
+       choice_field(
+           &R::ckpt_quant_stage,
+           {{"O0", Compression::none}, {"O1", Compression::int8}, {"O2", Compression::int4}}),
+       "Lossy: save Adam's moments in 8 bits (O1) or 4 (O2)"},
+      {"remove_master_weight", flag_field(&R::remove_master_weight),
+       "Lossy: save trained weights in bfloat16"},
+      {"unified_checkpoint_config", list_field(&R::unified_checkpoint_config, "words"),
+       "The word remove_master_weight sets that key; the others have no effect"},
+      {"load_best_model_at_end", flag_field(&R::load_best_model_at_end),
+       "Keep the checkpoint with the best evaluation, and write it as the result"},
+      {"metric_for_best_model", text_field(&R::metric_for_best_model, "a name in metrics.jsonl"),
+       "What evaluations are compared by; eval_ may be left off"},
+      {"greater_is_better", flag_field(&R::greater_is_better), "Whether that metric should rise",
+       "unless it is a loss"},
+      {"early_stopping_patience", integer_field(&R::early_stopping_patience, 0),
+       "Stop after this many evaluations without a gain; 0 never does"},
+      {"early_stopping_threshold", real_field(&R::early_stopping_threshold),
+       "The least change that counts as a gain"},
       {"logging_steps", integer_field(&R::logging_steps, 1), "Steps between lines of metrics"},
       {"report_to", list_field(&R::report_to, "names of trackers"),
        "With tensorboard or all, write event files", "", "none"},
@@ -320,6 +341,40 @@ std::vector<Key> engine_keys() {
   };
 }
 
+std::vector<Key> parallel_keys() {
+  const auto ranks = [](int64_t R::* member) { return integer_field(member, 1, 1 << 20); };
+  return {
+      {"nproc", ranks(&R::nproc), "Ranks to start on this host; mpirun's or srun's count wins"},
+      {"parallel", choice_field(&R::parallel_auto, {{"manual", false}, {"auto", true}}),
+       "With auto, the layout that proa plan ranks first replaces the next keys"},
+      {"tensor_model_parallel_size", ranks(&R::tensor_model_parallel_size),
+       "Ranks that split each layer's weights", "", "-1"},
+      {"sequence_parallel", flag_field(&R::sequence_parallel),
+       "Those ranks split the tokens between products"},
+      {"pipeline_model_parallel_size", ranks(&R::pipeline_model_parallel_size),
+       "Ranks that take the layers in turn", "", "-1"},
+      {"virtual_pipeline_model_parallel_size", ranks(&R::virtual_pipeline_model_parallel_size),
+       "Runs of layers on each of those ranks", "", "-1"},
+      {"context_parallel_size", ranks(&R::context_parallel_size), "Ranks that split each row", "",
+       "-1"},
+      {"expert_model_parallel_size", ranks(&R::expert_model_parallel_size),
+       "Data ranks that share out the experts", "", "-1"},
+      {"sharding",
+       choice_field(&R::sharding, {{"none", Sharding::none},
+                                   {"stage1", Sharding::optimizer},
+                                   {"stage2", Sharding::gradients},
+                                   {"stage3", Sharding::weights},
+                                   {"stage1 offload", Sharding::optimizer},
+                                   {"stage2 offload", Sharding::gradients},
+                                   {"stage3 offload", Sharding::weights}}),
+       "What the data ranks split: the optimizer's state, also gradients, or also weights"},
+      {"ddp_timeout", integer_field(&R::ddp_timeout, 1),
+       "Seconds that a rank waits for another before the job fails"},
+      {"link_speed", bytes_field(&R::link_speed), "For planning: bytes a second between ranks",
+       "typical of the device"},
+  };
+}
+
 }  // namespace
 
 std::span<const KeyGroup> key_groups() {
@@ -335,6 +390,7 @@ std::span<const KeyGroup> key_groups() {
       {"Experts and prediction", expert_keys()},
       {"Output", output_keys()},
       {"Engine", engine_keys()},
+      {"Parallelism", parallel_keys()},
   };
   return kGroups;
 }

@@ -7,6 +7,7 @@ namespace {
 
 constexpr auto kSynonyms = std::to_array<Synonym>({
     {"adapter_name_or_path", "lora_path"},
+    {"early_stopping_steps", "early_stopping_patience"},
     {"eval_strategy", "evaluation_strategy"},
     {"export_dir", "export_path"},
     {"finetuning_type", "fine_tuning"},
@@ -14,6 +15,9 @@ constexpr auto kSynonyms = std::to_array<Synonym>({
     {"interleave_probs", "train_dataset_prob"},
     {"lr", "learning_rate"},
     {"moe_aux_loss_coef", "router_aux_loss_coef"},
+    {"pipeline_parallel_degree", "pipeline_model_parallel_size"},
+    {"tensor_parallel_degree", "tensor_model_parallel_size"},
+    {"virtual_pp_degree", "virtual_pipeline_model_parallel_size"},
     {"use_rslora", "rslora"},
 });
 
@@ -68,27 +72,13 @@ constexpr auto kUnimplemented = std::to_array<UnimplementedKey>({
     // Models and checkpoints.
     {"download_hub", "huggingface", "HF_ENDPOINT"},
     {"model_revision", "main", "model_name_or_path: ID@REVISION"},
-    {"ckpt_quant_stage", "O0"},
-    {"remove_master_weight", "false"},
     {"save_only_model", "false", "save_strategy: no"},
     {"save_hf_steps", "-1,0", "save_steps"},
     {"ignore_data_skip", "false"},
     {"skip_data_intervals"},
-    {"load_best_model_at_end", "false"},
     {"do_predict", "false", "proa generate"},
     // More than one rank.
-    {"nproc", "1"},
-    {"tensor_model_parallel_size", "1,-1"},
-    {"tensor_parallel_degree", "1,-1"},
-    {"pipeline_model_parallel_size", "1,-1"},
-    {"pipeline_parallel_degree", "1,-1"},
-    {"virtual_pipeline_model_parallel_size", "1,-1"},
-    {"virtual_pp_degree", "1,-1"},
-    {"sharding_parallel_size", "1,-1"},
-    {"sharding_parallel_degree", "1,-1"},
-    {"context_parallel_size", "1,-1"},
-    {"sep_parallel_size", "1,-1"},
-    {"expert_model_parallel_size", "1,-1"},
+    {"sep_parallel_size", "1,-1", "context_parallel_size"},
 });
 
 constexpr auto kInert = std::to_array<std::string_view>({
@@ -124,15 +114,13 @@ constexpr auto kInert = std::to_array<std::string_view>({
     "save_checkpoint_format",
     "load_checkpoint_format",
     "unified_checkpoint",
-    "unified_checkpoint_config",
     "convert_from_hf",
     "save_to_hf",
     "copy_tokenizer",
-    // Nothing is shared out on one rank.
-    "sharding",
+    // Ways to share out the same work. All data ranks shard together.
+    "sharding_parallel_size",
+    "sharding_parallel_degree",
     "deepspeed",
-    "ddp_timeout",
-    "sequence_parallel",
     "use_expert_parallel",
     "use_dualpipev",
     "enable_auto_parallel",
@@ -146,7 +134,6 @@ constexpr auto kInert = std::to_array<std::string_view>({
     "lora",
     // These tune a feature that is refused above, or a stage or model that is refused elsewhere.
     "dataset_dir",
-    "metric_for_best_model",
     "save_hf_total_limit",
     "model_with_dpo_criterion",
     "quantization_method",

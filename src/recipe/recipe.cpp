@@ -172,7 +172,34 @@ void resolve_methods(Recipe& recipe, const std::map<std::string_view, std::strin
   imply("lora_plus_scale", recipe.lora_plus_scale, 4.0);
 }
 
+void resolve_checkpoints(Recipe& recipe, const std::map<std::string_view, std::string>& given) {
+  for (const std::string& words : recipe.unified_checkpoint_config)
+    recipe.remove_master_weight |= words.find("remove_master_weight") != std::string::npos;
+  std::string& metric = recipe.metric_for_best_model;
+  if (!metric.starts_with("eval_")) metric = "eval_" + metric;
+  if (!given.contains("greater_is_better")) recipe.greater_is_better = !metric.ends_with("loss");
+  if (!recipe.load_best_model_at_end && recipe.early_stopping_patience == 0) return;
+  const char* key =
+      recipe.load_best_model_at_end ? "load_best_model_at_end" : "early_stopping_patience";
+  if (!recipe.do_eval || recipe.evaluation_strategy == Interval::never) {
+    throw InputError(
+        "{}: {} compares evaluations; set evaluation_strategy, and eval_dataset_path or val_size",
+        given.at(key), key);
+  }
+}
+
 }  // namespace
+
+int64_t data_ranks(const Recipe& recipe) {
+  return std::max<int64_t>(recipe.nproc / recipe.tensor_model_parallel_size /
+                               recipe.pipeline_model_parallel_size / recipe.context_parallel_size,
+                           1);
+}
+
+int64_t global_batch_size(const Recipe& recipe) {
+  return recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps *
+         data_ranks(recipe);
+}
 
 bool holds_out_rows(const Recipe& recipe) {
   return recipe.val_size > 0 ||
@@ -199,6 +226,7 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
   check_sources(recipe, given);
   if (!given.contains("do_eval"))
     recipe.do_eval = !recipe.eval_dataset_path.empty() || holds_out_rows(recipe);
+  resolve_checkpoints(recipe, given);
   if (recipe.bf16 && recipe.fp16) {
     throw InputError("{}: fp16 and bf16 are both true; choose one", given.at("fp16"));
   }

@@ -32,6 +32,8 @@ enum class Interval { never, steps, epoch };
 enum class RecomputeGranularity { unset, full, selective, core_attn };
 enum class RecomputeMethod { uniform, block };
 enum class OptLevel { o1, o2 };
+enum class Compression { none, int8, int4 };
+enum class Sharding { none, optimizer, gradients, weights };  // ZeRO's stages.
 enum class ExportFormat { safetensors };
 
 // The settings of a job, named as their keys. keys.cpp gives each one's meaning and range. An empty
@@ -141,6 +143,15 @@ struct Recipe {
   Interval save_strategy = Interval::steps;
   int64_t save_steps = 500;
   int64_t save_total_limit = 0;  // 0: keep all.
+  bool async_save = true;
+  Compression ckpt_quant_stage = Compression::none;
+  bool remove_master_weight = false;
+  std::vector<std::string> unified_checkpoint_config;
+  bool load_best_model_at_end = false;
+  std::string metric_for_best_model = "eval_loss";
+  bool greater_is_better = false;  // Unless given, whether the metric is not a loss.
+  int64_t early_stopping_patience = 0;
+  double early_stopping_threshold = 0;
   int64_t logging_steps = 10;
   bool disable_tqdm = false;
   std::vector<std::string> report_to;
@@ -159,6 +170,18 @@ struct Recipe {
   std::string disable_passes;
   bool profile = false;
 
+  int64_t nproc = 1;
+  bool parallel_auto = false;  // The key `parallel`.
+  int64_t tensor_model_parallel_size = 1;
+  bool sequence_parallel = false;
+  int64_t pipeline_model_parallel_size = 1;
+  int64_t virtual_pipeline_model_parallel_size = 1;
+  int64_t context_parallel_size = 1;
+  int64_t expert_model_parallel_size = 1;
+  Sharding sharding = Sharding::none;
+  int64_t ddp_timeout = 1800;
+  int64_t link_speed = 0;  // Bytes a second. 0: that of the device's kind.
+
   std::string export_path;
   ExportFormat export_format = ExportFormat::safetensors;
 
@@ -171,6 +194,10 @@ Recipe parse_recipe(std::span<const std::string> arguments);
 
 // Whether val_size or split keeps some of the training data for evaluation.
 bool holds_out_rows(const Recipe& recipe);
+
+// The ranks that take different rows, and the rows that all of them take in a step.
+int64_t data_ranks(const Recipe& recipe);
+int64_t global_batch_size(const Recipe& recipe);
 
 // Every setting as resolved, one `key: value` a line. It parses back to the same recipe.
 std::string to_yaml(const Recipe& recipe);

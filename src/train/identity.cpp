@@ -81,8 +81,7 @@ Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& da
       identity[key] = trim(line.substr(key.size() + 1));
     }
   }
-  identity["the global batch size"] =
-      std::to_string(recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps);
+  identity["the global batch size"] = std::to_string(global_batch_size(recipe));
 
   Digest weights;
   weights.add(to_json_line(model.config.json()));

@@ -21,7 +21,7 @@ int64_t ceil_share(double share, int64_t whole) {
 Schedule::Schedule(const Recipe& recipe, const Dataset& data)
     : recipe_(recipe),
       data_(data),
-      batch_size_(recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps),
+      batch_size_(global_batch_size(recipe)),
       steps_per_epoch_(ceil_div(data.size(), batch_size_)),
       steps_(recipe.max_steps > 0 ? recipe.max_steps
                                   : ceil_share(recipe.num_train_epochs, steps_per_epoch_)),

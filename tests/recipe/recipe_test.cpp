@@ -122,7 +122,7 @@ neat_packing: false
                                    {"streaming=no"});
   EXPECT_EQ(::testing::internal::GetCapturedStderr(),
             "These keys have no effect here: eval_dataset_prob, streaming, "
-            "tensor_model_parallel_size, deepspeed, neat_packing\n");
+            "deepspeed, neat_packing\n");
   EXPECT_EQ(recipe, parse({"fine_tuning=full"}));
 }
 
@@ -144,7 +144,7 @@ TEST(Recipe, ErrorsGiveThePlaceTheCauseAndTheRemedy) {
       {"streaming: true", ":1: streaming: true is not implemented; remove it or set it to false"},
       {"train_from_scratch: true", "is not implemented; use continue_training: false"},
       {"{fp16: true, bf16: true}", "fp16 and bf16 are both true; choose one"},
-      {"tensor_parallel_degree: 2", "is not implemented; remove it or set it to 1"},
+      {"sep_parallel_size: 2", "is not implemented; remove it or set it to 1"},
       {"seed: 1\nseed: 2", "r.yaml:1; remove one"},
       {"training:\n  seed: 1", "a recipe is flat; move them out"},
       {"seed=1", ":1: expected `key: value`, with a space after the colon"},
