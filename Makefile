@@ -4,9 +4,11 @@ BUILD ?= build
 PREFIX ?= /usr/local
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/proa
 PEERS ?= $(TOOLS)/peers
+ARROW ?= $(TOOLS)/arrow
+export PROA_ARROW := $(ARROW)
 export PROA := $(abspath $(BUILD))/proa
 
-.PHONY: all configure peers test sanitize lint parity bench demo install clean
+.PHONY: all configure arrow parquet peers test sanitize lint parity bench demo install clean
 .NOTPARALLEL:
 
 all: configure
@@ -14,12 +16,17 @@ all: configure
 
 configure:
 	@scripts/install-packages.sh build
-	@cmake --preset $(or $(PRESET),release) -B $(BUILD) --log-level=WARNING >/dev/null
+	@cmake --preset $(or $(PRESET),release) -B $(BUILD) -DPROA_ARROW=$(ARROW) --log-level=WARNING >/dev/null
+
+arrow:
+	@scripts/install-arrow.sh $(ARROW)
+
+parquet: arrow all
 
 peers:
 	@scripts/install-peers.sh $(PEERS)
 
-test: configure
+test: arrow configure
 	@scripts/install-packages.sh test
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
@@ -28,7 +35,7 @@ test: configure
 sanitize:
 	$(MAKE) test PRESET=sanitizers BUILD=build-sanitizers
 
-lint: configure
+lint: arrow configure
 	@scripts/install-packages.sh lint
 	/usr/bin/python3 scripts/lint.py --build $(BUILD) --tools $(TOOLS) $(ARGS)
 

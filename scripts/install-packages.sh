@@ -11,7 +11,9 @@ case "${1:-}" in
   test)  packages="oclgrind pocl-opencl-icd python3-numpy python3-pytest zstd" ;;
   lint)  packages="clang-format-19 clang-tidy-19 python3-venv" ;;
   peers) packages="python3-dev python3-venv" ;;
-  *)     echo "usage: $0 build|test|lint|peers" >&2; exit 2 ;;
+  arrow) packages="python3-pip" ;;
+  fuzz)  packages="clang-19 libclang-rt-19-dev" ;;
+  *)     echo "usage: $0 build|test|lint|peers|arrow|fuzz" >&2; exit 2 ;;
 esac
 
 if ! command -v apt-get >/dev/null; then

@@ -14,7 +14,7 @@
 namespace proa {
 namespace {
 
-constexpr size_t kRowsOnATerminal = 10;
+constexpr int64_t kRowsOnATerminal = 10;
 
 struct Highlight {
   std::string_view begin;
@@ -50,36 +50,40 @@ std::string render(const Example& example, const Tokenizer* tokenizer, const Hig
   return text;
 }
 
-// The first token of each example has no label, as nothing before it may predict it.
-void print_packed_json(const Dataset& dataset) {
-  for (const Row& row : dataset.rows) {
-    Example joined;
-    std::vector<size_t> positions;
-    for (const Example& example : std::span(dataset.examples).first(row.end).subspan(row.begin)) {
-      for (size_t i = 0; i < example.ids.size(); ++i) {
-        joined.ids.push_back(example.ids[i]);
-        joined.labels.push_back(i == 0 ? kIgnoreLabel : example.labels[i]);
-        positions.push_back(i);
-      }
-    }
-    fmt::print("{{\"input_ids\":[{}],\"labels\":[{}],\"position_ids\":[{}]}}\n",
-               fmt::join(joined.ids, ","), fmt::join(joined.labels, ","),
-               fmt::join(positions, ","));
-  }
+std::string json_fields(const Example& row, std::string_view prefix) {
+  return fmt::format(R"("{0}input_ids":[{1}],"{0}labels":[{2}])", prefix, fmt::join(row.ids, ","),
+                     fmt::join(row.labels, ","));
 }
 
-void print_json(const Dataset& dataset) {
-  const auto fields = [](const Example& row, std::string_view prefix) {
-    return fmt::format(R"("{0}input_ids":[{1}],"{0}labels":[{2}])", prefix, fmt::join(row.ids, ","),
-                       fmt::join(row.labels, ","));
-  };
-  for (const Row& row : dataset.rows) {
-    const Example& example = dataset.examples[row.begin];
-    if (example.is_pair()) {
-      const auto [chosen, rejected] = rows_of(example);
-      fmt::print("{{{},{}}}\n", fields(chosen, ""), fields(rejected, "rejected_"));
-    } else {
-      fmt::print("{{{}}}\n", fields(example, ""));
+// The first token of each example has no label, as nothing before it may predict it.
+void print_packed_json(std::span<const Example> examples) {
+  Example joined;
+  std::vector<size_t> positions;
+  for (const Example& example : examples) {
+    for (size_t i = 0; i < example.ids.size(); ++i) {
+      joined.ids.push_back(example.ids[i]);
+      joined.labels.push_back(i == 0 ? kIgnoreLabel : example.labels[i]);
+      positions.push_back(i);
+    }
+  }
+  fmt::print("{{{},\"position_ids\":[{}]}}\n", json_fields(joined, ""), fmt::join(positions, ","));
+}
+
+void print_json(const Dataset& dataset, bool packed) {
+  for (int64_t row = 0; row < dataset.size(); ++row) {
+    const std::vector<Example> examples = dataset.examples_of({&row, 1});
+    if (packed && !examples[0].is_pair()) {
+      print_packed_json(examples);
+      continue;
+    }
+    for (const Example& example : examples) {
+      if (example.is_pair()) {
+        const auto [chosen, rejected] = rows_of(example);
+        fmt::print("{{{},{}{}}}\n", json_fields(chosen, ""), json_fields(rejected, "rejected_"),
+                   packed ? fmt::format(R"(,"row":{})", row + 1) : "");
+      } else {
+        fmt::print("{{{}}}\n", json_fields(example, ""));
+      }
     }
   }
 }
@@ -89,25 +93,22 @@ void print_text(const Dataset& dataset, const Tokenizer* tokenizer, bool packed)
   const Highlight highlight = terminal && !environment("NO_COLOR")
                                   ? Highlight{"\033[1;32m", "\033[0m"}
                                   : Highlight{"⟦", "⟧"};
-  const size_t total = dataset.rows.size();
-  const size_t shown = terminal ? std::min(total, kRowsOnATerminal) : total;
+  const int64_t total = dataset.size();
+  const int64_t shown = terminal ? std::min(total, kRowsOnATerminal) : total;
   const auto show = [&](const Example& example, const std::string& title) {
     fmt::print("{}{} tokens, {} trained\n{}\n\n", title, example.ids.size(),
                trained_tokens(example), render(example, tokenizer, highlight));
   };
-  for (size_t number = 0; number < shown; ++number) {
-    const Row& row = dataset.rows[number];
-    for (int64_t i = row.begin; i < row.end; ++i) {
+  for (int64_t row = 0; row < shown; ++row) {
+    dataset.for_each_piece(row, [&](const Corpus::Piece& piece) {
       const std::string title =
-          dataset.places[i] + (packed ? fmt::format(": in row {}, ", number + 1) : ": ");
-      if (dataset.examples[i].is_pair()) {
-        const auto [chosen, rejected] = rows_of(dataset.examples[i]);
-        show(chosen, title + "chosen, ");
-        show(rejected, title + "rejected, ");
-      } else {
-        show(dataset.examples[i], title);
-      }
-    }
+          piece.place() + (packed ? fmt::format(": in row {}, ", row + 1) : ": ");
+      const Example example = piece.read();
+      if (!example.is_pair()) return show(example, title);
+      const auto [chosen, rejected] = rows_of(example);
+      show(chosen, title + "chosen, ");
+      show(rejected, title + "rejected, ");
+    });
   }
   if (shown < total) inform("... and {} more; pipe the output to see them all", total - shown);
 }
@@ -118,15 +119,15 @@ void run_data(const RecipeOptions& options) {
   Job job(parse_recipe(options.arguments), ModelParts::tokenizer);
   const Recipe& recipe = job.recipe;
   if (!recipe.output_prefix.empty()) {
-    write_token_file(recipe.output_prefix, job.whole_train_data().examples);
+    write_token_file(recipe.output_prefix, *job.train_corpus());
     inform("wrote {0}.bin and {0}.idx; train on them with input_dir={0}", recipe.output_prefix);
     return;
   }
-  const bool only_eval = training_files(recipe).empty() && !recipe.eval_dataset_path.empty();
+  const bool only_eval = training_sources(recipe).empty() && !evaluation_sources(recipe).empty();
   const Dataset dataset = only_eval ? job.eval_data() : job.train_data();
   const bool packed = !only_eval && is_packed(recipe);
   if (options.json) {
-    packed ? print_packed_json(dataset) : print_json(dataset);
+    print_json(dataset, packed);
   } else {
     print_text(dataset, job.has_encoder() ? &job.encoder().tokenizer() : nullptr, packed);
   }

@@ -2,89 +2,106 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <iterator>
 #include <numeric>
 #include <utility>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/random.h"
 #include "data/packing.h"
 
 namespace proa {
 namespace {
 
-struct Item {
-  Example example;
-  std::string place;
+// A sample repeats no row before it has used them all, and keeps the file's order.
+void for_each_sampled_row(const Corpus& corpus, size_t source, const Arrangement& arrangement,
+                          const std::function<void(Span)>& visit) {
+  const int64_t samples = corpus.sources[source].samples;
+  if (samples == 0) return corpus.for_each_row(source, visit);
+  std::vector<Span> rows;
+  corpus.for_each_row(source, [&](Span row) { rows.push_back(row); });
+  if (rows.empty()) return;
+  const int64_t count = std::ssize(rows);
+  if (samples > count && arrangement.val_size > 0) {
+    warn("{}: num_samples repeats rows, so val_size may hold out one that is also trained on",
+         corpus.sources[source].path);
+  }
+  for (int64_t round = 0; round < samples / count; ++round) std::ranges::for_each(rows, visit);
+  std::vector<int64_t> chosen =
+      permutation(count, random_bits(named_key(arrangement.seed, "num_samples"), source));
+  chosen.resize(samples % count);
+  std::ranges::sort(chosen);
+  for (const int64_t row : chosen) visit(rows[row]);
+}
+
+// Lays documents into rows. A piece with nothing to predict, such as a lone EOS, takes its room and
+// is left out.
+class DocumentCutter {
+ public:
+  explicit DocumentCutter(const Arrangement& arrangement) : arrangement_(arrangement) {}
+
+  void add(Corpus::Piece piece, RowList& rows) {
+    if (arrangement_.packing != Packing::stream) room_ = 0;
+    for (const int64_t end = piece.span.end; piece.span.begin < end;
+         piece.span.begin = piece.span.end) {
+      if (room_ == 0) {
+        room_ = arrangement_.row_tokens;
+        starts_row_ = true;
+      }
+      piece.span.end = piece.span.begin + std::min(room_, end - piece.span.begin);
+      room_ -= piece.span.size();
+      if (piece.teaches()) rows.add(piece.span, std::exchange(starts_row_, false));
+    }
+  }
+
+ private:
+  const Arrangement& arrangement_;
+  int64_t room_ = 0;
+  bool starts_row_ = true;
 };
 
-using Group = std::vector<Item>;  // A row, while it may still be rearranged.
-using Source = std::vector<Group>;
-
-std::vector<Source> take_sources(Dataset& loaded, bool one_for_each_file) {
-  std::vector<Source> sources;
-  int64_t next = 0;
-  for (const DataFile& file : loaded.files) {
-    if (one_for_each_file || sources.empty()) sources.emplace_back();
-    for (; next < file.rows_end; ++next) {
-      Group& group = sources.back().emplace_back();
-      for (int64_t i = loaded.rows[next].begin; i < loaded.rows[next].end; ++i) {
-        group.push_back({std::move(loaded.examples[i]), std::move(loaded.places[i])});
-      }
+// One list for each source that is mixed, or one for all.
+std::vector<RowList> read_sources(const Corpus& corpus, const Arrangement& arrangement) {
+  std::vector<RowList> lists;
+  std::optional<DocumentCutter> cutter;
+  const std::function<void(const Corpus::Piece&)> cut_document = [&](const Corpus::Piece& piece) {
+    cutter->add(piece, lists.back());
+  };
+  for (size_t source = 0; source < corpus.sources.size(); ++source) {
+    if (lists.empty() || !arrangement.weights.empty()) {
+      lists.emplace_back();
+      cutter.emplace(arrangement);
     }
+    for_each_sampled_row(corpus, source, arrangement, [&](Span row) {
+      arrangement.cuts_documents ? corpus.for_each_piece(row, cut_document) : lists.back().add(row);
+    });
   }
-  return sources;
+  return lists;
 }
 
-Group flatten(Source source) {
-  Group items;
-  for (Group& group : source) std::ranges::move(group, std::back_inserter(items));
-  return items;
-}
-
-// A piece with nothing to predict, such as a lone EOS, takes its room and is left out.
-Source cut_documents(Group documents, int64_t row_tokens, bool end_to_end) {
-  Source rows;
-  int64_t room = 0;
-  for (Item& document : documents) {
-    const Example whole = std::move(document.example);
-    if (!end_to_end) room = 0;
-    for (int64_t begin = 0, end = 0; begin < std::ssize(whole.ids); begin = end) {
-      if (room == 0) {
-        rows.emplace_back();
-        room = row_tokens;
-      }
-      end = std::min(begin + room, std::ssize(whole.ids));
-      room -= end - begin;
-      Example piece{{whole.ids.begin() + begin, whole.ids.begin() + end},
-                    {whole.labels.begin() + begin, whole.labels.begin() + end}};
-      if (trained_tokens(piece) > 0) rows.back().push_back({std::move(piece), document.place});
-    }
+void pack(const Corpus& corpus, RowList source, const Arrangement& arrangement, RowList& rows) {
+  if (arrangement.packing == Packing::stream) {
+    for (int64_t row = 0; row < source.size(); ++row) rows.add(source[row]);
+    return;
   }
-  std::erase_if(rows, std::mem_fn(&Group::empty));
-  return rows;
-}
-
-Source pack(Source source, const Arrangement& arrangement) {
-  if (arrangement.packing == Packing::stream) return source;
-  Group items = flatten(std::move(source));
-  Source rows;
-  if (arrangement.packing == Packing::none) {
-    for (Item& item : items) rows.emplace_back().push_back(std::move(item));
-    return rows;
-  }
+  std::vector<int64_t> starts;
   std::vector<int64_t> lengths;
-  for (const Item& item : items) lengths.push_back(std::ssize(item.example.ids));
+  for (int64_t row = 0; row < source.size(); ++row) {
+    corpus.for_each_piece(source[row].front(), [&](const Corpus::Piece& piece) {
+      if (arrangement.packing == Packing::none) return rows.add(piece.span);
+      starts.push_back(piece.span.begin);
+      lengths.push_back(piece.span.size());
+    });
+  }
+  source = {};
   std::vector<Part> bins = cut(lengths, arrangement.row_tokens);
   // Back to the file's order, or an unshuffled run would go from long examples to short.
   for (Part& bin : bins) std::ranges::sort(bin.rows);
   std::ranges::sort(bins, {}, &Part::rows);
   for (const Part& bin : bins) {
-    Group& row = rows.emplace_back();
-    for (const int64_t i : bin.rows) row.push_back(std::move(items[i]));
+    for (const int64_t i : bin.rows)
+      rows.add({starts[i], starts[i] + lengths[i]}, i == bin.rows[0]);
   }
-  return rows;
 }
 
 // Rounds up, but not for the error in a product such as 0.07 * 100.
@@ -92,106 +109,95 @@ int64_t share_of(int64_t count, double share) {
   return static_cast<int64_t>(std::ceil(share * static_cast<double>(count) * (1 - 1e-12)));
 }
 
-Source hold_out_at_random(std::vector<Source>& sources, double val_size, uint64_t seed) {
-  std::vector<Group*> rows;
-  for (Source& source : sources) {
-    for (Group& row : source) rows.push_back(&row);
+// A source of weight 0 takes no part.
+RowList hold_out_at_random(std::vector<RowList>& sources, const Arrangement& arrangement) {
+  std::vector<RowList*> used;
+  int64_t total = 0;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    if (!arrangement.weights.empty() && arrangement.weights[i] == 0) continue;
+    used.push_back(&sources[i]);
+    total += sources[i].size();
   }
-  const int64_t count =
-      val_size < 1 ? share_of(std::ssize(rows), val_size) : static_cast<int64_t>(val_size);
-  if (count >= std::ssize(rows)) {
-    throw InputError("val_size: {} holds out all {} row(s); lower it", val_size, rows.size());
+  const double val_size = arrangement.val_size;
+  const int64_t count = val_size < 1 ? share_of(total, val_size) : static_cast<int64_t>(val_size);
+  if (count >= total) {
+    throw InputError("val_size: {} holds out all {} row(s); lower it", val_size, total);
   }
-  std::vector<int64_t> chosen = permutation(std::ssize(rows), named_key(seed, "val_size"));
-  chosen.resize(count);
-  std::ranges::sort(chosen);
-  Source held;
-  for (const int64_t i : chosen) held.push_back(std::exchange(*rows[i], {}));
-  for (Source& source : sources) std::erase_if(source, std::mem_fn(&Group::empty));
+  std::vector<bool> is_held(total);
+  std::ranges::for_each_n(permutation(total, named_key(arrangement.seed, "val_size")).begin(),
+                          count, [&](int64_t row) { is_held[row] = true; });
+  RowList held;
+  int64_t next = 0;
+  for (RowList* source : used) {
+    const RowList all = std::exchange(*source, {});
+    for (int64_t row = 0; row < all.size(); ++row) (is_held[next++] ? held : *source).add(all[row]);
+  }
   return held;
 }
 
-Source hold_out_ends(std::vector<Source>& sources, std::vector<double> split) {
+RowList hold_out_ends(std::vector<RowList>& sources, std::vector<double> split) {
   split.resize(3);
   const double total = std::accumulate(split.begin(), split.end(), 0.0);
-  Source held;
-  for (Source& source : sources) {
-    const int64_t count = share_of(std::ssize(source), split[1] / total);
-    const int64_t unused = share_of(std::ssize(source), split[2] / total);
-    const int64_t kept = std::ssize(source) - count - unused;
+  RowList held;
+  for (RowList& source : sources) {
+    const RowList all = std::exchange(source, {});
+    const int64_t count = share_of(all.size(), split[1] / total);
+    const int64_t kept = all.size() - count - share_of(all.size(), split[2] / total);
     if (kept <= 0) {
       throw InputError("split leaves none of a source's {} row(s) to train on; set split=1,0",
-                       source.size());
+                       all.size());
     }
-    std::ranges::move(std::span(source).subspan(kept, count), std::back_inserter(held));
-    source.resize(kept);
+    for (int64_t row = 0; row < kept + count; ++row) (row < kept ? source : held).add(all[row]);
   }
   return held;
 }
 
-// Returns the rows, which the data set may then list in any order.
-std::vector<Row> store(Source source, Dataset& dataset) {
-  std::vector<Row> rows;
-  for (Group& group : source) {
-    rows.push_back(
-        {std::ssize(dataset.examples), std::ssize(dataset.examples) + std::ssize(group)});
-    for (Item& item : group) {
-      dataset.examples.push_back(std::move(item.example));
-      dataset.places.push_back(std::move(item.place));
-    }
-  }
-  return rows;
-}
-
-std::vector<Row> mix(const std::vector<std::vector<Row>>& sources, std::span<const DataFile> files,
-                     const Arrangement& arrangement) {
+// Source i has the rows from firsts[i] to firsts[i + 1].
+std::vector<int64_t> mix(const Corpus& corpus, std::span<const int64_t> firsts,
+                         const Arrangement& arrangement) {
   std::vector<int64_t> sizes;
   std::vector<std::vector<int64_t>> orders;
-  for (size_t i = 0; i < sources.size(); ++i) {
-    if (sources[i].empty() && arrangement.weights[i] > 0) {
-      throw InputError("{}: no row is left to mix in; give it a weight of 0", files[i].path);
+  for (size_t i = 0; i + 1 < firsts.size(); ++i) {
+    sizes.push_back(firsts[i + 1] - firsts[i]);
+    if (sizes[i] == 0 && arrangement.weights[i] > 0) {
+      throw InputError("{}: no row is left to mix in; give it a weight of 0",
+                       corpus.sources[i].path);
     }
-    sizes.push_back(std::ssize(sources[i]));
     orders.push_back(permutation(sizes[i], random_bits(named_key(arrangement.seed, "mix"), i)));
   }
-  std::vector<Row> rows;
-  std::vector<int64_t> taken(sources.size());
+  std::vector<int64_t> draws;
+  std::vector<int64_t> taken(sizes.size());
   for (const int32_t source :
        draw_sources(sizes, arrangement.weights, arrangement.mix_until, arrangement.mix_count)) {
     const int64_t next = taken[source]++ % sizes[source];
-    rows.push_back(sources[source][arrangement.shuffles ? orders[source][next] : next]);
+    draws.push_back(firsts[source] + (arrangement.shuffles ? orders[source][next] : next));
   }
-  return rows;
+  return draws;
 }
 
 }  // namespace
 
-Splits arrange(Dataset loaded, const Arrangement& arrangement) {
-  const bool mixes = !arrangement.weights.empty();
-  std::vector<Source> sources = take_sources(loaded, mixes);
-  for (Source& source : std::span(sources).first(arrangement.cuts_documents ? sources.size() : 0)) {
-    source = cut_documents(flatten(std::move(source)), arrangement.row_tokens,
-                           arrangement.packing == Packing::stream);
-  }
-  Source held;
+Splits arrange(const std::shared_ptr<const Corpus>& corpus, const Arrangement& arrangement) {
+  std::vector<RowList> sources = read_sources(*corpus, arrangement);
+  RowList held;
   if (arrangement.val_size > 0) {
-    held = hold_out_at_random(sources, arrangement.val_size, arrangement.seed);
+    held = hold_out_at_random(sources, arrangement);
   } else if (!arrangement.split.empty()) {
     held = hold_out_ends(sources, arrangement.split);
   }
 
-  Splits splits;
-  splits.held_out.rows = store(std::move(held), splits.held_out);
-  std::vector<std::vector<Row>> rows;
-  rows.reserve(sources.size());
-  for (Source& source : sources) {
-    rows.push_back(store(pack(std::move(source), arrangement), splits.kept));
+  RowList rows;
+  std::vector<int64_t> firsts{0};
+  for (RowList& source : sources) {
+    pack(*corpus, std::move(source), arrangement, rows);
+    firsts.push_back(rows.size());
   }
-  splits.kept.rows = mixes ? mix(rows, loaded.files, arrangement) : std::move(rows.front());
-  if (splits.kept.rows.empty()) {
-    throw InputError("{}: no row has a token to train; raise max_seq_len", loaded.files[0].path);
+  std::vector<int64_t> draws;
+  if (!arrangement.weights.empty()) draws = mix(*corpus, firsts, arrangement);
+  if (rows.size() == 0) {
+    throw InputError("{}: no row has a token to train; raise max_seq_len", corpus->sources[0].path);
   }
-  return splits;
+  return {{corpus, std::move(rows), std::move(draws)}, {corpus, std::move(held)}};
 }
 
 }  // namespace proa

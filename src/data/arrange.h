@@ -26,7 +26,7 @@ struct Arrangement {
   // A third part is not used.
   std::vector<double> split;
 
-  std::vector<double> weights;  // One for each file. With none, the files are one source.
+  std::vector<double> weights;  // One for each source. With none, they are joined.
   MixUntil mix_until = MixUntil::all_used_up;
   int64_t mix_count = 0;
   bool shuffles = true;  // Whether a mix draws each source's rows in a random order.
@@ -38,8 +38,8 @@ struct Splits {
   Dataset held_out;
 };
 
-// Makes the rows of an epoch from what load_dataset read: cuts documents, holds some rows out,
+// Makes the rows of an epoch from a corpus: cuts documents, holds some rows out,
 // packs each source, then mixes the sources. So nothing that is held out can be drawn.
-Splits arrange(Dataset loaded, const Arrangement& arrangement);
+Splits arrange(const std::shared_ptr<const Corpus>& corpus, const Arrangement& arrangement);
 
 }  // namespace proa

@@ -132,6 +132,10 @@ void Conversation::add_message(const RowValue& message, bool trained) {
   }
 }
 
+void Conversation::ignore_history() {
+  if (!train_reply_.empty()) std::fill(train_reply_.begin(), train_reply_.end() - 1, false);
+}
+
 void Conversation::add_tool_calls(const RowValue& calls) {
   for (const RowValue& call : calls.decoded().one_or_more()) {
     messages_->back()["tool_calls"].push_back(tool_call_of(call));

@@ -24,6 +24,9 @@ class Conversation {
   // Leaves the replies so far untrained.
   void ignore_replies() { train_reply_.assign(train_reply_.size(), false); }
 
+  // Leaves all replies but the last untrained.
+  void ignore_history();
+
   // These three do nothing for an empty value. A system message of the row's own wins.
   void set_system(const RowValue& system);
   void set_tools(const RowValue& tools);

@@ -11,14 +11,14 @@ RowValue only_item(const RowValue& value, std::string_view expected) {
 }
 
 Sample parse_text(const RowValue& row) {
-  return {Completion{"", only_item(row["text"], "one text; give each document a row").text()}};
+  return {Passage{only_item(row["text"], "one text; give each document a row").text()}};
 }
 
 Sample parse_message(const RowValue& row) {
   const RowValue message = only_item(row["messages"].decoded(),
                                      "one message, the document; conversations need stage SFT");
   if (!message.is_object()) message.reject("a message with the document as its content");
-  return {Completion{"", message["content"].text()}};
+  return {Passage{message["content"].text()}};
 }
 
 Sample parse_ids(const RowValue& row) {

@@ -112,10 +112,21 @@ void add_special_tokens_within(const Tokenizer& tokenizer, const Json& value,
   }
 }
 
+// The text from `start` on, and the post-processor, may each have put an EOS at the end.
+void drop_final_eos(Encoding& encoding, int32_t eos, size_t start) {
+  while (!encoding.ids.empty() && encoding.ids.back() == eos &&
+         encoding.offsets.back().begin >= start && encoding.offsets.back().end > 0) {
+    encoding.ids.pop_back();
+    encoding.offsets.pop_back();
+  }
+}
+
 }  // namespace
 
-ChatEncoder::ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template)
-    : tokenizer_(std::move(tokenizer)), template_(std::move(chat_template)) {}
+ChatEncoder::ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template, fs::path folder)
+    : tokenizer_(std::move(tokenizer)),
+      template_(std::move(chat_template)),
+      folder_(std::move(folder)) {}
 
 EncodedChat ChatEncoder::encode(const Json& messages, const Json& tools,
                                 const std::vector<bool>& train_reply) const {
@@ -144,26 +155,40 @@ EncodedChat ChatEncoder::encode(const Json& messages, const Json& tools,
   return result;
 }
 
+int32_t ChatEncoder::eos() const {
+  if (const std::optional<int32_t> id = tokenizer_.eos_id()) return *id;
+  throw InputError(
+      "the tokenizer has no eos_token to end a completion; set one in its tokenizer_config.json");
+}
+
 Example ChatEncoder::encode_completion(std::string_view prompt, std::string_view completion) const {
-  const std::optional<int32_t> eos = tokenizer_.eos_id();
-  if (!eos) {
-    throw InputError(
-        "the tokenizer has no eos_token to end a completion; set one in its "
-        "tokenizer_config.json");
-  }
   const std::string text = std::string(prompt).append(completion);
   Encoding encoding = tokenizer_.encode(text, AddSpecial::yes);
-  // The completion and the post-processor may each have put an EOS at the end.
-  while (!encoding.ids.empty() && encoding.ids.back() == eos &&
-         encoding.offsets.back().begin >= prompt.size() && encoding.offsets.back().end > 0) {
-    encoding.ids.pop_back();
-    encoding.offsets.pop_back();
-  }
+  drop_final_eos(encoding, eos(), prompt.size());
   const ByteRange answer{prompt.size(), text.size()};
   Example example = label(std::move(encoding), {&answer, 1});
-  example.ids.push_back(*eos);
-  example.labels.push_back(*eos);
+  example.ids.push_back(eos());
+  example.labels.push_back(eos());
   return example;
+}
+
+// A token belongs to the passage in which it begins.
+EncodedPassage ChatEncoder::encode_passage(const Passage& passage) const {
+  const size_t size = passage.text.size();
+  Encoding encoding = tokenizer_.encode(passage.text, AddSpecial::yes);
+  if (passage.is_last()) {
+    drop_final_eos(encoding, eos(), passage.before);
+    encoding.ids.push_back(eos());
+    encoding.offsets.push_back({size, size});
+  }
+  const auto first_from = [&](size_t at) {
+    const auto found = std::ranges::lower_bound(encoding.offsets, at, {}, &ByteRange::begin);
+    return std::pair(encoding.ids.begin() + (found - encoding.offsets.begin()),
+                     (found == encoding.offsets.end() ? size : found->begin) - at);
+  };
+  const auto [first, start_gap] = first_from(passage.before);
+  const auto [last, end_gap] = first_from(size - passage.after);
+  return {{first, passage.is_last() ? encoding.ids.end() : last}, start_gap, end_gap};
 }
 
 std::vector<std::string> ChatEncoder::special_tokens_in(std::string_view text) const {

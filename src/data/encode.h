@@ -7,6 +7,7 @@
 
 #include "core/json.h"
 #include "data/example.h"
+#include "data/passage.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -23,10 +24,19 @@ struct EncodedChat {
   int dropped_tool_calls = 0;
 };
 
+struct EncodedPassage {
+  std::vector<int32_t> ids;
+  // From the passage's start, and from its end, the bytes to where a token begins. If neighbours
+  // agree on this, their ids are those of the whole document.
+  size_t start_gap = 0;
+  size_t end_gap = 0;
+};
+
 // Turns conversations into tokens and labels. Every method is thread-safe.
 class ChatEncoder {
  public:
-  ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template);
+  // `folder` is where the tokenizer came from.
+  ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template, fs::path folder = {});
 
   // Trains each reply and its end-of-turn token. `messages` are in OpenAI's form, `tools` is null
   // if there are none, and `train_reply` has a flag for each assistant turn, or is empty for all.
@@ -36,15 +46,22 @@ class ChatEncoder {
   // Plain text, without the template. Trains the completion and exactly one EOS.
   Example encode_completion(std::string_view prompt, std::string_view completion) const;
 
+  // A document gets the tokenizer's own tokens, and ends in exactly one EOS.
+  EncodedPassage encode_passage(const Passage& passage) const;
+
   // The distinct special tokens whose text occurs in `text`.
   std::vector<std::string> special_tokens_in(std::string_view text) const;
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
   const ChatTemplate& chat_template() const { return template_; }
+  const fs::path& folder() const { return folder_; }
 
  private:
+  int32_t eos() const;
+
   Tokenizer tokenizer_;
   ChatTemplate template_;
+  fs::path folder_;
 };
 
 }  // namespace proa

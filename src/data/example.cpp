@@ -9,11 +9,6 @@ bool is_label(int32_t label) {
   return label != kIgnoreLabel;
 }
 
-void append(Example& to, const Example& from, int64_t begin, int64_t end) {
-  to.ids.insert(to.ids.end(), from.ids.begin() + begin, from.ids.begin() + end);
-  to.labels.insert(to.labels.end(), from.labels.begin() + begin, from.labels.begin() + end);
-}
-
 }  // namespace
 
 std::vector<const Example*> pointers_to(std::span<const Example> examples) {
@@ -31,6 +26,26 @@ int64_t prompt_length(const Example& example) {
   const std::vector<int32_t>& labels = example.labels;
   return labels.empty() ? 0
                         : std::find_if(labels.begin() + 1, labels.end(), is_label) - labels.begin();
+}
+
+std::array<int32_t, 2> input_lengths(const Example& example) {
+  const auto before_last_label = [&](int32_t begin, int32_t end) {
+    while (end - 1 > begin && example.labels[end - 1] == kIgnoreLabel) --end;
+    return end - 1 - begin;
+  };
+  const auto size = static_cast<int32_t>(example.ids.size());
+  if (!example.is_pair()) return {before_last_label(0, size), 0};
+  return {before_last_label(0, example.fork), before_last_label(example.fork, size)};
+}
+
+int64_t input_length(const Example& example) {
+  const auto [first, second] = input_lengths(example);
+  return first + second;
+}
+
+void append(Example& to, const Example& from, int64_t begin, int64_t end) {
+  to.ids.insert(to.ids.end(), from.ids.begin() + begin, from.ids.begin() + end);
+  to.labels.insert(to.labels.end(), from.labels.begin() + begin, from.labels.begin() + end);
 }
 
 Example pair_of(const Example& chosen, const Example& rejected, bool share_prompt) {

@@ -32,6 +32,14 @@ int64_t trained_tokens(const Example& example);
 // The tokens before the first label that counts.
 int64_t prompt_length(const Example& example);
 
+// The tokens that the model must see, which are those before the last label: of the row, or of the
+// chosen and the rejected one. Then their sum.
+std::array<int32_t, 2> input_lengths(const Example& example);
+int64_t input_length(const Example& example);
+
+// Adds the tokens [begin, end) of `from`.
+void append(Example& to, const Example& from, int64_t begin, int64_t end);
+
 // Each row must have a label that counts.
 Example pair_of(const Example& chosen, const Example& rejected, bool share_prompt);
 

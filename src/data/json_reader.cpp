@@ -7,6 +7,8 @@
 namespace proa {
 namespace {
 
+constexpr size_t kExcerptBytes = 40;
+
 // The length of the object that `text` starts with. This only matches brackets; a broken object is
 // cut where the fault cannot spread to later rows, and the parser then explains it.
 size_t object_length(std::string_view text, bool in_array, const std::string& file, int64_t line) {
@@ -35,38 +37,41 @@ size_t object_length(std::string_view text, bool in_array, const std::string& fi
                        file, line, kMaxRowKeys);
     }
   }
-  return text.find_last_not_of('\n') + 1;
+  return text.size();
 }
 
 // The start of a line for a message, cut between characters.
 std::string_view excerpt(std::string_view text) {
-  size_t length = std::min({text.find('\n'), text.size(), size_t{40}});
+  size_t length = std::min({text.find('\n'), text.size(), kExcerptBytes});
   while (length < text.size() && (text[length] & 0xC0) == 0x80) ++length;
   return text.substr(0, length);
 }
 
 }  // namespace
 
-void read_json_rows(std::string_view text, const std::string& file, const RowVisitor& visit) {
+void read_json_rows(TextStream& text, const RowVisitor& visit) {
   constexpr std::string_view kByteOrderMark = "\uFEFF";  // Left inside when files are joined.
-  int64_t line = 1;
+  const std::string& file = text.file();
   int64_t array_line = 0;  // Of the open "[", if any.
-  while (!text.empty()) {
-    const char c = text.front();
+  for (std::string_view next; !(next = text.peek(kExcerptBytes + 4)).empty();) {
+    const char c = next.front();
+    const int64_t line = text.line();
     size_t length = 1;
     if (c == '{') {
-      length = object_length(text, array_line != 0, file, line);
-      visit({line, text.substr(0, length)});
+      const std::string_view row = text.find([&](std::string_view rest, bool) {
+        return object_length(rest, array_line != 0, file, line);
+      });
+      length = row.find_last_not_of('\n') + 1;
+      if (!visit({line, std::string(row.substr(0, length))})) return;
     } else if (c == (array_line == 0 ? '[' : ']')) {
       array_line = c == '[' ? line : 0;
-    } else if (text.starts_with(kByteOrderMark)) {
+    } else if (next.starts_with(kByteOrderMark)) {
       length = kByteOrderMark.size();
     } else if (c != ' ' && c != '\t' && c != '\n' && c != ',') {
       throw InputError("{}:{}: found `{}`; expected a row, which is a JSON object in braces", file,
-                       line, excerpt(text));
+                       line, excerpt(next));
     }
-    line += std::ranges::count(text.substr(0, length), '\n');
-    text.remove_prefix(length);
+    text.skip(length);
   }
   if (array_line != 0) {
     throw InputError("{}:{}: this [ is never closed; the file may be cut short", file, array_line);

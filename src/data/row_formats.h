@@ -18,7 +18,7 @@ struct Completion {
   std::string completion;
 };
 
-using Sequence = std::variant<Example, Completion, Conversation>;
+using Sequence = std::variant<Example, Completion, Conversation, Passage>;
 
 // What a row means, whatever its format: one sequence, or a chosen and a rejected one.
 using Sample = std::vector<Sequence>;

@@ -48,12 +48,16 @@ RowValue::RowValue(std::shared_ptr<const Json> value, std::string path)
     : value_(std::move(value)), path_(std::move(path)) {}
 
 RowValue RowValue::parse(const RawRow& row, const std::string& file) {
-  if (const auto* text = std::get_if<std::string_view>(&row.content)) {
+  if (const auto* text = std::get_if<std::string>(&row.content)) {
     return {std::make_shared<Json>(parse_json(*text, file, row.line)), ""};
   }
   const Cells& cells = std::get<Cells>(row.content);
   // Built from a range, the object keeps columns that share a name, for operator[] to find.
   return {std::make_shared<Json>(Json::object_t(cells.begin(), cells.end())), ""};
+}
+
+RowValue RowValue::of(Json row) {
+  return {std::make_shared<Json>(std::move(row)), ""};
 }
 
 RowValue RowValue::part(const Json* value, std::string path) const {

@@ -18,7 +18,8 @@ std::string canonical_name(std::string_view name);
 // such as `messages[3].role is null; expected a string`.
 class RowValue {
  public:
-  static RowValue parse(const RawRow& row, const std::string& file);
+  static RowValue parse(const RawRow& row, const std::string& file);  // Not plain text.
+  static RowValue of(Json row);
 
   bool is_missing() const { return value_ == nullptr; }
   bool is_set() const;    // Neither missing nor null.

@@ -19,11 +19,11 @@ struct Dialect {
 // Reads records as RFC 4180 has them: a quoted cell may hold delimiters, line ends and "".
 class RecordReader {
  public:
-  RecordReader(std::string_view text, Dialect dialect, const std::string& file, int64_t line)
-      : text_(text), dialect_(dialect), file_(file), line_(line) {}
+  RecordReader(std::string_view text, bool is_all, Dialect dialect, const std::string& file,
+               int64_t line)
+      : text_(text), is_all_(is_all), dialect_(dialect), file_(file), line_(line) {}
 
-  bool done() const { return text_.empty(); }
-  int64_t line() const { return line_; }
+  size_t bytes_left() const { return text_.size(); }
 
   std::vector<std::string> next() {
     const int64_t first_line = line_;
@@ -59,7 +59,11 @@ class RecordReader {
     std::string cell;
     for (size_t at = 1;;) {
       const size_t quote = text_.find('"', at);
-      if (quote == std::string_view::npos) return std::nullopt;
+      if (quote == std::string_view::npos) {
+        if (is_all_ || text_.size() > kMaxRowBytes) return std::nullopt;
+        skip(text_.size());
+        return cell;
+      }
       cell += text_.substr(at, quote - at);
       at = quote + 1;
       if (!text_.substr(at).starts_with('"')) {
@@ -89,6 +93,7 @@ class RecordReader {
   }
 
   std::string_view text_;
+  bool is_all_;  // If not, a record that leaves no bytes may be cut short.
   Dialect dialect_;
   const std::string& file_;
   int64_t line_;
@@ -112,7 +117,7 @@ std::optional<Header> as_header(
     const Dialect dialect{delimiter,
                           line.find(std::string{delimiter, ' '}) == line.find(delimiter)};
     try {
-      Header header{dialect, canonical_names(RecordReader(line, dialect, no_file, 0).next())};
+      Header header{dialect, canonical_names(RecordReader(line, true, dialect, no_file, 0).next())};
       if (is_header(header.names)) return header;
     } catch (const InputError&) {
       continue;  // A title need not be a valid record, nor a header under the wrong delimiter.
@@ -130,39 +135,48 @@ bool repeats(const Header& header, std::span<const std::string> cells) {
   return std::ranges::equal(cells, header.names, {}, canonical_name);
 }
 
-void read_body(RecordReader reader, const Header& header, const std::string& file,
-               const RowVisitor& visit) {
+void read_body(TextStream& text, const Header& header, const RowVisitor& visit) {
   // Spreadsheets pad lines with delimiters, so columns end at the last one that has a name.
   size_t columns = header.names.size();
   while (header.names[columns - 1].empty()) --columns;
 
-  while (!reader.done()) {
-    const int64_t line = reader.line();
-    std::vector<std::string> values = reader.next();
+  while (!text.peek(1).empty()) {
+    const int64_t line = text.line();
+    std::vector<std::string> values;
+    const auto read_record = [&](std::string_view rest, bool is_all) {
+      RecordReader reader(rest, is_all, header.dialect, text.file(), line);
+      values = reader.next();
+      return rest.size() - reader.bytes_left();
+    };
+    text.skip(text.find(read_record).size());
     if (is_blank(values) || repeats(header, values)) continue;
     if (values.size() > columns && !is_blank(std::span(values).subspan(columns))) {
       throw InputError(
           "{}:{}: {} cells, but the header has {}; put a cell that holds the delimiter in quotes",
-          file, line, values.size(), columns);
+          text.file(), line, values.size(), columns);
     }
     Cells cells;
     for (size_t i = 0; i < std::min(columns, values.size()); ++i) {
       if (!header.names[i].empty()) cells.emplace_back(header.names[i], std::move(values[i]));
     }
-    visit({line, std::move(cells)});
+    if (!visit({line, std::move(cells)})) return;
   }
 }
 
 }  // namespace
 
-bool read_table_rows(std::string_view text, const std::string& file,
+bool read_table_rows(TextStream& text,
                      const std::function<bool(std::span<const std::string>)>& is_header,
                      const RowVisitor& visit) {
-  for (int64_t line = 1; line <= kMaxLinesAboveHeader + 1 && !text.empty(); ++line) {
-    const std::string_view candidate = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(candidate.size() + 1, text.size()));
-    if (const auto header = as_header(candidate, is_header)) {
-      read_body(RecordReader(text, header->dialect, file, line + 1), *header, file, visit);
+  while (text.line() <= kMaxLinesAboveHeader + 1 && !text.peek(1).empty()) {
+    const std::string_view line = text.find([](std::string_view rest, bool) {
+      return std::min({rest.find('\n'), rest.size(), size_t{kMaxRowBytes}});
+    });
+    if (line.size() == kMaxRowBytes) break;
+    const std::optional<Header> header = as_header(line, is_header);
+    text.skip(line.size() + 1);
+    if (header) {
+      read_body(text, *header, visit);
       return true;
     }
   }

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <functional>
-#include <span>
+#include <memory>
 #include <string>
 
-#include "data/example.h"
+#include "data/corpus.h"
 
 // Documents as token ids, in Megatron-LM's layout: PREFIX.bin holds the ids and PREFIX.idx says
 // where each document is. PREFIX.lsm, if it exists, has a byte for each token: 0 if not trained.
@@ -13,10 +12,12 @@ namespace proa {
 // Whether the path names either file of such a pair.
 bool is_token_file(const std::string& path);
 
-// Visits the documents in order. `path` is that of the .idx or the .bin file.
-void read_token_file(const std::string& path, const std::function<void(Example)>& visit);
+// Maps the files, and checks the first `max_documents`. `path` is that of the .idx or the .bin
+// file, and a `vocab_size` of 0 is unknown.
+std::unique_ptr<TokenStore> open_token_file(const std::string& path, int64_t vocab_size,
+                                            int64_t max_documents = INT64_MAX);
 
 // Refuses to replace a file.
-void write_token_file(const std::string& prefix, std::span<const Example> documents);
+void write_token_file(const std::string& prefix, const Corpus& documents);
 
 }  // namespace proa

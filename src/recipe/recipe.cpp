@@ -131,15 +131,17 @@ void check_sources(const Recipe& recipe, const std::map<std::string_view, std::s
   const bool has_input_dir = !recipe.input_dir.empty();
   const size_t weights = recipe.train_dataset_prob.size();
   const size_t files = recipe.train_dataset_path.size();
-  refuse_if(recipe.packing && recipe.stage == Stage::dpo, "packing",
-            "is not implemented for stage DPO; set it to false");
   refuse_if(has_input_dir && recipe.stage != Stage::pt, "input_dir",
             "holds documents; set stage to PT");
   refuse_if(!recipe.output_prefix.empty() && recipe.stage != Stage::pt, "output_prefix",
             "receives documents; set stage to PT");
   refuse_if(has_input_dir && files > 0, "input_dir",
             "and train_dataset_path are both set; remove one");
-  refuse_if(recipe.split.size() > 3 || recipe.split[0] == 0, "split",
+  refuse_if(recipe.train_on_prompt && recipe.mask_history, "mask_history",
+            "and train_on_prompt are both set; remove one");
+  refuse_if(!recipe.split.empty() && !has_input_dir, "split",
+            "applies only to input_dir; use val_size");
+  refuse_if(recipe.split.size() > 3 || (has_input_dir && recipe.split[0] == 0), "split",
             "takes up to three shares, of which the first is above 0");
   refuse_if(recipe.val_size > 1 && recipe.val_size != std::floor(recipe.val_size), "val_size",
             "is neither a share below 1 nor a whole number");
@@ -202,8 +204,7 @@ int64_t global_batch_size(const Recipe& recipe) {
 }
 
 bool holds_out_rows(const Recipe& recipe) {
-  return recipe.val_size > 0 ||
-         (!recipe.input_dir.empty() && recipe.split.size() > 1 && recipe.split[1] > 0);
+  return recipe.val_size > 0 || (recipe.split.size() > 1 && recipe.split[1] > 0);
 }
 
 Recipe parse_recipe(std::span<const std::string> arguments) {
@@ -223,6 +224,7 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
 
   if (!given.contains("lora_alpha")) recipe.lora_alpha = 2 * recipe.lora_rank;
   resolve_methods(recipe, given);
+  if (!recipe.input_dir.empty() && recipe.split.empty()) recipe.split = {950, 50};
   check_sources(recipe, given);
   if (!given.contains("do_eval"))
     recipe.do_eval = !recipe.eval_dataset_path.empty() || holds_out_rows(recipe);

@@ -22,7 +22,7 @@ enum class PreferenceLoss {
 };
 enum class FineTuning { lora, full, freeze };
 enum class WeightQuantization { none, nf4, int8, int4 };
-enum class TruncationStrategy { drop, left, right };
+enum class TruncationStrategy { drop, left, right, both };
 enum class MixStrategy { concat, random, interleave_under, interleave_over };
 enum class OptimizerKind { adamw, sgd, adamw_8bit, muon };
 enum class MuonCoefficients { simple, quintic, polar_express, aol, deepseekv4 };
@@ -83,6 +83,9 @@ struct Recipe {
   int64_t max_seq_len = 4096;
   TruncationStrategy truncation_strategy = TruncationStrategy::drop;
   std::string chat_template;  // The key `template`.
+  bool train_on_prompt = false;
+  bool mask_history = false;
+  int64_t max_samples = 0;  // 0: all.
   bool random_shuffle = true;
   bool packing = false;
   bool truncate_packing = true;
@@ -91,8 +94,9 @@ struct Recipe {
   int64_t num_samples_each_epoch = 6'000'000;
   double val_size = 0;
   std::string input_dir;
-  std::vector<double> split{950, 50};
+  std::vector<double> split;  // 950,50 for input_dir, unless given.
   std::string output_prefix;
+  std::string data_cache;
 
   int64_t seed = 42;
   bool do_train = true;
@@ -139,7 +143,8 @@ struct Recipe {
   bool overwrite_output_dir = false;
   std::string resume_from_checkpoint;  // A folder. `true` and `false` are read as unset.
   Interval evaluation_strategy = Interval::never;
-  int64_t eval_steps = 0;  // 0: as logging_steps.
+  int64_t eval_steps = 0;   // 0: as logging_steps.
+  int64_t eval_iters = -1;  // Counts only if positive.
   Interval save_strategy = Interval::steps;
   int64_t save_steps = 500;
   int64_t save_total_limit = 0;  // 0: keep all.

@@ -9,26 +9,6 @@
 
 namespace proa {
 
-namespace {
-
-// The inputs of the row, or of the chosen and the rejected one.
-std::array<int32_t, 2> input_lengths(const Example& example) {
-  const auto before_last_label = [&](int32_t begin, int32_t end) {
-    while (end - 1 > begin && example.labels[end - 1] == kIgnoreLabel) --end;
-    return end - 1 - begin;
-  };
-  const auto size = static_cast<int32_t>(example.ids.size());
-  if (!example.is_pair()) return {before_last_label(0, size), 0};
-  return {before_last_label(0, example.fork), before_last_label(example.fork, size)};
-}
-
-}  // namespace
-
-int64_t input_length(const Example& example) {
-  const auto [first, second] = input_lengths(example);
-  return first + second;
-}
-
 int64_t padded_length(int64_t tokens) {
   return round_up(
       tokens, std::max<int64_t>(16, static_cast<int64_t>(std::bit_floor<uint64_t>(tokens)) / 32));

@@ -8,9 +8,6 @@
 
 namespace proa {
 
-// The tokens of a row that the model must see: those before its last label, or each reply's.
-int64_t input_length(const Example& example);
-
 // The next token count for which a program is compiled. Padding is at most 15 tokens or 1/32.
 int64_t padded_length(int64_t tokens);
 

@@ -7,14 +7,6 @@
 #include "train/sources.h"
 
 namespace proa {
-namespace {
-
-Truncation truncation_of(TruncationStrategy strategy) {
-  if (strategy == TruncationStrategy::left) return Truncation::left;
-  return strategy == TruncationStrategy::right ? Truncation::right : Truncation::drop;
-}
-
-}  // namespace
 
 Job::Job(Recipe settings, ModelParts parts)
     : recipe(std::move(settings)),
@@ -33,7 +25,7 @@ const ChatEncoder& Job::encoder() {
     // Documents need no template, so a model that lacks one is not told so.
     const bool needs_none = recipe.stage == Stage::pt && recipe.chat_template.empty();
     encoder_.emplace(Tokenizer::load(folder),
-                     choose_template(folder, needs_none ? "plain" : recipe.chat_template));
+                     choose_template(folder, needs_none ? "plain" : recipe.chat_template), folder);
   }
   return *encoder_;
 }
@@ -43,15 +35,13 @@ std::optional<std::string> Job::chat_template() {
   return encoder().chat_template().source();
 }
 
-Dataset Job::whole_train_data() {
-  return load(training_files(recipe),
-              recipe.input_dir.empty() ? recipe.train_dataset_type : std::vector<std::string>(),
-              "train");
+std::shared_ptr<const Corpus> Job::train_corpus() {
+  return load(training_sources(recipe), "train");
 }
 
 Dataset Job::train_data() {
   const Arrangement arrangement = training_arrangement(recipe, max_seq_len());
-  Splits splits = arrange(whole_train_data(), arrangement);
+  Splits splits = arrange(train_corpus(), arrangement);
   log_arrangement(splits, arrangement);
   held_out_ = std::move(splits.held_out);
   return std::move(splits.kept);
@@ -63,12 +53,12 @@ Dataset Job::eval_data() {
     if (!held_out_) train_data();
     data = *std::exchange(held_out_, std::nullopt);
   } else {
-    data = arrange(load(recipe.eval_dataset_path, recipe.eval_dataset_type, "eval"),
-                   plain_arrangement(recipe, max_seq_len()))
-               .kept;
+    data =
+        arrange(load(evaluation_sources(recipe), "eval"), plain_arrangement(recipe, max_seq_len()))
+            .kept;
   }
-  data.first_identity = int64_t{1} << 62;
-  return data;
+  return data.for_evaluation(
+      recipe.eval_iters > 0 ? recipe.eval_iters * recipe.per_device_eval_batch_size : INT64_MAX);
 }
 
 int64_t Job::max_seq_len() const {
@@ -76,23 +66,18 @@ int64_t Job::max_seq_len() const {
   return positions > 0 ? std::min(recipe.max_seq_len, positions) : recipe.max_seq_len;
 }
 
-Dataset Job::load(const std::vector<std::string>& paths, const std::vector<std::string>& types,
-                  std::string_view split) {
-  if (paths.empty()) throw InputError("there is no {0} data; set {0}_dataset_path", split);
+std::shared_ptr<const Corpus> Job::load(std::vector<DataSource> sources, std::string_view split) {
+  if (sources.empty()) throw InputError("there is no {0} data; set {0}_dataset_path", split);
   const DecoderSpec spec = describe(Config::read(source.folder / "config.json"));
-  Dataset dataset = load_dataset({.paths = paths,
-                                  .types = types,
-                                  .max_seq_len = max_seq_len(),
-                                  .truncation = truncation_of(recipe.truncation_strategy),
-                                  .vocab_size = spec.vocabulary,
-                                  .pairs = recipe.stage == Stage::dpo,
-                                  .share_prompts = allows_forks(spec),
-                                  .max_prompt_len = recipe.max_prompt_len,
-                                  .documents = recipe.stage == Stage::pt},
-                                 [this]() -> const ChatEncoder& { return encoder(); });
-  log_report(dataset, split);
-  has_conversations_ |= dataset.report.conversations.count > 0;
-  return dataset;
+  RowOptions options = row_options(recipe, max_seq_len());
+  options.vocab_size = spec.vocabulary;
+  options.share_prompts = allows_forks(spec);
+  auto corpus = load_corpus(
+      std::move(sources), options, [this]() -> const ChatEncoder& { return encoder(); },
+      cache_options(recipe));
+  log_report(corpus->report, options, split);
+  has_conversations_ |= corpus->report.conversations.count > 0;
+  return corpus;
 }
 
 Job open_job(const Recipe& recipe) {

@@ -22,7 +22,7 @@ class Job {
   Dataset eval_data();
 
   // The training files as they are read: no document is cut, and nothing is held out.
-  Dataset whole_train_data();
+  std::shared_ptr<const Corpus> train_corpus();
 
   fs::path tokenizer_folder() const;
 
@@ -37,8 +37,7 @@ class Job {
   const ModelSource source;
 
  private:
-  Dataset load(const std::vector<std::string>& paths, const std::vector<std::string>& types,
-               std::string_view split);
+  std::shared_ptr<const Corpus> load(std::vector<DataSource> sources, std::string_view split);
   int64_t max_seq_len() const;
 
   std::optional<ChatEncoder> encoder_;

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/host.h"
 #include "core/log.h"
 #include "data/token_file.h"
 #include "recipe/fields.h"
@@ -56,11 +57,56 @@ MixUntil end_of(MixStrategy strategy) {
   return strategy == MixStrategy::interleave_under ? MixUntil::any_used_up : MixUntil::all_used_up;
 }
 
+Truncation truncation_of(TruncationStrategy strategy) {
+  switch (strategy) {
+    case TruncationStrategy::left: return Truncation::left;
+    case TruncationStrategy::right: return Truncation::right;
+    case TruncationStrategy::both: return Truncation::both;
+    default: return Truncation::drop;
+  }
+}
+
+// There is no type, one for all, or one for each.
+std::vector<DataSource> sources_at(std::span<const std::string> paths,
+                                   std::span<const std::string> types, const Recipe& recipe) {
+  std::vector<DataSource> sources;
+  for (const std::string& path : paths) {
+    sources.push_back({.path = path,
+                       .type = types.empty() ? "" : types[sources.size() % types.size()],
+                       .max_rows = recipe.max_samples > 0 ? recipe.max_samples : INT64_MAX});
+  }
+  return sources;
+}
+
 }  // namespace
 
-std::vector<std::string> training_files(const Recipe& recipe) {
-  return recipe.input_dir.empty() ? recipe.train_dataset_path
-                                  : parse_input_dir(recipe.input_dir).paths;
+std::vector<DataSource> training_sources(const Recipe& recipe) {
+  if (!recipe.input_dir.empty())
+    return sources_at(parse_input_dir(recipe.input_dir).paths, {}, recipe);
+  return sources_at(recipe.train_dataset_path, recipe.train_dataset_type, recipe);
+}
+
+std::vector<DataSource> evaluation_sources(const Recipe& recipe) {
+  return sources_at(recipe.eval_dataset_path, recipe.eval_dataset_type, recipe);
+}
+
+RowOptions row_options(const Recipe& recipe, int64_t max_seq_len) {
+  return {.max_seq_len = max_seq_len,
+          .truncation = truncation_of(recipe.truncation_strategy),
+          .pairs = recipe.stage == Stage::dpo,
+          .max_prompt_len = recipe.max_prompt_len,
+          .documents = recipe.stage == Stage::pt,
+          .train_on_prompt = recipe.train_on_prompt,
+          .mask_history = recipe.mask_history};
+}
+
+CacheOptions cache_options(const Recipe& recipe) {
+  const std::string chosen =
+      recipe.data_cache.empty() ? environment("PROA_DATA_CACHE").value_or("") : recipe.data_cache;
+  if (!chosen.empty()) return {chosen == "off" ? "" : chosen};
+  if (const auto folder = environment("XDG_CACHE_HOME")) return {*folder + "/proa/data"};
+  if (const auto home = environment("HOME")) return {*home + "/.cache/proa/data"};
+  return {};
 }
 
 bool is_packed(const Recipe& recipe) {
@@ -80,7 +126,7 @@ Arrangement training_arrangement(const Recipe& recipe, int64_t max_seq_len) {
         arrangement.cuts_documents && recipe.truncate_packing ? Packing::stream : Packing::bins;
   }
   arrangement.val_size = recipe.val_size;
-  if (!recipe.input_dir.empty()) arrangement.split = recipe.split;
+  arrangement.split = recipe.split;
   arrangement.weights = mix_weights(recipe);
   arrangement.mix_until = end_of(recipe.mix_strategy);
   arrangement.mix_count = recipe.num_samples_each_epoch;
@@ -91,18 +137,14 @@ Arrangement training_arrangement(const Recipe& recipe, int64_t max_seq_len) {
 
 void log_arrangement(const Splits& splits, const Arrangement& arrangement) {
   const Dataset& kept = splits.kept;
-  if (!splits.held_out.rows.empty()) {
-    inform("eval: {} rows are held out of the training data", splits.held_out.rows.size());
+  if (splits.held_out.size() > 0) {
+    inform("eval: {} rows are held out of the training data", splits.held_out.size());
   }
   if (arrangement.packing == Packing::none && arrangement.weights.empty() &&
       !arrangement.cuts_documents)
     return;
-  int64_t tokens = 0;
-  for (const Row& row : kept.rows) {
-    for (int64_t i = row.begin; i < row.end; ++i) tokens += std::ssize(kept.examples[i].ids);
-  }
-  inform("train: an epoch is {} rows of up to {} tokens, {} in all", kept.rows.size(),
-         arrangement.row_tokens, tokens);
+  inform("train: an epoch is {} rows of up to {} tokens, {} in all", kept.size(),
+         arrangement.row_tokens, kept.tokens());
 }
 
 }  // namespace proa

@@ -6,13 +6,18 @@
 // What a recipe's data keys ask for.
 namespace proa {
 
-// Those of train_dataset_path or of input_dir.
-std::vector<std::string> training_files(const Recipe& recipe);
+std::vector<DataSource> training_sources(const Recipe& recipe);
+std::vector<DataSource> evaluation_sources(const Recipe& recipe);
+
+// All but what depends on the model. `max_seq_len` is the recipe's, or the model's lower limit.
+RowOptions row_options(const Recipe& recipe, int64_t max_seq_len);
+
+CacheOptions cache_options(const Recipe& recipe);
 
 // input_dir is, whatever `packing` says, as in the peers.
 bool is_packed(const Recipe& recipe);
 
-// An example a row, in file order. `max_seq_len` is the recipe's, or the model's lower limit.
+// An example a row, in file order.
 Arrangement plain_arrangement(const Recipe& recipe, int64_t max_seq_len);
 
 Arrangement training_arrangement(const Recipe& recipe, int64_t max_seq_len);

@@ -3,42 +3,25 @@
 #include <algorithm>
 #include <numeric>
 
-#include "train/batch.h"
-
 namespace proa {
 namespace {
 
 constexpr int64_t kSampledSteps = 32;
-
-int64_t bytes_of(const Example& example) {
-  return 8 * std::ssize(example.ids) + 160;
-}
+constexpr int64_t kBytesPerToken = 8;  // Of a step's examples.
 
 }  // namespace
 
 Workload workload_of(Schedule& schedule) {
-  const std::vector<Example>& examples = schedule.data().examples;
-  Workload workload;
-  double tokens = 0;
-  double squares = 0;
-  for (const Example& example : examples) {
-    const int64_t length = input_length(example);
-    workload.longest_row = std::max(workload.longest_row, length);
-    workload.data_bytes += bytes_of(example);
-    tokens += length;
-    squares += 1.0 * length * length;
-  }
-  std::vector<int64_t> sorted;
-  for (const Row& row : schedule.data().rows) {
-    int64_t& length = sorted.emplace_back();
-    for (int64_t i = row.begin; i < row.end; ++i) length += input_length(examples[i]);
-  }
-  workload.data_bytes += std::ssize(sorted) * static_cast<int64_t>(sizeof(Row) + sizeof(int64_t));
-  std::ranges::sort(sorted, std::greater());
-  sorted.resize(std::min(std::ssize(sorted), schedule.batch_size()));
-  workload.largest_batch =
-      std::max(workload.longest_row, std::accumulate(sorted.begin(), sorted.end(), int64_t{0}));
-  workload.typical_row = static_cast<int64_t>(squares / tokens);
+  const Dataset& data = schedule.data();
+  const Dataset::Survey& survey = data.survey();
+  std::vector<int64_t> longest(std::min(data.size(), schedule.batch_size()));
+  std::ranges::partial_sort_copy(survey.row_inputs, longest, std::greater());
+  Workload workload{
+      .largest_batch = std::max(survey.longest_input, std::reduce(longest.begin(), longest.end())),
+      .longest_row = survey.longest_input,
+      .typical_row = survey.typical_input};
+  workload.data_bytes = data.index_bytes() + data.size() * static_cast<int64_t>(sizeof(int64_t)) +
+                        workload.largest_batch * kBytesPerToken;
   // The sample does not depend on the run's length, so a longer run repeats a shorter one's steps.
   for (int64_t step = 1; step <= kSampledSteps; ++step) {
     std::vector<int64_t>& lengths = workload.steps.emplace_back();
@@ -56,10 +39,8 @@ Workload workload_of(const Recipe& recipe, const DecoderSpec& spec) {
 }
 
 void Workload::add_evaluation(const Dataset& data) {
-  for (const Example& example : data.examples) {
-    longest_eval_row = std::max(longest_eval_row, input_length(example));
-    data_bytes += bytes_of(example);
-  }
+  longest_eval_row = std::max(longest_eval_row, data.survey().longest_input);
+  data_bytes += data.index_bytes();
 }
 
 }  // namespace proa

@@ -1,7 +1,5 @@
-#include "data/dataset.h"
-
 #include "data/readers.h"
-#include "support/testing.h"
+#include "support/loading.h"
 
 namespace proa {
 namespace {
@@ -11,21 +9,8 @@ using ::testing::ElementsAreArray;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
 
-// The demo's tokenizer: an id is a byte, and then come the start and the end of a turn.
-const ChatEncoder& byte_encoder() {
-  static const fs::path kModel = fixture("../../examples/demo/tiny");
-  static const ChatEncoder kEncoder(Tokenizer::load(kModel), choose_template(kModel, ""));
-  return kEncoder;
-}
-
-Dataset load(std::string_view name, std::string_view bytes, DatasetOptions options = {}) {
-  const TempDir folder;
-  options.paths = {folder.write(name, bytes)};
-  return load_dataset(options, byte_encoder);
-}
-
 // Each example as text, with < and > for a turn's start and end, and what is trained in brackets.
-std::vector<std::string> shown(const Dataset& dataset) {
+std::vector<std::string> shown(const Loaded& dataset) {
   std::vector<std::string> rows;
   for (const auto& [ids, labels, fork, shared, identity] : dataset.examples) {
     std::string& text = rows.emplace_back();
@@ -58,7 +43,7 @@ std::string wide_bytes(std::basic_string_view<Char> text, bool big_endian) {
 }
 
 TEST(Dataset, CountsToolCallsThatTheTemplateLeavesOut) {
-  const Dataset dataset =
+  const Loaded dataset =
       load("a.jsonl", R"({"messages": [{"role": "user", "content": "Hi"}, )"
                       R"({"role": "assistant", "content": "On it", "tool_calls": )"
                       R"([{"function": {"name": "wave", "arguments": {}}}]}]})");
@@ -121,7 +106,7 @@ TEST(Dataset, CellsMayHoldJsonOrStartWithAQuotation) {
 }
 
 TEST(Dataset, RowsAreParsedIndependently) {
-  const Dataset dataset = load("a.jsonl", R"({"prompt": "a", "completion": "b", "id": 1}
+  const Loaded dataset = load("a.jsonl", R"({"prompt": "a", "completion": "b", "id": 1}
 {"input_ids": [99, 100], "labels": [-100, 100], "id": "two", "messages": null}
 {"id": {"deep": [null]}, "label": 0.5, "completion": "f", "prompt": "e"})");
   EXPECT_THAT(shown(dataset), ElementsAre("a[b>]", "c[d]", "e[f>]"));
@@ -129,7 +114,7 @@ TEST(Dataset, RowsAreParsedIndependently) {
 
 TEST(Dataset, FilesAreJoinedInOrderAndIdsNeedNoTokenizer) {
   const TempDir folder;
-  DatasetOptions options{.types = {"tokenized"}};
+  std::vector<DataSource> sources;
   std::vector<Example> expected;
   for (const char* name : {"b.jsonl", "a.jsonl"}) {
     std::string text;
@@ -138,10 +123,10 @@ TEST(Dataset, FilesAreJoinedInOrderAndIdsNeedNoTokenizer) {
       text += fmt::format("{{\"input_ids\": [1, {0}], \"labels\": [-100, {0}]}}\n", id);
       expected.push_back({{1, id}, {kIgnoreLabel, id}});
     }
-    options.paths.push_back(folder.write(name, text));
+    sources.push_back({folder.write(name, text), "tokenized"});
   }
-  const Dataset dataset =
-      load_dataset(options, []() -> const ChatEncoder& { throw Error("no tokenizer"); });
+  const Loaded dataset = unpack(
+      *load_corpus(sources, {}, []() -> const ChatEncoder& { throw Error("no tokenizer"); }));
   EXPECT_THAT(dataset.examples, ElementsAreArray(expected));
   EXPECT_THAT(dataset.places.back(), EndsWith("a.jsonl:1500"));
 }
@@ -153,18 +138,18 @@ TEST(Dataset, RowsWithNothingLeftToLearnAreDroppedAndCounted) {
 {"input_ids": [1, 2], "labels": [1, -100]}
 {"input_ids": [], "labels": []}
 {"messages": [{"role": "user", "content": "Q"}]})";
-  const Dataset dropped = load("a.jsonl", kRows, {.max_seq_len = 4});
+  const Loaded dropped = load("a.jsonl", kRows, {.max_seq_len = 4});
   EXPECT_THAT(shown(dropped), ElementsAre("ab[c>]"));
   EXPECT_EQ(dropped.report.rows, 6);
   EXPECT_THAT(dropped.report.too_long.first_places, ElementsAre(EndsWith(":2"), EndsWith(":3")));
   EXPECT_EQ(dropped.report.unlabelled.count, 3);
 
-  const Dataset right = load("a.jsonl", kRows, {.max_seq_len = 4, .truncation = Truncation::right});
+  const Loaded right = load("a.jsonl", kRows, {.max_seq_len = 4, .truncation = Truncation::right});
   EXPECT_THAT(shown(right), ElementsAre("ab[c>]", "ab[cd]"));
   EXPECT_EQ(right.report.truncated.count, 1);
   EXPECT_EQ(right.report.unlabelled.count, 4);
 
-  const Dataset left = load("a.jsonl", kRows, {.max_seq_len = 4, .truncation = Truncation::left});
+  const Loaded left = load("a.jsonl", kRows, {.max_seq_len = 4, .truncation = Truncation::left});
   EXPECT_THAT(shown(left), ElementsAre("ab[c>]", "[cde>]", "cd[e>]"));
   EXPECT_EQ(left.report.tokens, 12);
   EXPECT_EQ(left.report.trained_tokens, 7);
@@ -175,13 +160,41 @@ TEST(Dataset, RowsWithNothingLeftToLearnAreDroppedAndCounted) {
               HasSubstr("no row is left: 6 of 6 rows dropped for having no token to train"));
 }
 
+// The lengths are those of LLaMA-Factory's rule, worked by hand.
+TEST(Dataset, TruncatingBothSparesTheShortSideOrSharesTheRoom) {
+  const Loaded cut = load("a.jsonl", R"({"prompt": "abcdefghijkl", "completion": "x"}
+{"prompt": "ab", "completion": "mnopqrstuvwx"}
+{"prompt": "abcdefghijklmno", "completion": "wxyz"})",
+                          {.max_seq_len = 8, .truncation = Truncation::both});
+  EXPECT_THAT(shown(cut), ElementsAre("abcdef[x>]", "ab[mnopqr]", "abcdef[wx]"));
+
+  const Loaded pairs =
+      load("a.jsonl", R"({"prompt": "abcdefgh", "chosen": "stuvwxy", "rejected": "z"})",
+           {.max_seq_len = 8, .truncation = Truncation::both, .pairs = true});
+  const auto [chosen, rejected] = rows_of(pairs.examples.at(0));
+  EXPECT_THAT(shown({{chosen, rejected}}), ElementsAre("abcd[stuv]", "abcd[z>]"));
+}
+
+TEST(Dataset, HistoryCanBeMaskedAndPromptsTrained) {
+  constexpr std::string_view kRow = R"({"src": ["a", "c"], "tgt": ["b", "d"]})";
+  EXPECT_THAT(shown(load("a.jsonl", kRow, {.mask_history = true})),
+              ElementsAre("<user\na>\n<assistant\nb>\n<user\nc>\n<assistant\n[d>]\n"));
+  EXPECT_THAT(
+      shown(load("a.jsonl", kRow,
+                 {.max_seq_len = 22, .truncation = Truncation::both, .mask_history = true})),
+      ElementsAre("<user\nc>\n<assistant\n[d>]"));
+  EXPECT_THAT(
+      shown(load("a.jsonl", R"({"prompt": "a", "completion": "b"})", {.train_on_prompt = true})),
+      ElementsAre("[ab>]"));
+}
+
 TEST(Dataset, SuspiciousRowsAreKeptAndReported) {
-  const Dataset dataset = load("a.jsonl", R"({"src": "Q", "tgt": "A"}
+  const Loaded dataset = load("a.jsonl", R"({"src": "Q", "tgt": "A"}
 {"src": "Q", "tgt": "A<|im_end|>B"}
 {"prompt": "<|im_start|>", "completion": "A"}
 {"src": "Q", "tgt": ""})");
   ::testing::internal::CaptureStderr();
-  log_report(dataset, "train");
+  log_report(dataset.report, {}, "train");
   const std::string log = ::testing::internal::GetCapturedStderr();
   EXPECT_THAT(log, HasSubstr("train: 4 examples"));
   EXPECT_THAT(log, ::testing::ContainsRegex(

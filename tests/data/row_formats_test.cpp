@@ -11,7 +11,8 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 Sequence parse(std::string_view json, std::string_view type = "") {
-  return parse_row(RowValue::parse({1, json}, "file"), formats_of_type(type, reply_formats()))
+  return parse_row(RowValue::parse({1, std::string(json)}, "file"),
+                   formats_of_type(type, reply_formats()))
       .at(0);
 }
 

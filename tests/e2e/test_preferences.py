@@ -30,6 +30,18 @@ def test_the_cut_changes_nothing(name, strategy, tmp_path):
     check_run(name, tmp_path, **strategy)
 
 
+@pytest.mark.parametrize("name", ["smoothed", "kto_pair"])
+def test_packed_pairs_train_as_a_batch_of_them(name, tmp_path):
+    keys = recipe(name, tmp_path / "packed") | dict(packing=True, per_device_train_batch_size=1)
+    rows = printed("data", **keys)
+    assert {row["row"] for row in rows} == {1}
+    succeed("train", **keys)
+    succeed(
+        "train", **recipe(name, tmp_path / "plain") | dict(per_device_train_batch_size=len(rows))
+    )
+    assert metrics(tmp_path / "packed") == metrics(tmp_path / "plain")
+
+
 def test_on_opencl(tmp_path):
     check_run("smoothed", tmp_path, device="opencl")
 

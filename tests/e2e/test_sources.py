@@ -50,6 +50,29 @@ def test_held_out_rows_are_scored_and_never_drawn(sources, tmp_path):
     assert_close(line["eval_loss"], eval_loss(LLAMA, numbered(tmp_path / "held.jsonl", held)))
 
 
+def test_a_file_of_weight_0_is_not_held_out(sources, tmp_path):
+    keys = sources | dict(mix_strategy="interleave_over", train_dataset_prob="0,1", val_size=2)
+    held = numbered(tmp_path / "held.jsonl", {7, 8, 9} - set(drawn(**keys)))
+    assert len(drawn(**keys)) == 1
+    assert_close(eval_loss(LLAMA, "", **keys), eval_loss(LLAMA, held))
+
+
+def test_eval_iters_takes_the_first_batches(tmp_path):
+    rows, first = numbered(tmp_path / "a.jsonl", range(9)), numbered(tmp_path / "b.jsonl", range(6))
+    assert eval_loss(LLAMA, rows, eval_iters=2, per_device_eval_batch_size=3) == eval_loss(
+        LLAMA, first
+    )
+
+
+def test_a_large_evaluation_weighs_every_token_alike(tmp_path):
+    short, long = dict(input_ids=[2, 1], labels=[2, 1]), dict(input_ids=[3, 4, 5], labels=[3, 4, 5])
+    losses = [
+        eval_loss(LLAMA, write_rows(tmp_path / "a.jsonl", rows))
+        for rows in ([short], [long], [short] * 1100 + [long] * 100)
+    ]
+    assert_close(losses[2], (1100 * losses[0] + 200 * losses[1]) / 1300)
+
+
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
@@ -59,7 +82,7 @@ def test_held_out_rows_are_scored_and_never_drawn(sources, tmp_path):
         (dict(val_size=7), "holds out all 7"),
         (dict(val_size=1.5), "whole number"),
         (dict(val_size=1, eval_dataset_path="a"), "both set"),
-        (dict(stage="DPO", packing=True), "not implemented"),
+        (dict(split="9,1"), "applies only to input_dir"),
     ],
 )
 def test_refusals(keys, cause, sources):

@@ -1,0 +1,114 @@
+#include "data/data_report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/log.h"
+
+namespace proa {
+namespace {
+
+constexpr size_t kPlacesShown = 3;
+
+using Report = DatasetReport;
+constexpr std::array kSums{&Report::rows, &Report::examples, &Report::tokens,
+                           &Report::trained_tokens};
+constexpr std::array kTallies{
+    &Report::conversations,      &Report::too_long,    &Report::unlabelled,
+    &Report::empty_document,     &Report::no_choice,   &Report::truncated,
+    &Report::special_text,       &Report::empty_reply, &Report::dropped_reasoning,
+    &Report::dropped_tool_calls, &Report::split};
+
+// Visits the fields in their stored order.
+void for_each_field(auto& report, const auto& visit) {
+  visit(report.longest);
+  visit(report.special_tokens);
+  for (const auto sum : kSums) visit(report.*sum);
+  for (const RowEvent event : kTallies) {
+    visit((report.*event).count);
+    visit((report.*event).first_places);
+  }
+}
+
+}  // namespace
+
+void DatasetReport::note(RowEvent event, int64_t line) {
+  Tally& tally = this->*event;
+  if (++tally.count <= kPlacesShown) tally.first_places.push_back(std::to_string(line));
+}
+
+void DatasetReport::add_file(const DatasetReport& part, const std::string& file) {
+  longest = std::max(longest, part.longest);
+  special_tokens.insert(part.special_tokens.begin(), part.special_tokens.end());
+  for (const auto sum : kSums) this->*sum += part.*sum;
+  for (const RowEvent event : kTallies) {
+    auto& [count, places] = this->*event;
+    count += (part.*event).count;
+    for (const std::string& line : (part.*event).first_places) {
+      if (places.size() < kPlacesShown) places.push_back(fmt::format("{}:{}", file, line));
+    }
+  }
+}
+
+std::string to_text(const DatasetReport& report) {
+  Json fields = Json::array();
+  for_each_field(report, [&](const auto& field) { fields.push_back(field); });
+  return to_json_line(fields);
+}
+
+DatasetReport parse_report(std::string_view text) {
+  const Json fields = parse_json(text, "its report");
+  DatasetReport report;
+  try {
+    size_t next = 0;
+    for_each_field(report, [&](auto& field) { fields.at(next++).get_to(field); });
+  } catch (const Json::exception&) {
+    throw InputError("its report lacks a field");
+  }
+  return report;
+}
+
+std::vector<std::string> describe_tallies(const DatasetReport& report, const RowOptions& options) {
+  std::vector<std::string> sentences;
+  const auto say = [&](const Tally& tally, std::string_view what, std::string_view remedy = "") {
+    if (tally.count == 0) return;
+    sentences.push_back(fmt::format("{} of {} rows {} ({}{}){}{}", tally.count, report.rows, what,
+                                    fmt::join(tally.first_places, ", "),
+                                    tally.count > kPlacesShown ? ", ..." : "",
+                                    remedy.empty() ? "" : "; ", remedy));
+  };
+  const bool limits_prompt = options.pairs && options.max_prompt_len < options.max_seq_len;
+  say(report.too_long,
+      fmt::format(
+          "dropped for having over {} tokens{}", options.max_seq_len,
+          limits_prompt ? fmt::format(", or over {} in the prompt", options.max_prompt_len) : ""),
+      limits_prompt ? "raise max_seq_len and max_prompt_len, or set truncation_strategy"
+                    : "raise max_seq_len or set truncation_strategy");
+  say(report.no_choice,
+      "dropped because their replies are the same, or the chat template splits one");
+  say(report.unlabelled, "dropped for having no token to train",
+      "each needs a reply that starts within max_seq_len");
+  say(report.empty_document, "dropped for being empty");
+  say(report.truncated, fmt::format("cut to {} tokens", options.max_seq_len));
+  say(report.special_text, fmt::format("spell out {}", fmt::join(report.special_tokens, " ")),
+      "the model sees that as a special token, not as text");
+  say(report.empty_reply, "have an empty reply", "that teaches the model to say nothing");
+  say(report.dropped_reasoning, "have reasoning that the chat template leaves out");
+  say(report.dropped_tool_calls, "have tool calls that the chat template leaves out",
+      "set template to one that renders them");
+  say(report.split, "split into several examples, as the chat template rewrites earlier turns");
+  return sentences;
+}
+
+void log_report(const DatasetReport& report, const RowOptions& options, std::string_view name) {
+  inform("{}: {} examples, {} tokens of which {} are trained; the longest has {}", name,
+         report.examples, report.tokens, report.trained_tokens, report.longest);
+  for (const std::string& sentence : describe_tallies(report, options))
+    warn("{}: {}", name, sentence);
+}
+
+}  // namespace proa

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/data_options.h"
+
+namespace proa {
+
+// The rows to which one thing happened.
+struct Tally {
+  int64_t count = 0;
+  std::vector<std::string> first_places;  // For the first few: "FILE:LINE", or "LINE" for one file.
+};
+
+struct DatasetReport {
+  int64_t rows = 0;  // As read, dropped ones included.
+  int64_t examples = 0;
+  int64_t longest = 0;
+  int64_t tokens = 0;
+  int64_t trained_tokens = 0;  // Labels after the shift.
+  Tally conversations;         // Went through the chat template.
+  Tally too_long;              // Dropped.
+  Tally unlabelled;            // Dropped, with nothing to learn.
+  Tally empty_document;        // Dropped.
+  Tally no_choice;           // Dropped: a pair whose sides are alike, or are not one sequence each.
+  Tally truncated;           // Kept, like the rest.
+  Tally special_text;        // The row's own text spells a special token.
+  Tally empty_reply;         // Teaches only to stop.
+  Tally dropped_reasoning;   // The template left out a trained reply's reasoning.
+  Tally dropped_tool_calls;  // The same for its tool calls.
+  Tally split;               // Became several examples, as the template rewrites earlier turns.
+  std::set<std::string> special_tokens;
+
+  void note(Tally DatasetReport::* event, int64_t line);
+  void add_file(const DatasetReport& part, const std::string& file);
+};
+
+using RowEvent = Tally DatasetReport::*;
+
+// As JSON, and back. Throws InputError if the text is not a report.
+std::string to_text(const DatasetReport& report);
+DatasetReport parse_report(std::string_view text);
+
+// A sentence for each tally that is not zero.
+std::vector<std::string> describe_tallies(const DatasetReport& report, const RowOptions& options);
+
+// Logs the sizes of the set called `name`, and a warning for each tally.
+void log_report(const DatasetReport& report, const RowOptions& options, std::string_view name);
+
+}  // namespace proa

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/data_report.h"
+#include "data/row_formats.h"
+
+namespace proa {
+
+// What became of one row, or of one passage of a long document.
+struct Outcome {
+  std::vector<Example> examples;
+  std::vector<RowEvent> events;
+  std::vector<std::string> special_tokens;
+  // As in EncodedPassage, on each side where the document goes on.
+  std::optional<size_t> start_gap;
+  std::optional<size_t> end_gap;
+
+  void note_if(bool happened, RowEvent event);
+};
+
+// `encoder` may be null if the sample holds no text.
+Outcome outcome_of(Sample sample, const ChatEncoder* encoder, const RowOptions& options);
+
+}  // namespace proa

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "data/encode.h"
+#include "data/prepared_file.h"
+
+namespace proa {
+
+// Called only if a row holds text.
+using EncoderSource = std::function<const ChatEncoder&()>;
+
+// Reads the file `source.path` and tokenizes it on all cores, a batch of rows at a time. Throws
+// InputError for a faulty row.
+std::unique_ptr<TokenStore> prepare_file(const DataSource& source, const RowOptions& options,
+                                         const EncoderSource& encoder, PreparedWriter& writer);
+
+}  // namespace proa

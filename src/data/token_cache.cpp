@@ -1,0 +1,205 @@
+#include "data/token_cache.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <tuple>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "data/compression.h"
+
+// An entry is DATA-ENCODER.tokens, or DATA.tokens if its rows hold no text. So a tokenizer is
+// loaded only for a file that is known to need one.
+namespace proa {
+namespace {
+
+constexpr std::string_view kSuffix = ".tokens";
+constexpr size_t kKeyDigits = 32;
+constexpr int64_t kLeastCharge = 1 << 20;  // So that the number of entries is bounded too.
+
+class Key {
+ public:
+  void add(std::string_view bytes) { hash_ = hash_of(hash_, bytes); }
+  void add(int64_t number) { add(stored_bytes(number)); }
+
+  void add_file(const fs::path& path) {
+    const Chunks chunks = read_chunks(path);
+    for (std::string_view chunk; !(chunk = chunks()).empty();) add(chunk);
+    add("");
+  }
+
+  std::string text() const { return fmt::format("{:016x}{:016x}", hash_.high64, hash_.low64); }
+
+ private:
+  static XXH128_hash_t hash_of(XXH128_hash_t earlier, std::string_view bytes) {
+    const std::array both{earlier, XXH3_128bits(bytes.data(), bytes.size())};
+    return XXH3_128bits(both.data(), sizeof both);
+  }
+
+  XXH128_hash_t hash_{};
+};
+
+std::string data_key(const DataSource& source, const RowOptions& options) {
+  Key key;
+  key.add(PROA_READER_CHECKSUM);  // Of the code that makes tokens.
+  key.add_file(source.path);
+  key.add(unpacked_extension(source.path));
+  key.add(source.type);
+  key.add(source.max_rows);
+  for (const auto* names :
+       {&source.mapping.columns, &source.mapping.fields, &source.mapping.roles}) {
+    key.add(std::ssize(*names));
+    for (const auto& [ours, theirs] : *names) {
+      key.add(ours);
+      key.add(theirs);
+    }
+  }
+  // The binding names every field, so that a new one cannot be forgotten.
+  const auto& [length, truncation, vocabulary, pairs, share_prompts, prompt, documents,
+               train_on_prompt, mask_history] = options;
+  key.add(documents ? fmt::format("{}", vocabulary)
+                    : fmt::format("{} {} {} {} {} {} {} {}", length, static_cast<int>(truncation),
+                                  vocabulary, pairs, share_prompts, prompt, train_on_prompt,
+                                  mask_history));
+  return key.text();
+}
+
+std::string entry_name(const std::string& data, const ChatEncoder* encoder) {
+  if (encoder == nullptr) return data + std::string(kSuffix);
+  if (encoder->folder().empty()) throw Error("a cache needs the folder of the tokenizer");
+  Key key;
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"}) {
+    key.add(name);
+    if (fs::exists(encoder->folder() / name)) key.add_file(encoder->folder() / name);
+  }
+  const Tokenizer& tokenizer = encoder->tokenizer();
+  key.add(tokenizer.bos_id().value_or(-1));
+  key.add(tokenizer.eos_id().value_or(-1));
+  for (const AddedToken& token : tokenizer.added_tokens()) {
+    key.add(fmt::format("{} {} {}", token.id, token.special, token.content));
+  }
+  key.add(encoder->chat_template().source());
+  return fmt::format("{}-{}{}", data, key.text(), kSuffix);
+}
+
+// The folder may hold the user's own files too.
+std::vector<fs::path> files_of_ours(const fs::path& folder) {
+  std::vector<fs::path> found;
+  std::error_code error;
+  for (fs::directory_iterator at(folder, error); at != end(at); at.increment(error)) {
+    const std::string name = at->path().filename();
+    if (name.find_first_not_of("0123456789abcdef") == kKeyDigits &&
+        (name.ends_with(kSuffix) || name.ends_with(kPartialSuffix)))
+      found.push_back(at->path());
+  }
+  return found;
+}
+
+std::unique_ptr<TokenStore> find_entry(const fs::path& folder, const std::string& data,
+                                       const EncoderSource& encoder) {
+  const bool has_text = std::ranges::any_of(files_of_ours(folder), [&](const fs::path& file) {
+    return file.filename().string().starts_with(data + "-");
+  });
+  const fs::path entry = folder / entry_name(data, has_text ? &encoder() : nullptr);
+  std::error_code error;
+  if (!fs::exists(entry, error)) return nullptr;
+  fs::last_write_time(entry, fs::file_time_type::clock::now(), error);
+  try {
+    return open_prepared(SharedBytes::map(entry));
+  } catch (const InputError& damage) {
+    warn("the cached tokens in {} are made again: {}", entry.string(), damage.what());
+    fs::remove(entry, error);
+    return nullptr;
+  }
+}
+
+// Removes what was used least recently, but nothing that this process uses. A run that has a
+// removed entry open can go on reading it.
+void shrink(const CacheOptions& cache, fs::file_time_type in_use_since) {
+  std::vector<std::tuple<fs::file_time_type, int64_t, fs::path>> entries;
+  int64_t total = 0;
+  std::error_code error;
+  for (const fs::path& file : files_of_ours(cache.folder)) {
+    const int64_t size = std::max<int64_t>(kLeastCharge, fs::file_size(file, error));
+    entries.emplace_back(fs::last_write_time(file, error), size, file);
+    total += size;
+  }
+  std::ranges::sort(entries);
+  for (const auto& [used, size, file] : entries) {
+    if (total > cache.max_bytes && used < in_use_since && fs::remove(file, error)) total -= size;
+  }
+}
+
+// Spares the others the work while one process prepares a file. Nothing else depends on it.
+class Turn {
+ public:
+  Turn(fs::path path, const std::string& file)
+      : path_(std::move(path)),
+        descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+    if (descriptor_ < 0 || flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+      return;
+    inform("waiting for another process to tokenize {}", file);
+    flock(descriptor_, LOCK_EX);
+  }
+  ~Turn() {
+    if (descriptor_ < 0) return;
+    unlink(path_.c_str());
+    close(descriptor_);
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+ private:
+  fs::path path_;
+  int descriptor_;
+};
+
+auto version_of(const fs::path& file) {
+  std::error_code error;
+  return std::pair(fs::last_write_time(file, error), fs::file_size(file, error));
+}
+
+}  // namespace
+
+std::unique_ptr<TokenStore> cached_examples(const DataSource& source, const RowOptions& options,
+                                            const EncoderSource& encoder,
+                                            const CacheOptions& cache) {
+  // Files' clocks are coarser than ours.
+  static const auto kStart = fs::file_time_type::clock::now() - std::chrono::seconds(2);
+  std::error_code error;
+  if (cache.folder.empty() || !fs::is_regular_file(source.path, error)) {  // A pipe is read once.
+    ScratchFile output({});
+    PreparedWriter writer(output, {});
+    return prepare_file(source, options, encoder, writer);
+  }
+  const auto version = version_of(source.path);
+  const std::string data = data_key(source, options);
+  if (auto found = find_entry(cache.folder, data, encoder)) return found;
+  fs::create_directories(cache.folder, error);
+  const Turn turn(cache.folder / (data + ".lock"), source.path);
+  if (auto found = find_entry(cache.folder, data, encoder)) return found;
+
+  ScratchFile output(cache.folder, data);
+  PreparedWriter writer(output, cache.folder);
+  const ChatEncoder* used = nullptr;
+  auto store = prepare_file(
+      source, options, [&]() -> const ChatEncoder& { return *(used = &encoder()); }, writer);
+  const std::string failure = version_of(source.path) == version
+                                  ? output.keep_as(cache.folder / entry_name(data, used))
+                                  : "the file changed while it was read";
+  if (!failure.empty()) {
+    warn("the tokens of {} are not kept in data_cache, {}: {}", source.path, cache.folder.string(),
+         failure);
+  }
+  shrink(cache, kStart);
+  return store;
+}
+
+}  // namespace proa

@@ -1,0 +1,10 @@
+"""Keeps the tests' tokens out of the user's cache."""
+
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_data_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PROA_DATA_CACHE", str(tmp_path_factory.mktemp("data-cache")))
+        yield

@@ -1,0 +1,68 @@
+"""Parquet files, written by Apache Arrow's own Python package."""
+
+import datetime
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from commands import PROA, ROOT, command_line, printed, refusal, write_rows
+
+sys.path.append(os.environ.get("PROA_ARROW", str(Path.home() / ".cache/proa/arrow")))
+arrow, parquet = map(importlib.import_module, ["pyarrow", "pyarrow.parquet"])
+
+MODEL = dict(model_name_or_path=ROOT / "examples/demo/tiny")
+CHAT = [dict(role="user", content='"é"\\\n\t'), dict(role="assistant", content="😀")]
+
+
+def write_table(path, rows, **options):
+    columns = {key: [row.get(key) for row in rows] for row in rows for key in row}
+    parquet.write_table(arrow.table(columns), path, **options)
+    return path
+
+
+@pytest.mark.parametrize("compression", ["none", "snappy", "zstd"])
+def test_rows_are_those_of_json_lines(compression, tmp_path):
+    rows = [dict(messages=CHAT), dict(input_ids=[1, 2], labels=[-100, 2])]
+    rows += [dict(instruction=f"Q{number}", output="A") for number in range(600)]
+    unused = dict(day=datetime.date(2020, 1, 2), blob=b"\xff", score=float("nan"), good=True)
+    table = write_table(
+        tmp_path / "a.parquet",
+        [row | unused for row in rows],
+        compression=compression,
+        row_group_size=100,
+    )
+    wanted = printed("data", **MODEL, train_dataset_path=write_rows(tmp_path / "a.jsonl", rows))
+    assert printed("data", **MODEL, train_dataset_path=table) == wanted
+
+
+@pytest.mark.parametrize(
+    "kind", [arrow.large_string(), arrow.dictionary(arrow.int8(), arrow.string())]
+)
+def test_a_folder_of_shards_is_read_in_order(kind, tmp_path):
+    for name, texts in (("2", ["c", "d"]), ("1", ["a", "b"])):
+        parquet.write_table(arrow.table({"text": arrow.array(texts, kind)}), tmp_path / name)
+    (tmp_path / "_SUCCESS").touch()
+    rows = printed("data", **MODEL, stage="PT", train_dataset_path=tmp_path, max_samples=3)
+    assert [row["input_ids"] for row in rows] == [[byte, 257] for byte in b"abc"]
+
+
+def test_faults_name_the_row_or_the_file(tmp_path):
+    path = write_table(tmp_path / "a.parquet", [dict(src="a", tgt="b"), dict(src="a", tgt=None)])
+    assert "a.parquet:2: tgt is null" in refusal("data", **MODEL, train_dataset_path=path)
+    path.write_bytes(path.read_bytes()[:-20])
+    assert "Parquet file is damaged" in refusal("data", **MODEL, train_dataset_path=path)
+    write_table(path, [dict(src="a", tgt=1.0)])
+    assert "tgt is 1.0; expected a string" in refusal("data", **MODEL, train_dataset_path=path)
+
+
+def test_a_program_without_the_module_says_how_to_get_it(tmp_path):
+    path = write_table(tmp_path / "a.parquet", [dict(src="a", tgt="b")])
+    line = command_line("data", **MODEL, train_dataset_path=path, data_cache="off")
+    result = subprocess.run(
+        [shutil.copy(PROA, tmp_path), *line[1:]], capture_output=True, text=True
+    )
+    assert result.returncode == 2 and "make parquet" in result.stderr
