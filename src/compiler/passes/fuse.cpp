@@ -1,6 +1,6 @@
 // Gathers chains of elementwise ops, and the row sums that end them, into regions that make one
-// pass over memory. A group stays open until something outside it reads one of its results, so no
-// cycle can form and the pass is linear.
+// pass over memory. A group stays open until something outside it reads one of its results, or
+// nothing more will, so no cycle can form and the pass is linear.
 #include <algorithm>
 #include <unordered_map>
 
@@ -17,7 +17,16 @@ constexpr size_t kMaxSteps = 48;  // Their tiles should fit in the fastest cache
 class Fuser {
  public:
   explicit Fuser(Graph& graph)
-      : graph_(graph), uses_(graph), group_of_(graph.code.size(), kNowhere) {}
+      : graph_(graph),
+        uses_(graph),
+        group_of_(graph.code.size(), kNowhere),
+        last_reader_(graph.code.size(), kNowhere) {
+    for (int position = 0; position < graph.code.size(); ++position) {
+      for (const ValueId id : graph.code[position].inputs) {
+        if (uses_.producer[id] != kNowhere) last_reader_[uses_.producer[id]] = position;
+      }
+    }
+  }
 
   std::vector<Instruction> rebuild() {
     for (int position = 0; position < graph_.code.size(); ++position) {
@@ -29,7 +38,6 @@ class Fuser {
         code_.push_back(instruction);
       }
     }
-    for (int group = 0; group < groups_.size(); ++group) close(group);
     return std::move(code_);
   }
 
@@ -68,7 +76,11 @@ class Fuser {
     }
     members.push_back(position);
     for (const int member : members) group_of_[member] = static_cast<int>(groups_.size());
+    // Left open to the end, a region that only updates variables would keep its operands alive.
+    const bool is_read_later =
+        std::ranges::any_of(members, [&](int member) { return last_reader_[member] > position; });
     groups_.push_back(std::move(members));
+    if (!is_read_later) close(group_of_[position]);
   }
 
   void close(int group) {
@@ -134,6 +146,7 @@ class Fuser {
   const Graph& graph_;
   Uses uses_;
   std::vector<int> group_of_;             // By position; kNowhere once closed.
+  std::vector<int> last_reader_;          // By position.
   std::vector<std::vector<int>> groups_;  // The positions in each open group.
   std::vector<Instruction> code_;
 };
