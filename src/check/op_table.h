@@ -31,6 +31,7 @@ struct OpCase {
   std::function<Tensor(const Tensors&)> apply;
   // One element of the result, from the definition, without the engine.
   std::function<double(const Inputs&, const Shape& index)> reference;
+  bool has_bf16_operands = true;  // False if it decodes values that bfloat16 cannot hold.
 };
 
 // Gives each operand its values: always the same, and exact in its type.

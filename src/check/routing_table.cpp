@@ -143,6 +143,56 @@ void add_quantized_product(Table& table, Coding coding, bool transposed) {
        }});
 }
 
+// The scales are bfloat16, and a run is long enough for whole vectors.
+void add_product_with_levels(Table& table, Coding coding, bool transposed) {
+  const int64_t per_byte = codes_per_byte(coding);
+  table.push_back(
+      {fmt::format("grouped_matmul_levels_{}_{}", static_cast<int>(coding), transposed),
+       {{{19, transposed ? 270 : 9}},
+        listed(DType::u8, {4, 9, 270 / per_byte}, [](auto i) { return i * 37 % 256; }),
+        offsets(),
+        {{4, 9, 7}, 0.5, 2, DType::bf16}},
+       [=](Args x) {
+         return grouped_matmul(x[0], Quantized{x[1], x[3], coding, 40}, x[2], transposed);
+       },
+       [=](In x, At i) {
+         return grouped_element(x[0], i, transposed, [&](int64_t group, int64_t row, int64_t at) {
+           const auto byte = static_cast<int>(x[1](group, row, at / per_byte));
+           const int half = at % 2 == 0 ? byte & 15 : byte >> 4;
+           const float level = coding == Coding::int8   ? (byte - 128.0F) / 127
+                               : coding == Coding::int4 ? (half - 8.0F) / 7
+                                                        : levels_of(coding)[half];
+           return level * static_cast<float>(x[3](group, row, at / 40));
+         });
+       },
+       false});
+}
+
+// Every E4M3 number, every tie between two, and their neighbours, with both signs.
+void add_fp8_rounding(Table& table) {
+  Input input{.shape = {2, 128, 8}, .dtype = DType::f16};
+  for (int i = 0; i < element_count(input.shape); ++i) {
+    const int code = std::min(i / 8 % 128, 125);
+    const double step = fp8_value(code + 1) - fp8_value(code);
+    const double size =
+        i / 8 % 128 < 126 ? fp8_value(code) + step * (i % 8) / 8 : 448 + 8 * (i % 8);
+    input.values.push_back(i < 1024 ? size : -size);
+  }
+  table.push_back({"round_fp8",
+                   {input},
+                   [](Args x) { return round_fp8(cast(x[0], DType::f32)); },
+                   [](In x, At i) {
+                     const double value = x[0](i[0], i[1], i[2]);
+                     const auto miss = [&](int code) {
+                       return std::pair(std::fabs(fp8_value(code) - std::fabs(value)), code % 2);
+                     };
+                     int best = 0;
+                     for (int code = 1; code < 127; ++code)
+                       best = miss(code) < miss(best) ? code : best;
+                     return std::copysign(fp8_value(best), value);
+                   }});
+}
+
 void add_sparse_attention(Table& table) {
   const auto some = [](int64_t i) {
     return i % 21 > 2 * (i / 21) || i % 21 == 3 ? -1 : i * 7 % 29;
@@ -177,6 +227,10 @@ void add_routing_ops(std::vector<OpCase>& table) {
   for (const Coding coding : {Coding::fp8, Coding::fp4}) {
     for (const bool transposed : {false, true}) add_quantized_product(table, coding, transposed);
   }
+  for (const Coding coding : {Coding::nf4, Coding::int4, Coding::int8}) {
+    for (const bool transposed : {false, true}) add_product_with_levels(table, coding, transposed);
+  }
+  add_fp8_rounding(table);
   add_sparse_attention(table);
 }
 

@@ -39,6 +39,9 @@ struct Op {
   // The same results from simpler ops: the oracle for the kernels, and the fallback without one.
   Tensors (*decompose)(const Tensors& inputs, const Attributes&) = nullptr;
 
+  // The op exists only for its derivative, and is always lowered as its decomposition.
+  bool is_composite = false;
+
   // Each element of the result depends only on the same element of each input.
   bool elementwise = false;
 

@@ -107,6 +107,7 @@ const Op op::maximum  = differentiable<maximum_vjp>("maximum");
 // clang-format on
 const Op op::where{.name = "where", .infer = like_last, .vjp = where_vjp, .elementwise = true};
 const Op op::stop_gradient{.name = "stop_gradient", .infer = like_last, .elementwise = true};
+const Op op::round_fp8{.name = "round_fp8", .infer = like_last, .elementwise = true};
 const Op op::less{.name = "less", .infer = as_boolean, .elementwise = true};
 const Op op::equal{.name = "equal", .infer = as_boolean, .elementwise = true};
 const Op op::random_bits{.name = "random_bits", .infer = like_last, .elementwise = true};
@@ -127,6 +128,7 @@ Tensor sigmoid(const Tensor& x) { return real_function(op::sigmoid, x); }
 Tensor erf(const Tensor& x) { return real_function(op::erf, x); }
 Tensor sin(const Tensor& x) { return real_function(op::sin, x); }
 Tensor cos(const Tensor& x) { return real_function(op::cos, x); }
+Tensor round_fp8(const Tensor& x) { return real_function(op::round_fp8, x); }
 
 Tensor operator+(const Operand& a, const Operand& b) { return binary(op::add, a, b); }
 Tensor operator-(const Operand& a, const Operand& b) { return binary(op::subtract, a, b); }
@@ -142,6 +144,10 @@ Tensor logical_not(const Tensor& x) { return equal(truth(x), false); }
 
 Tensor operator/(const Operand& a, const Operand& b) {
   return binary(op::divide, a, b, promote(common_dtype("divide", a, b), Kind::real));
+}
+
+Tensor abs(const Tensor& x) {
+  return maximum(x, -x);
 }
 
 Tensor minimum(const Operand& a, const Operand& b) {

@@ -8,7 +8,8 @@
 namespace proa {
 
 namespace op {
-extern const Op copy, stop_gradient, cast, negative, exp, log, sqrt, tanh, sigmoid, erf, sin, cos;
+extern const Op copy, stop_gradient, cast, negative, exp, log, sqrt, tanh, sigmoid, erf, sin, cos,
+    round_fp8;
 extern const Op add, subtract, multiply, divide, maximum, less, equal, where, random_bits;
 }  // namespace op
 
@@ -33,6 +34,7 @@ Tensor stop_gradient(const Tensor& x);
 Tensor cast(const Tensor& x, DType dtype);
 
 Tensor operator-(const Tensor& x);
+Tensor abs(const Tensor& x);
 Tensor exp(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor sqrt(const Tensor& x);
@@ -41,6 +43,9 @@ Tensor sigmoid(const Tensor& x);
 Tensor erf(const Tensor& x);
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
+
+// The nearest E4M3 number, ties to even, up to a size of 448. It has no derivative.
+Tensor round_fp8(const Tensor& x);
 
 Tensor operator+(const Operand& a, const Operand& b);
 Tensor operator-(const Operand& a, const Operand& b);

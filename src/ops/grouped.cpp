@@ -14,10 +14,6 @@ Coding coding_of(const Attributes& attributes) {
   return static_cast<Coding>(attributes.integer("coding"));
 }
 
-Tensor group_of_each_row(const Tensor& offsets, int64_t rows) {
-  return cast(sum(less(offsets, expand_dims(iota(rows) + 1, 1)), {1}), DType::i32) - 1;
-}
-
 Shape weight_shape(const Types& inputs, const Attributes& attributes) {
   if (coding_of(attributes) == Coding::none) return inputs[1].shape;
   return decoded_shape("grouped_matmul", inputs[1], inputs[3], coding_of(attributes),
@@ -104,6 +100,11 @@ Attributes settings(bool transposed, Coding coding, int64_t block) {
           {"block", block}};
 }
 
+Attributes marked(Attributes attributes, bool exact) {
+  if (exact) attributes.set("exact", int64_t{1});
+  return attributes;
+}
+
 Tensor at_least_float(const Tensor& x) {
   return cast(x, promote(x.dtype(), DType::f32));
 }
@@ -127,11 +128,11 @@ const Op op::grouped_outer{.name = "grouped_outer",
                            .narrow_inputs = 0b11};
 
 Tensor grouped_matmul(const Tensor& x, const Tensor& weights, const Tensor& offsets,
-                      bool transposed) {
+                      bool transposed, bool exact) {
   require_real("grouped_matmul", "the weights", weights.type(), 3, 3);
   const Tensor rows = at_least_float(cast(x, promote(x.dtype(), weights.dtype())));
   return emit(op::grouped_matmul, {rows, weights, offsets},
-              settings(transposed, Coding::none, 0))[0];
+              marked(settings(transposed, Coding::none, 0), exact))[0];
 }
 
 Tensor grouped_matmul(const Tensor& x, const Quantized& weights, const Tensor& offsets,
@@ -140,8 +141,13 @@ Tensor grouped_matmul(const Tensor& x, const Quantized& weights, const Tensor& o
               settings(transposed, weights.coding, weights.block))[0];
 }
 
-Tensor grouped_outer(const Tensor& a, const Tensor& b, const Tensor& offsets) {
-  return emit(op::grouped_outer, {at_least_float(a), at_least_float(b), offsets})[0];
+Tensor grouped_outer(const Tensor& a, const Tensor& b, const Tensor& offsets, bool exact) {
+  return emit(op::grouped_outer, {at_least_float(a), at_least_float(b), offsets},
+              marked({}, exact))[0];
+}
+
+Tensor group_of_each_row(const Tensor& offsets, int64_t rows) {
+  return cast(sum(less(offsets, expand_dims(iota(rows) + 1, 1)), {1}), DType::i32) - 1;
 }
 
 }  // namespace proa

@@ -14,13 +14,17 @@ extern const Op grouped_outer;  // (a, b, offsets)
 }  // namespace op
 
 // Each row of x [rows, in] times its group's matrix in weights [groups, in, out], or times the
-// transpose of that in weights [groups, out, in].
+// transpose of that in weights [groups, out, in]. An `exact` product is float32 even under mixed
+// precision.
 Tensor grouped_matmul(const Tensor& x, const Tensor& weights, const Tensor& offsets,
-                      bool transposed);
+                      bool transposed, bool exact = false);
 Tensor grouped_matmul(const Tensor& x, const Quantized& weights, const Tensor& offsets,
                       bool transposed);
 
 // For a [rows, m] and b [rows, n], each group's a^T b: [groups, m, n].
-Tensor grouped_outer(const Tensor& a, const Tensor& b, const Tensor& offsets);
+Tensor grouped_outer(const Tensor& a, const Tensor& b, const Tensor& offsets, bool exact = false);
+
+// int32 [rows]
+Tensor group_of_each_row(const Tensor& offsets, int64_t rows);
 
 }  // namespace proa

@@ -1,5 +1,6 @@
 #include "ops/quantized.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -10,6 +11,31 @@
 
 namespace proa {
 namespace {
+
+constexpr std::array kNormalLevels{-1.0F,
+                                   -0.6961928009986877F,
+                                   -0.5250730514526367F,
+                                   -0.39491748809814453F,
+                                   -0.28444138169288635F,
+                                   -0.18477343022823334F,
+                                   -0.09105003625154495F,
+                                   0.0F,
+                                   0.07958029955625534F,
+                                   0.16093020141124725F,
+                                   0.24611230194568634F,
+                                   0.33791524171829224F,
+                                   0.44070982933044434F,
+                                   0.5626170039176941F,
+                                   0.7229568362236023F,
+                                   1.0F};
+
+template <int Half>
+constexpr auto kEvenLevels = [] {
+  std::array<float, size_t{2} * Half> levels{};
+  for (int code = 0; code < 2 * Half; ++code)
+    levels[code] = static_cast<float>(code - Half) / (Half - 1);
+  return levels;
+}();
 
 // A sign, an exponent and a fraction, with subnormals and without infinities.
 float small_float(int code, int exponent_bits, int fraction_bits) {
@@ -24,7 +50,9 @@ float small_float(int code, int exponent_bits, int fraction_bits) {
 
 // The value at this place within a byte.
 float code_value(Coding coding, int byte, int place) {
-  if (coding == Coding::fp4) return small_float((byte >> (4 * place)) & 15, 2, 1);
+  const int code = codes_per_byte(coding) == 2 ? (byte >> (4 * place)) & 15 : byte;
+  if (!levels_of(coding).empty()) return levels_of(coding)[code];
+  if (coding == Coding::fp4) return small_float(code, 2, 1);
   return (byte & 0x7F) == 0x7F ? std::numeric_limits<float>::quiet_NaN() : small_float(byte, 4, 3);
 }
 
@@ -42,6 +70,15 @@ Tensor translate(const Tensor& bytes, int64_t count, const Value& value) {
 
 }  // namespace
 
+std::span<const float> levels_of(Coding coding) {
+  switch (coding) {
+    case Coding::nf4: return kNormalLevels;
+    case Coding::int4: return kEvenLevels<8>;
+    case Coding::int8: return kEvenLevels<128>;
+    default: return {};
+  }
+}
+
 Shape decoded_shape(std::string_view op, const TensorType& codes, const TensorType& scales,
                     Coding coding, int64_t block) {
   if (codes.dtype != DType::u8 || codes.shape.empty() || block < 1 ||
@@ -51,7 +88,9 @@ Shape decoded_shape(std::string_view op, const TensorType& codes, const TensorTy
   }
   Shape shape = codes.shape;
   shape.back() *= codes_per_byte(coding);
-  TensorType expected{scales.dtype == DType::u8 ? DType::u8 : DType::f32, shape};
+  const bool is_short =
+      scales.dtype == DType::u8 || scales.dtype == DType::bf16 || scales.dtype == DType::f16;
+  TensorType expected{is_short ? scales.dtype : DType::f32, shape};
   expected.shape.back() = ceil_div(shape.back(), block);
   require(op, "the scales", scales, expected);
   return shape;
@@ -64,8 +103,8 @@ Tensor dequantize(const Quantized& x) {
     return code_value(x.coding, byte, i);
   });
   const Tensor scales =
-      x.scales.dtype() == DType::f32
-          ? x.scales
+      x.scales.dtype() != DType::u8
+          ? cast(x.scales, DType::f32)
           : translate(x.scales, 1, [](int64_t byte, int64_t) { return exponent_value(byte); });
   const int64_t rows = values.type().elements() / shape.back();
   const Tensor runs = broadcast_to(reshape(scales, {-1, 1}), {scales.type().elements(), x.block});

@@ -11,20 +11,27 @@ enum class Coding : int64_t {
   none,
   fp8,  // E4M3, one to a byte.
   fp4,  // E2M1, two to a byte, the low half first.
+  // These stand for levels from -1 to 1. The short ones are packed as fp4 is.
+  nf4,   // QLoRA's quantiles of a normal distribution.
+  int4,  // (code - 8) / 7
+  int8,  // (code - 128) / 127
 };
 
 // Reals as short codes, with a scale for each run of `block` of them along the last axis. The last
 // run may be shorter.
 struct Quantized {
   Tensor codes;   // uint8 [..., bytes]
-  Tensor scales;  // [..., runs]: float32, or uint8 exponents (E8M0).
+  Tensor scales;  // [..., runs]: reals of up to 32 bits, or uint8 exponents (E8M0).
   Coding coding = Coding::none;
   int64_t block = 0;
 };
 
 constexpr int64_t codes_per_byte(Coding coding) {
-  return coding == Coding::fp4 ? 2 : 1;
+  return coding == Coding::fp4 || coding == Coding::nf4 || coding == Coding::int4 ? 2 : 1;
 }
+
+// What each code stands for, in rising order. Empty for the floats.
+std::span<const float> levels_of(Coding coding);
 
 // The scale that an E8M0 byte stands for.
 inline float exponent_value(uint8_t exponent) {

@@ -118,6 +118,7 @@ TEST_P(OpTable, BackwardKernelsMatchFloat64) {
 
 // Operands that are exact in bfloat16 lose nothing on that path, so the usual tolerance holds.
 TEST_P(OpTable, AllowingBfloat16KeepsExactOperandsExact) {
+  if (!GetParam().has_bf16_operands) GTEST_SKIP();
   Tensors x = operands(DType::f32);
   Tensors wide = x;
   for (size_t i = 0; i < x.size(); ++i) {

@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "core/scalar.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "device/cpu/decode.cpp"
 #include <hwy/foreach_target.h>
@@ -55,23 +57,59 @@ HWY_INLINE void decode_fp4(const uint8_t* codes, int64_t count, float scale, flo
   });
 }
 
+// Sixteen levels fill one register of AVX-512.
+template <class D>
+HWY_INLINE hn::Vec<D> look_up(D d, const float* levels, Codes<D> codes) {
+  if constexpr (hn::MaxLanes(D()) == 16) {
+    return hn::TableLookupLanes(hn::LoadU(d, levels), hn::IndicesFromVec(d, codes));
+  } else {
+    return hn::GatherIndex(d, levels, codes);
+  }
+}
+
+HWY_INLINE void decode_levels(const uint8_t* codes, int64_t count, const float* levels, float scale,
+                              float* out) {
+  for_lanes(count / 2, [=](auto d, int64_t i) HWY_ATTR {
+    const auto bytes = load_bytes(d, codes + i);
+    const auto low = bytes & hn::Set(hn::RebindToSigned<decltype(d)>(), 15);
+    hn::StoreInterleaved2(look_up(d, levels, low) * hn::Set(d, scale),
+                          look_up(d, levels, hn::ShiftRight<4>(bytes)) * hn::Set(d, scale), d,
+                          out + 2 * i);
+  });
+}
+
+HWY_INLINE void decode_int8(const uint8_t* codes, int64_t count, float scale, float* out) {
+  for_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
+    const auto whole = hn::ConvertTo(d, load_bytes(d, codes + i)) - hn::Set(d, 128.0F);
+    hn::StoreU(whole * hn::Set(d, scale / 127), d, out + i);
+  });
+}
+
+HWY_INLINE float scale_at(const CodedPart& part, int64_t at) {
+  switch (part.scale_type) {
+    case DType::u8: return exponent_value(static_cast<const uint8_t*>(part.scales)[at]);
+    case DType::bf16: return static_cast<float>(static_cast<const BFloat16*>(part.scales)[at]);
+    case DType::f16: return static_cast<float>(static_cast<const Float16*>(part.scales)[at]);
+    default: return static_cast<const float*>(part.scales)[at];
+  }
+}
+
 }  // namespace
 
 void decode_part(const CodedPart& part, float* out) {
+  const float* levels = levels_of(part.coding).data();
   const int64_t end = part.first_column + part.columns;
   const int64_t first_run = part.first_column / part.block;
   for (int64_t row = 0; row < part.rows; ++row) {
     const uint8_t* codes = part.codes + row * part.row_bytes;
     for (int64_t column = part.first_column, run = first_run; column < end; ++run) {
-      const int64_t at = row * part.row_scales + run;
-      const float scale = part.has_exponents
-                              ? exponent_value(static_cast<const uint8_t*>(part.scales)[at])
-                              : static_cast<const float*>(part.scales)[at];
+      const float scale = scale_at(part, row * part.row_scales + run);
       const int64_t count = std::min(end, (run + 1) * part.block) - column;
-      if (part.coding == Coding::fp4) {
-        decode_fp4(codes + column / 2, count, scale, out);
-      } else {
-        decode_fp8(codes + column, count, scale, out);
+      switch (part.coding) {
+        case Coding::fp8: decode_fp8(codes + column, count, scale, out); break;
+        case Coding::fp4: decode_fp4(codes + column / 2, count, scale, out); break;
+        case Coding::int8: decode_int8(codes + column, count, scale, out); break;
+        default: decode_levels(codes + column / 2, count, levels, scale, out);
       }
       column += count;
       out += count;

@@ -11,7 +11,7 @@ struct CodedPart {
   const uint8_t* codes;  // Of the first row, from column 0, as are the scales.
   int64_t row_bytes;
   const void* scales;
-  bool has_exponents;  // The scales are E8M0, and not float32.
+  DType scale_type;
   int64_t row_scales;
   int64_t rows, first_column, columns;
 };

@@ -59,7 +59,7 @@ class Weights {
             .codes = arguments.in<uint8_t>(1) + rows.first * stride_,
             .row_bytes = stride_,
             .scales = arguments.in(3) + rows.first * row_scales * size_of(scales_.dtype),
-            .has_exponents = scales_.dtype == DType::u8,
+            .scale_type = scales_.dtype,
             .row_scales = row_scales,
             .rows = rows.count,
             .first_column = columns.first,

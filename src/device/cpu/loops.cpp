@@ -1,5 +1,6 @@
 #include "device/cpu/loops.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -65,6 +66,14 @@ constexpr auto kErf = [](auto x) { return std::erf(x); };
 constexpr auto kSin = [](auto x) { return std::sin(x); };
 constexpr auto kCos = [](auto x) { return std::cos(x); };
 
+// The sum's last bit is worth one step of E4M3, so the addition does the rounding.
+constexpr auto kRoundFp8 = [](auto x) {
+  const float size = std::min(std::fabs(static_cast<float>(x)), 448.0F);
+  const uint32_t exponent = std::bit_cast<uint32_t>(std::max(size, 0x1p-6F)) & 0x7F800000;
+  const float shift = std::bit_cast<float>(exponent) * 0x1p20F;
+  return std::copysign(size + shift - shift, static_cast<float>(x));
+};
+
 template <class T>
 Loop plain_loop(const Op* op, DType result) {
   if (op == &op::copy || op == &op::stop_gradient) return copy_loop<T>;
@@ -93,6 +102,7 @@ Loop plain_loop(const Op* op, DType result) {
     if (op == &op::erf) return loop<T, T, kErf>;
     if (op == &op::sin) return loop<T, T, kSin>;
     if (op == &op::cos) return loop<T, T, kCos>;
+    if (op == &op::round_fp8) return loop<T, T, kRoundFp8>;
   }
   throw TypeError("{}: not defined for {}", op->name, name_of(dtype_of<T>()));
 }

@@ -14,7 +14,7 @@
 namespace proa::gpu {
 namespace {
 
-// core/random.h's function.
+// core/random.h's function, and the CPU's way to round to E4M3.
 constexpr std::string_view kHelpers = R"(
 FUNCTION u64 mix_bits(u64 bits) {
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9UL;
@@ -23,6 +23,11 @@ FUNCTION u64 mix_bits(u64 bits) {
 }
 FUNCTION u64 random_bits(u64 key, u64 counter) {
   return mix_bits(mix_bits(key) + (counter + 1) * 0x9E3779B97F4A7C15UL);
+}
+FUNCTION float round_fp8(float x) {
+  const float size = fabs(x) > 448.0f ? 448.0f : fabs(x);
+  const float shift = float_of(bits_of(fmax(size, 0.015625f)) & 0x7F800000) * 1048576.0f;
+  return float_of(bits_of(size + shift - shift) | (bits_of(x) & 0x80000000u));
 }
 )";
 
@@ -45,6 +50,7 @@ const Spelling& spelling_of(const Op& op) {
       {&op::erf, {"erf({})"}},
       {&op::sin, {"sin({})"}},
       {&op::cos, {"cos({})"}},
+      {&op::round_fp8, {"round_fp8((float){})"}},
       {&op::add, {"{} + {}", true}},
       {&op::subtract, {"{} - {}", true}},
       {&op::multiply, {"{} * {}", true}},

@@ -1,22 +1,25 @@
 // One product for each group. Its size is data, so the host reads the offsets.
 #include "ops/grouped.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <map>
 
 #include "device/gpu/kernels/kernels.h"
 
 namespace proa::gpu {
 namespace {
 
-constexpr Shader kDecode{R"(
+constexpr std::string_view kDecode = R"(
   TAKE_RUN(at);
   const i64 row = at / width, run = row * ((width + block - 1) / block) + (at - row * width) / block;
-  const float scale = HAS_EXPONENTS ? power_of_two((int)scales[run]) : (float)scales[run];
-  const int code = IS_FP4 ? codes[at / 2] >> (at % 2 * 4) & 15 : codes[at];
-  const float value = IS_FP4 ? small_float(code, 2, 1) : (code & 127) == 127 ? NO_NUMBER : small_float(code, 4, 3);
-  PUT(weights, at, value * scale);
-)",
-                         R"(
+  const float scale = HAS_EXPONENTS ? power_of_two((int)scales[run]) : (float)GET(scales, run);
+  const int code = IS_PACKED ? codes[at / 2] >> (at % 2 * 4) & 15 : codes[at];
+  PUT(weights, at, value_of(code) * scale);
+)";
+
+constexpr std::string_view kFloats = R"(
 #define NO_NUMBER float_of(0x7FC00000)
 FUNCTION float power_of_two(int biased) {
   return biased == 255 ? NO_NUMBER : float_of(biased == 0 ? 1u << 22 : (u32)biased << 23);
@@ -27,7 +30,34 @@ FUNCTION float small_float(int code, int exponent_bits, int fraction_bits) {
   const int shift = (exponent > 0 ? exponent : 1) + 1 - (1 << (exponent_bits - 1)) - fraction_bits;
   return (code >> (exponent_bits + fraction_bits) ? -whole : whole) * power_of_two(127 + shift);
 }
-)"};
+)";
+
+// What `code` stands for, in the dialect.
+std::string spelling_of(Coding coding) {
+  switch (coding) {
+    case Coding::fp8: return "(code & 127) == 127 ? NO_NUMBER : small_float(code, 4, 3)";
+    case Coding::fp4: return "small_float(code, 2, 1)";
+    case Coding::int8: return "(code - 128) / 127.0f";
+    default: break;
+  }
+  std::string choice;
+  for (int code = 0; const float level : levels_of(coding)) {
+    choice += fmt::format("code == {} ? {:.9e}f : ", code++, level);
+  }
+  return choice + "0.0f";
+}
+
+// The table keeps each kernel's text, which a Shader only points to.
+const Shader& decoder_for(Coding coding) {
+  thread_local std::map<Coding, std::pair<std::string, Shader>> known;
+  auto& [helpers, shader] = known[coding];
+  if (helpers.empty()) {
+    helpers = fmt::format("{}FUNCTION float value_of(int code) {{ return {}; }}\n", kFloats,
+                          spelling_of(coding));
+    shader = {kDecode, helpers};
+  }
+  return shader;
+}
 
 // Calls visit(group, first row, rows).
 template <class Visit>
@@ -71,14 +101,14 @@ class GroupedMatmul {
     if (coding_ == Coding::none) return gpu.in(1) + group * size;
     const int64_t width = transposed_ ? depth_ : columns_;
     const View weights = gpu.scratch(gpu.in(0).dtype, size);
-    gpu.launch(kDecode, flat(size),
+    gpu.launch(decoder_for(coding_), flat(size),
                {{"weights", weights},
                 {"codes", gpu.in(1) + group * size / codes_per_byte(coding_)},
                 {"scales",
                  gpu.in(3) + group * (transposed_ ? columns_ : depth_) * ceil_div(width, block_)},
                 {"width", width},
                 {"block", block_},
-                {"IS_FP4", Fixed{coding_ == Coding::fp4}},
+                {"IS_PACKED", Fixed{codes_per_byte(coding_) == 2}},
                 {"HAS_EXPONENTS", Fixed{gpu.in(3).dtype == DType::u8}}});
     return weights;
   }
