@@ -10,7 +10,10 @@ void export_model(const ModelSource& source, const fs::path& tokenizer_folder,
     throw InputError("export_path: {} is not an empty folder; remove it or choose another",
                      folder.string());
   }
-  const Model model(source, Weights::stored);
+  // Only an adapter needs the base as it was quantized.
+  ModelSource read = source;
+  if (source.adapter.empty()) read.coding = Coding::none;
+  const Model model(read, Weights::stored);
   std::error_code error;
   fs::create_directories(fs::absolute(folder).parent_path(), error);
   if (error)

@@ -15,7 +15,7 @@ using enum Linear::Kind;
 std::vector<std::string> short_names(const Decoder& decoder) {
   std::vector<std::string> names;
   for (const Linear& layer : decoder.linears) {
-    if (layer.kind == router || layer.kind == fixed) continue;
+    if (layer.kind == router || !layer.is_adaptable()) continue;
     std::string name = layer.name.substr(layer.name.rfind('.') + 1);
     if (std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));
   }
@@ -25,7 +25,7 @@ std::vector<std::string> short_names(const Decoder& decoder) {
 // Experts have their gate and up projections in one weight, which the two names select together.
 bool selects(const std::vector<std::string>& targets, const std::string& target,
              const Linear& layer) {
-  if (layer.kind == fixed) return false;
+  if (!layer.is_adaptable()) return false;
   const std::vector<std::string>& parts = layer.weight->parts;
   const auto is_target = [&](const std::string& part) {
     return std::ranges::count(targets, part) > 0;
@@ -56,7 +56,52 @@ std::string prefix_for(const Linear& layer, const Linear* next) {
   return adapter_prefix(is_wrapped ? experts + ".base_layer" : experts);
 }
 
+// The outermost module around a parameter whose name has one of the endings, if any.
+std::string enclosing_module(std::string_view name, const std::vector<std::string>& endings) {
+  for (size_t dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.', dot + 1)) {
+    const auto is_ending = [&](const std::string& ending) {
+      return name.substr(0, dot).ends_with(ending);
+    };
+    if (std::ranges::any_of(endings, is_ending)) return std::string(name.substr(0, dot));
+  }
+  return "";
+}
+
+std::string selected_module(const Parameter& parameter, const std::vector<std::string>& endings) {
+  const bool is_named_as_head = std::ranges::count(parameter.aliases, kHeadName) > 0 &&
+                                !enclosing_module(kHeadName, endings).empty();
+  const std::string outermost = enclosing_module(parameter.name, endings);
+  return outermost.empty() && is_named_as_head ? module_of(parameter.name) : outermost;
+}
+
 }  // namespace
+
+std::string module_of(std::string_view parameter) {
+  return std::string(parameter.substr(0, parameter.rfind('.')));
+}
+
+std::vector<std::string> copy_modules(Model& model, const std::vector<std::string>& endings) {
+  std::vector<std::string> modules;
+  for (Parameter& parameter : model.decoder.parameters) {
+    const std::string name = selected_module(parameter, endings);
+    if (name.empty()) continue;
+    if (parameter.role == Role::table) {
+      throw InputError("additional_target: an adapter cannot hold {}; leave out {}", parameter.name,
+                       name);
+    }
+    if (std::ranges::count(modules, name) == 0) modules.push_back(name);
+    Parameter& copy = model.lora_parameters.emplace_back(parameter);
+    copy.name = std::string(kAdapterRoot) + parameter.name;
+    if (!parameter.is_stored()) copy.state = {};
+    if (parameter.quantized) copy.stored = parameter.value();
+    copy.quantized.reset();
+    parameter.replacement = &copy;
+  }
+  if (model.decoder.spec().tied_head && model.decoder.head().replacement != nullptr) {
+    modules.push_back(module_of(kHeadName));
+  }
+  return modules;
+}
 
 bool is_named(std::string_view name, std::string_view target) {
   return name.ends_with(target) &&
@@ -64,7 +109,7 @@ bool is_named(std::string_view name, std::string_view target) {
 }
 
 std::string adapter_prefix(std::string_view module) {
-  return fmt::format("base_model.model.{}.", module);
+  return fmt::format("{}{}.", kAdapterRoot, module);
 }
 
 void reject_target(const Decoder& decoder, std::string_view key, std::string_view target) {
@@ -90,19 +135,31 @@ void attach_adapter(Model& model, LoraSettings settings, const std::vector<Linea
                     .shape = std::move(shape),
                     .initial = initial,
                     .role = layer.weight->role,
-                    .in_predictor = layer.weight->in_predictor});
+                    .in_predictor = layer.weight->in_predictor,
+                    .outputs = Outputs()});
     };
     const auto rank = static_cast<int64_t>(setting_for(layer, settings.ranks, settings.rank));
     const double alpha = setting_for(layer, settings.alphas, settings.alpha);
-    layer.lora = {factor("lora_A.weight", {rank, layer.inputs()},
+    layer.lora = {factor(kFirstFactor, {rank, layer.inputs()},
                          {Initial::Law::uniform, 1 / std::sqrt(layer.inputs())}),
-                  factor("lora_B.weight", {layer.outputs(), rank}, {}),
+                  factor(kSecondFactor, {layer.outputs(), rank}, {}),
                   alpha / (settings.rank_stabilized ? std::sqrt(rank) : rank), settings.dropout};
   }
   model.lora = std::move(settings);
 }
 
 void add_adapter(Model& model, LoraSettings settings) {
+  for (const std::string& ending : settings.whole_modules) {
+    const auto is_selected = [&](const Parameter& each) {
+      return !selected_module(each, {ending}).empty();
+    };
+    if (std::ranges::none_of(model.decoder.parameters, is_selected)) {
+      throw InputError(
+          "additional_target: no module's name ends in \"{}\"; expected one such as {}", ending,
+          module_of(model.decoder.embedding().name));
+    }
+  }
+  settings.whole_modules = copy_modules(model, settings.whole_modules);
   std::deque<Linear>& all = model.decoder.linears;
   std::vector<std::string>& targets = settings.targets;
   if (targets.empty()) targets = short_names(model.decoder);

@@ -7,6 +7,9 @@ namespace proa {
 
 inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
 inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
+inline constexpr std::string_view kAdapterRoot = "base_model.model.";  // Starts each tensor's name.
+inline constexpr std::string_view kFirstFactor = "lora_A.weight";
+inline constexpr std::string_view kSecondFactor = "lora_B.weight";
 
 // Adds an adapter that changes nothing yet. A target that matches no layer is an error.
 void add_adapter(Model& model, LoraSettings settings);
@@ -20,6 +23,13 @@ std::string adapter_prefix(std::string_view module);
 // Gives these layers, in the model's order, their factors.
 void attach_adapter(Model& model, LoraSettings settings, const std::vector<Linear*>& layers);
 
+// Gives the adapter a copy of each parameter in the modules whose names end in one of these, as
+// PEFT's modules_to_save does. Returns their full names. A tied head goes with its embedding.
+std::vector<std::string> copy_modules(Model& model, const std::vector<std::string>& endings);
+
+// The module that holds a parameter.
+std::string module_of(std::string_view parameter);
+
 // Throws the InputError for a target that matches no layer.
 [[noreturn]] void reject_target(const Decoder& decoder, std::string_view key,
                                 std::string_view target);
@@ -31,6 +41,12 @@ void load_adapter(Model& model, const fs::path& folder);
 void restore_adapter(const Model& model, const fs::path& folder);
 
 void save_adapter(const Model& model, const fs::path& folder);
+
+// Fills in what the source's adapter records about its base.
+void read_base_record(ModelSource& source);
+
+// The rows of the adapter's embedding and head; 0 if it has neither.
+int64_t adapted_vocabulary(const DecoderSpec& spec, const fs::path& folder);
 
 // How many of a model's prediction layers an adapter needs.
 int64_t adapted_predictors(const DecoderSpec& spec, const fs::path& folder);

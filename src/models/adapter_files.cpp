@@ -1,24 +1,31 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "compiler/evaluate.h"
 #include "models/adapter.h"
+#include "models/quantize.h"
 #include "models/stored.h"
 #include "ops/movement.h"
 
 namespace proa {
 namespace {
 
+// Our part of adapter_config.json, which is there only if the base is changed as it loads.
+constexpr const char* kBaseRecord = "proa_base";
+constexpr int kBaseRecordVersion = 1;
+
 // PEFT holds a stack's factors as matrices: A as [experts * rank, in], B as [out, rank * experts].
 bool has_experts_last(const Parameter& factor) {
-  return factor.shape.size() == 3 && factor.name.ends_with("lora_B.weight");
+  return factor.shape.size() == 3 && factor.name.ends_with(kSecondFactor);
 }
 
 Shape shape_in_file(const Parameter& factor) {
   const Shape& shape = factor.shape;
   if (has_experts_last(factor)) return {shape[1], shape[2] * shape[0]};
+  if (!factor.name.ends_with(kFirstFactor)) return shape;
   return {element_count(shape) / shape.back(), shape.back()};
 }
 
@@ -45,9 +52,8 @@ Tensor from_file(const Parameter& factor, const TensorMap& tensors, const fs::pa
 void refuse_other_maths(const Config& config) {
   if (config.text("peft_type", "LORA") != "LORA") config.reject("peft_type", "Proa supports LORA");
   if (config.text("bias", "none") != "none") config.reject("bias", "Proa supports none");
-  for (const char* key :
-       {"use_dora", "use_qalora", "use_bdlora", "lora_bias", "modules_to_save", "layer_replication",
-        "trainable_token_indices", "alora_invocation_tokens", "arrow_config"}) {
+  for (const char* key : {"use_dora", "use_qalora", "use_bdlora", "lora_bias", "layer_replication",
+                          "trainable_token_indices", "alora_invocation_tokens", "arrow_config"}) {
     if (config.is_set(key))
       config.reject(key, "that is not implemented; merge the adapter with PEFT");
   }
@@ -70,7 +76,7 @@ std::vector<std::string> module_targets(const Config& config, const TensorMap& t
   if (is_listed) targets = config.texts("target_modules");
   for (const Linear& layer : decoder.linears) {
     if ((!is_listed || layer.weight->in_predictor) && layer.kind == Linear::Kind::module &&
-        tensors.contains(adapter_prefix(layer.name) + "lora_A.weight")) {
+        tensors.contains(adapter_prefix(layer.name).append(kFirstFactor))) {
       targets.push_back(layer.name);
     }
   }
@@ -90,7 +96,8 @@ std::vector<Linear*> targeted_layers(Decoder& decoder, const std::vector<std::st
     for (const std::string& target : is_module ? modules : weights) {
       if (layer.weight->in_predictor ? name != target : !is_named(name, target)) continue;
       used.insert(target);
-      if (layers.empty() || layers.back() != &layer) layers.push_back(&layer);
+      if (layer.is_adaptable() && (layers.empty() || layers.back() != &layer))
+        layers.push_back(&layer);
     }
   }
   for (const auto& [key, targets] :
@@ -135,7 +142,73 @@ void add_targets(Json& json, const Model& model) {
   }
 }
 
+std::array<std::string, 2> table_names(const DecoderSpec& spec) {
+  return {spec.names.body + spec.names.embedding + ".weight", std::string(kHeadName)};
+}
+
+// PEFT also saves the tables unasked, if they have grown. Its copies of tied tables are trained
+// apart, unless it is told otherwise.
+std::vector<std::string> load_whole_modules(Model& model, const Config& config,
+                                            TensorMap& tensors) {
+  std::vector<std::string> endings = config.texts("modules_to_save");
+  const bool trains_apart = !endings.empty() && !config.flag("ensure_weight_tying", false);
+  std::vector<TensorMap::iterator> tables;
+  for (const std::string& name : table_names(model.decoder.spec())) {
+    const auto found = tensors.find(std::string(kAdapterRoot) + name);
+    if (found == tensors.end()) continue;
+    tables.push_back(found);
+    endings.push_back(module_of(name));
+    // With these it may write its wrapper's two members as well, which it never reads.
+    for (const char* member : {"modules_to_save.weight", "original_module.weight"}) {
+      tensors.erase(adapter_prefix(module_of(name)) + member);
+    }
+  }
+  if (model.decoder.spec().tied_head && !tables.empty()) {
+    if (tables.size() == 2 ? tables[0]->second.bytes != tables[1]->second.bytes : trains_apart) {
+      model.decoder.untie_head();
+    } else if (tables.size() == 2) {
+      tables[1]->second.file->release(tables[1]->second.bytes);
+      tensors.erase(tables[1]);
+    }
+  }
+  return copy_modules(model, endings);
+}
+
+void add_base_record(Json& json, const ModelSource& source) {
+  if (source.coding == Coding::none && source.new_tokens.empty()) return;
+  json[kBaseRecord] = {{"version", kBaseRecordVersion},
+                       {"weight_quantize_algo", name_of(source.coding)},
+                       {"block_size", kQuantizedBlock},
+                       {"first_new_token", source.new_tokens.begin},
+                       {"new_tokens", source.new_tokens.end - source.new_tokens.begin}};
+}
+
 }  // namespace
+
+void read_base_record(ModelSource& source) {
+  const Config record =
+      Config::read_if_present(source.adapter / kAdapterConfigFile).object(kBaseRecord);
+  if (record.json().empty()) return;
+  if (record.size("version") != kBaseRecordVersion) record.reject("version", "upgrade Proa");
+  record.require("block_size", std::to_string(kQuantizedBlock));
+  source.coding =
+      record.choice("weight_quantize_algo", record.text("weight_quantize_algo"), load_codings());
+  const int64_t first = record.count("first_new_token");
+  source.new_tokens = {first, first + record.count("new_tokens")};
+  if (first == 0 && !source.new_tokens.empty())
+    record.reject("first_new_token", "expected 1 or more");
+}
+
+int64_t adapted_vocabulary(const DecoderSpec& spec, const fs::path& folder) {
+  if (!fs::exists(folder / kAdapterWeightsFile)) return 0;
+  const TensorMap tensors = read_safetensors(folder / kAdapterWeightsFile);
+  for (const std::string& name : table_names(spec)) {
+    const auto found = tensors.find(std::string(kAdapterRoot) + name);
+    if (found != tensors.end() && found->second.type.shape.size() == 2)
+      return found->second.type.shape[0];
+  }
+  return 0;
+}
 
 void load_adapter(Model& model, const fs::path& folder) {
   const fs::path config_file = folder / kAdapterConfigFile;
@@ -152,7 +225,8 @@ void load_adapter(Model& model, const fs::path& folder) {
       .rank_stabilized = config.flag("use_rslora", false),
       .targets = module_targets(config, tensors, model.decoder),
       .ranks = exceptions_in(config.object("rank_pattern"), &Config::size),
-      .alphas = exceptions_in(config.object("alpha_pattern"), &Config::number)};
+      .alphas = exceptions_in(config.object("alpha_pattern"), &Config::number),
+      .whole_modules = load_whole_modules(model, config, tensors)};
   attach_adapter(model, settings,
                  targeted_layers(model.decoder, settings.targets, config.texts("target_parameters"),
                                  config_file));
@@ -181,6 +255,12 @@ void save_adapter(const Model& model, const fs::path& folder) {
     tensors.push_back(source_of(factor.name, {DType::f32, shape_in_file(factor)},
                                 [&factor] { return for_file(factor); }));
   }
+  const Parameter& head = model.decoder.head();
+  const bool holds_tied_tables = model.decoder.spec().tied_head && head.replacement != nullptr;
+  if (holds_tied_tables) {
+    tensors.push_back(source_of(std::string(kAdapterRoot).append(kHeadName),
+                                {DType::f32, head.shape}, [&head] { return head.value(); }));
+  }
   write_safetensors(folder / kAdapterWeightsFile, tensors);
   const LoraSettings& lora = *model.lora;
   Json json{{"peft_type", "LORA"},
@@ -196,6 +276,9 @@ void save_adapter(const Model& model, const fs::path& folder) {
   for (const auto& [pattern, rank] : lora.ranks) json["rank_pattern"][pattern] = number(rank);
   for (const auto& [pattern, alpha] : lora.alphas) json["alpha_pattern"][pattern] = number(alpha);
   add_targets(json, model);
+  if (!lora.whole_modules.empty()) json["modules_to_save"] = lora.whole_modules;
+  if (holds_tied_tables) json["ensure_weight_tying"] = true;
+  add_base_record(json, model.source);
   write_json(folder / kAdapterConfigFile, json);
 }
 

@@ -1,5 +1,8 @@
 #include "models/decoder.h"
 
+#include <algorithm>
+#include <set>
+
 #include "ops/ops.h"
 
 namespace proa {
@@ -7,6 +10,14 @@ namespace {
 
 Tensor look_up(const Parameter& table, const Tensor& ids) {
   return cast(gather(table.value(), ids), DType::f32);
+}
+
+Tensor with_mean_rows(const Tensor& table, TokenRange rows) {
+  const Tensor known = slice(table, 0, 0, rows.begin);
+  const Tensor row = cast(mean(cast(known, DType::f32), {0}), table.dtype());
+  Tensors parts{known, broadcast_to(row, {rows.end - rows.begin, table.extent(1)})};
+  if (rows.end < table.extent(0)) parts.push_back(slice(table, 0, rows.end, table.extent(0)));
+  return concat(parts, 0);
 }
 
 }  // namespace
@@ -42,6 +53,43 @@ void Decoder::add_predictor(const Scope& scope, int index) {
   head_->aliases.push_back(scope.name("shared_head.head.weight"));
 }
 
+void Decoder::add_tokens(TokenRange tokens) {
+  if (tokens.empty()) return;
+  const auto hashed = std::ranges::find(parameters, Role::table, &Parameter::role);
+  if (hashed != parameters.end() && tokens.end > spec_.vocabulary) {
+    throw InputError("{} has experts for only {} tokens, but {} are needed; add fewer",
+                     hashed->name, spec_.vocabulary, tokens.end);
+  }
+  tokens.begin = std::min(tokens.begin, spec_.vocabulary);
+  spec_.vocabulary = std::max(spec_.vocabulary, tokens.end);
+  for (Parameter* table : std::set{embedding_, head_}) {
+    table->shape[0] = spec_.vocabulary;
+    if (!table->is_stored()) continue;
+    table->stored = with_mean_rows(table->value(), tokens);
+    table->quantized.reset();
+    table->is_edited = true;
+  }
+}
+
+void Decoder::untie_head() {
+  const auto is_of_head = [](const std::string& alias) { return alias.ends_with("head.weight"); };
+  head_ = &parameters.emplace_back(*embedding_);
+  head_->name = kHeadName;
+  head_->is_edited = true;
+  std::erase_if(head_->aliases,
+                [&](const std::string& alias) { return alias == kHeadName || !is_of_head(alias); });
+  std::erase_if(embedding_->aliases, is_of_head);
+  spec_.tied_head = false;
+}
+
+// A key's run of queries ends with its row's input, which lacks the last token.
+Tensor Decoder::noise_for(const Tokens& tokens) const {
+  const Tensor length = slice(tokens.mask, 1, 1, 2) - slice(tokens.mask, 1, 0, 1) +
+                        expand_dims(tokens.positions, 1) + 1;
+  return uniform_noise(tokens.noise, spec_.width, "neftune") *
+         (embedding_noise / sqrt(cast(length, DType::f32) * spec_.width));
+}
+
 Tensor Decoder::embed(const Tensor& ids) const {
   Tensor x = look_up(*embedding_, ids);
   if (spec_.padding_id) {
@@ -53,6 +101,7 @@ Tensor Decoder::embed(const Tensor& ids) const {
 Tensor Decoder::operator()(const Tokens& tokens, CacheAccess* cache, Findings* findings) const {
   Forward pass(tokens, cache, findings);
   Tensor x = embed(tokens.ids);
+  if (embedding_noise > 0 && tokens.noise) x = x + noise_for(tokens);
   if (positions_ != nullptr) x = x + look_up(*positions_, tokens.positions);
   if (spec_.streams) {
     x = broadcast_to(expand_dims(x, 1), {tokens.count(), spec_.streams->count, spec_.width});

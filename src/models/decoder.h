@@ -4,6 +4,15 @@
 
 namespace proa {
 
+// The token ids from `begin` up to `end`.
+struct TokenRange {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  bool empty() const { return begin >= end; }
+  bool operator==(const TokenRange&) const = default;
+};
+
 // The transformer that every text family shares. Training, scoring and generation all use it.
 class Decoder : public Modules {
  public:
@@ -21,6 +30,16 @@ class Decoder : public Modules {
   Tensor predict_further(size_t depth, const Tensor& states, const Tokens& tokens,
                          Findings* findings = nullptr) const;
 
+  // Makes room for these tokens, if there is none yet. In stored tables, their rows become the mean
+  // of the rows before them.
+  void add_tokens(TokenRange tokens);
+
+  // Makes a tied head a parameter of its own, with the same value.
+  void untie_head();
+
+  // NEFTune's alpha. Training adds noise of up to alpha / sqrt(row length * width) to embeddings.
+  double embedding_noise = 0;
+
   int64_t predictors() const { return std::ssize(predictors_); }
   const Parameter& embedding() const { return *embedding_; }
   const Parameter& head() const { return *head_; }
@@ -36,6 +55,7 @@ class Decoder : public Modules {
 
   void add_predictor(const Scope& scope, int index);
   Tensor embed(const Tensor& ids) const;
+  Tensor noise_for(const Tokens& tokens) const;
 
   DecoderSpec spec_;
   Parameter* embedding_ = nullptr;

@@ -6,6 +6,7 @@
 #include "compiler/evaluate.h"
 #include "core/log.h"
 #include "models/adapter.h"
+#include "models/quantize.h"
 
 namespace proa {
 namespace {
@@ -65,13 +66,33 @@ void check_table(const Parameter& table, const StoredModel::Entry& entry) {
   }
 }
 
+// An adapter that PEFT wrote has no record of its new tokens, but may have larger tables.
+TokenRange added_tokens(const ModelSource& source, const DecoderSpec& spec) {
+  if (!source.new_tokens.empty() || source.adapter.empty()) return source.new_tokens;
+  return {spec.vocabulary, adapted_vocabulary(spec, source.adapter)};
+}
+
 Tensor untouched(const TensorType& type) {
   return constant(type, std::make_shared<Buffer>(type.bytes()));
 }
 
 }  // namespace
 
+DecoderSpec ModelSource::spec() const {
+  DecoderSpec result = describe(Config::read(folder / "config.json"));
+  result.vocabulary = std::max(result.vocabulary, added_tokens(*this, result).end);
+  return result;
+}
+
+ModelSource ModelSource::without_adapter() const {
+  ModelSource base = *this;
+  base.new_tokens = added_tokens(*this, describe(Config::read(folder / "config.json")));
+  base.adapter.clear();
+  return base;
+}
+
 fs::path ModelSource::tokenizer_folder() const {
+  if (extended_tokenizer) return *extended_tokenizer;
   return !adapter.empty() && fs::exists(adapter / "tokenizer.json") ? adapter : folder;
 }
 
@@ -98,6 +119,7 @@ ModelSource locate_model(const std::string& model, const std::string& adapter, M
     }
   }
   if (fs::is_directory(source.name)) source.name = fs::absolute(source.name).lexically_normal();
+  if (!source.adapter.empty()) read_base_record(source);
   return source;
 }
 
@@ -108,10 +130,13 @@ Model::Model(ModelSource where, Weights weights, int64_t predictors)
       decoder(spec_for(config, stored), predictors_for(source, config, predictors)) {
   if (weights == Weights::stored) bind_stored();
   if (weights == Weights::assumed) assume_stored();
+  if (source.coding != Coding::none) quantize_linears();
+  for (Linear& layer : decoder.linears) layer.fp8 = source.fp8;
+  decoder.add_tokens(added_tokens(source, decoder.spec()));
+  if (!source.adapter.empty()) load_adapter(*this, source.adapter);
   for (Parameter& parameter : decoder.parameters) {
     if (!parameter.is_stored()) parameter.allocate();
   }
-  if (!source.adapter.empty()) load_adapter(*this, source.adapter);
 }
 
 DType Model::declared_dtype(DType fallback) const {
@@ -171,9 +196,22 @@ void Model::assume_stored() {
   }
 }
 
+void Model::quantize_linears() {
+  int64_t count = 0;
+  for (const Linear& layer : decoder.linears) {
+    const bool is_in_file = layer.weight->is_stored() && !stored.entries().empty();
+    const auto entries = is_in_file ? stored.entries_of(*layer.weight) : StoredModel::Entries();
+    if (quantize(layer, entries, source.coding)) ++count;
+  }
+  inform("{} of the {} linear layers are quantized to {} as they load", count,
+         decoder.linears.size(), name_of(source.coding));
+}
+
 void Model::make_trainable(const Tuning& tuning) {
   for (Parameter& parameter : lora ? lora_parameters : decoder.parameters) {
-    const bool is_open = parameter.in_predictor || !tuning.only_predictors;
+    const bool is_open = (parameter.in_predictor || !tuning.only_predictors) &&
+                         !(tuning.is_frozen && tuning.is_frozen(parameter));
+    if (parameter.name.ends_with(kSecondFactor)) parameter.rate_factor = tuning.lora_b_rate;
     parameter.trainable = is_open && (parameter.role == Role::weight ||
                                       (parameter.role == Role::indexer && tuning.indexers));
     const bool is_balanced = is_open && parameter.role == Role::balancing && tuning.router_biases;
@@ -183,13 +221,16 @@ void Model::make_trainable(const Tuning& tuning) {
 
 void Model::initialize(uint64_t seed) const {
   for (const Parameter& parameter : decoder.parameters) {
-    if (parameter.state && parameter.is_stored()) {
+    if (parameter.state && parameter.is_stored() && !parameter.is_edited) {
       stored.restore(parameter);
     } else {
       parameter.initialize(seed);
     }
   }
   for (const Parameter& parameter : lora_parameters) parameter.initialize(seed);
+  for (const Parameter& parameter : decoder.parameters) {
+    if (parameter.is_edited || parameter.replacement != nullptr) stored.release(parameter.name);
+  }
 }
 
 void Model::restore_trained(const fs::path& folder) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "formats/hub.h"
@@ -8,14 +9,26 @@
 
 namespace proa {
 
-// Where a model's files are.
+// Where a model's files are, and what is done to it as it loads.
 struct ModelSource {
   std::string name;  // How an adapter refers to it: a Hub id or an absolute path.
   fs::path folder;
   fs::path adapter;  // Empty without one.
 
+  // An adapter records these two, because it fits only the base that they give.
+  Coding coding = Coding::none;  // Of the linear layers.
+  TokenRange new_tokens;
+
+  bool fp8 = false;
+  std::shared_ptr<const fs::path> extended_tokenizer;  // A temporary folder, if tokens were added.
+
   // The adapter's folder if that has a tokenizer, which is then the one it was trained with.
   fs::path tokenizer_folder() const;
+
+  // What config.json describes, with room for the new tokens.
+  DecoderSpec spec() const;
+
+  ModelSource without_adapter() const;
 };
 
 // Finds, or downloads, a model and an optional adapter. `model` may itself be an adapter, or be
@@ -32,6 +45,7 @@ struct LoraSettings {
   bool rank_stabilized = false;
   std::vector<std::string> targets;  // Layers' names or their endings. Empty: all but routers.
   Exceptions ranks, alphas;
+  std::vector<std::string> whole_modules;  // The endings of those that the adapter has copies of.
 };
 
 enum class Weights {
@@ -45,6 +59,8 @@ struct Tuning {
   bool indexers = false;
   bool router_biases = false;
   bool only_predictors = false;
+  double lora_b_rate = 1;  // Times the learning rate, for the B factors.
+  std::function<bool(const Parameter&)> is_frozen;
 };
 
 // A decoder and the checkpoint behind it. Stored weights keep their own type, quantized or not,
@@ -85,6 +101,7 @@ class Model {
  private:
   void bind_stored();
   void assume_stored();
+  void quantize_linears();
 };
 
 // The parameters among which training finds its own.

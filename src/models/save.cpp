@@ -26,6 +26,21 @@ Tensor piece_of(const Tensor& whole, const Shape& shape, int64_t index) {
   return slice(reshape(whole, {-1, shape[1]}), 0, index * shape[0], (index + 1) * shape[0]);
 }
 
+// Whether its value is still the checkpoint's.
+bool is_as_stored(const Parameter& parameter) {
+  return !parameter.state && !parameter.is_edited && parameter.replacement == nullptr;
+}
+
+// Only the piece's own codes are decoded.
+Tensor piece_of(const Parameter& parameter, const Shape& shape, int64_t index) {
+  if (!parameter.quantized || !parameter.is_coded() || shape == parameter.shape)
+    return piece_of(parameter.value(), shape, index);
+  Quantized piece = *parameter.quantized;
+  for (Tensor* part : {&piece.codes, &piece.scales})
+    *part = piece_of(*part, {shape[0], part->extent(-1)}, index);
+  return dequantize(piece);
+}
+
 class Writer {
  public:
   Writer(const Model& model, bool exact)
@@ -34,7 +49,7 @@ class Writer {
       if (layer.lora) adapted_[layer.weight] = &layer;
     }
     for (const Parameter& parameter : model.decoder.parameters) {
-      if (parameter.state || adapted_.contains(&parameter)) add_changed(parameter);
+      if (!is_as_stored(parameter) || adapted_.contains(&parameter)) add_changed(parameter);
     }
     dequantizes = !tensors.empty();
     for (const auto& [name, entry] : model.stored.entries()) {
@@ -47,26 +62,36 @@ class Writer {
 
  private:
   void add_changed(const Parameter& parameter) {
-    if (!parameter.is_stored()) return add_new(parameter);
-    const StoredModel::Entries entries = model_.stored.entries_of(parameter);
-    const Linear* layer = adapted_.contains(&parameter) ? adapted_[&parameter] : nullptr;
-    const int64_t parts = entries[0]->shape == parameter.shape ? 0 : std::ssize(parameter.parts);
-    for (int64_t i = 0; i < entries.size(); ++i) {
-      const auto make = [&parameter, &entry = *entries[i], &stored = model_.stored, layer, parts,
-                         i] {
-        Tensor base =
-            parameter.state ? piece_of(parameter.state, entry.shape, i) : stored.read(entry);
-        if (layer == nullptr) return base;
-        return base + (parts == 0 ? layer->update()
-                                  : piece_of(layer->update(i / parts), entry.shape, i % parts));
-      };
-      add(*entries[i], make, i + 1 == entries.size());
+    const Entry* own = model_.stored.find(parameter.name);
+    if (own != nullptr) {
+      add_pieces(parameter, {own});
+    } else if (!parameter.is_stored() || (parameter.is_edited && parameter.parts.empty())) {
+      add_new(parameter);
+    } else {
+      add_pieces(parameter, model_.stored.entries_of(parameter));
     }
     for (const std::string& alias : parameter.aliases) {
       const Entry* entry = model_.stored.find(alias);
-      if (entry != nullptr && !done_.contains(entry) && entry->shape == parameter.shape) {
-        add(*entry, [&parameter] { return parameter.value(); });
+      if (entry != nullptr && !done_.contains(entry) &&
+          (entry->shape == parameter.shape || parameter.is_edited)) {
+        add(*entry, parameter.shape, [&parameter] { return parameter.value(); });
       }
+    }
+  }
+
+  void add_pieces(const Parameter& parameter, const StoredModel::Entries& entries) {
+    const Linear* layer = adapted_.contains(&parameter) ? adapted_[&parameter] : nullptr;
+    const int64_t parts = entries[0]->shape == parameter.shape ? 0 : std::ssize(parameter.parts);
+    const Shape& shape = parts == 0 ? parameter.shape : entries[0]->shape;
+    for (int64_t i = 0; i < entries.size(); ++i) {
+      const auto make = [&parameter, &entry = *entries[i], &stored = model_.stored, &shape, layer,
+                         parts, i] {
+        Tensor base = is_as_stored(parameter) ? stored.read(entry) : piece_of(parameter, shape, i);
+        if (layer == nullptr) return base;
+        return base + (parts == 0 ? layer->update()
+                                  : piece_of(layer->update(i / parts), shape, i % parts));
+      };
+      add(*entries[i], shape, make, i + 1 == entries.size());
     }
   }
 
@@ -82,10 +107,11 @@ class Writer {
         }));
   }
 
-  void add(const Entry& entry, std::function<Tensor()> make, bool is_last_piece = true) {
+  void add(const Entry& entry, const Shape& shape, std::function<Tensor()> make,
+           bool is_last_piece = true) {
     const DType own = entry.coding == Coding::none ? entry.data->second.type.dtype : unquantized_;
-    tensors.push_back(source_of(entry.name, {exact_ ? DType::f32 : own, entry.shape},
-                                std::move(make), is_last_piece));
+    tensors.push_back(
+        source_of(entry.name, {exact_ ? DType::f32 : own, shape}, std::move(make), is_last_piece));
     done_.insert(&entry);
   }
 
@@ -128,6 +154,10 @@ Json config_of(const Model& model, bool as_float, bool dequantized) {
   if (as_float) json["dtype"] = "float32";
   if (json.contains("dtype")) json["torch_dtype"] = json["dtype"];
   if (!spec.tied_head) json["tie_word_embeddings"] = false;
+  if (spec.vocabulary != describe(model.config).vocabulary) {
+    (model.config.is_set("text_config") ? json["text_config"] : json)["vocab_size"] =
+        spec.vocabulary;
+  }
   if (dequantized) {
     json.erase("quantization_config");
     json.erase("expert_dtype");

@@ -62,7 +62,9 @@ void restore(const Variable& variable, const std::string& name, const TensorMap&
   const auto found = tensors.find(name);
   if (found == tensors.end()) throw InputError("{}: tensor {} is missing", source.string(), name);
   const StoredTensor& stored = found->second;
-  assign({{variable, cast(view_of(name, stored, variable.shape(), "this run"), variable.dtype())}});
+  require_shape(name, stored, stored.type.shape, variable.shape(), "this run");
+  if (stored.type.dtype != variable.dtype()) require_real(name, stored);
+  assign({{variable, cast(joined({stored}, stored.type), variable.dtype())}});
   stored.file->release(stored.bytes);
 }
 

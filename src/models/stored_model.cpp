@@ -198,6 +198,10 @@ void StoredModel::restore(const Parameter& parameter) const {
   for (const Entry* entry : entries) entry->data->second.file->release(entry->data->second.bytes);
 }
 
+void StoredModel::release(const std::string& name) const {
+  if (const Entry* entry = find(name)) entry->data->second.file->release(entry->data->second.bytes);
+}
+
 Tensor StoredModel::read(const Entry& entry) const {
   Parameter once{.shape = entry.shape, .in_by_out = entry.in_by_out};
   bind(once, {&entry});

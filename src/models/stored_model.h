@@ -39,6 +39,9 @@ class StoredModel {
   // Fills the parameter's state, and gives back the memory that its entries mapped.
   void restore(const Parameter& parameter) const;
 
+  // Gives back the memory that an entry has mapped, if there is one of this name.
+  void release(const std::string& name) const;
+
   // One entry's reals.
   Tensor read(const Entry& entry) const;
 

@@ -7,6 +7,14 @@
 #include "ops/ops.h"
 
 namespace proa {
+namespace {
+
+Tensor bits_for(const Tensor& noise, int64_t width, std::string_view site) {
+  const Tensor keys = random_bits(noise, named_key(0, site));
+  return random_bits(expand_dims(keys, 1), iota(width, DType::i64));
+}
+
+}  // namespace
 
 Tensor Norm::operator()(const Tensor& x) const {
   const Tensor factor = offset == 0 ? scale->value() : cast(scale->value(), x.dtype()) + offset;
@@ -40,7 +48,7 @@ Tensor Gating::operator()(Tensor gate, Tensor up) const {
 }
 
 Tensor softplus(const Tensor& x) {
-  const Tensor small = exp(-maximum(x, -x));
+  const Tensor small = exp(-abs(x));
   const Tensor series = small * (1 - small * (0.5 - small / 3));
   return maximum(x, 0) + where(less(small, 0.01), series, log(1 + small));
 }
@@ -52,10 +60,13 @@ Tensor softmax(const Tensor& x, int64_t axis) {
 
 Tensor dropout(const Tensor& x, double rate, const Tensor& noise, std::string_view site) {
   if (rate == 0 || !noise) return x;
-  const Tensor keys = random_bits(noise, named_key(0, site));
-  const Tensor bits = random_bits(expand_dims(keys, 1), iota(x.extent(1), DType::i64));
+  const Tensor bits = bits_for(noise, x.extent(1), site);
   const auto threshold = static_cast<int64_t>(std::ldexp(rate - 0.5, 64));  // Bits are signed.
   return where(less(bits, threshold), 0, x / (1 - rate));
+}
+
+Tensor uniform_noise(const Tensor& noise, int64_t width, std::string_view site) {
+  return cast(bits_for(noise, width, site), DType::f32) * 0x1p-63;
 }
 
 }  // namespace proa

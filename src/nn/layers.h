@@ -39,4 +39,7 @@ Tensor softmax(const Tensor& x, int64_t axis);
 // token, so the mask does not depend on how a batch is cut; without it nothing is dropped.
 Tensor dropout(const Tensor& x, double rate, const Tensor& noise, std::string_view site);
 
+// [tokens, width], uniform from -1 to 1, and keyed as dropout is.
+Tensor uniform_noise(const Tensor& noise, int64_t width, std::string_view site);
+
 }  // namespace proa

@@ -1,14 +1,11 @@
 #include "nn/linear.h"
 
 #include "nn/layers.h"
+#include "ops/fp8.h"
 #include "ops/ops.h"
 
 namespace proa {
 namespace {
-
-bool is_coded(const Parameter& weight) {
-  return weight.quantized && !weight.state;
-}
 
 // x [groups, tokens, width] times each group's share of a quantized weight's rows.
 Tensor coded_product(const Tensor& x, Quantized weight, bool transposed) {
@@ -22,21 +19,26 @@ Tensor coded_product(const Tensor& x, Quantized weight, bool transposed) {
 }
 
 Tensor product_by_heads(const Tensor& x, const Parameter& weight, bool transposed) {
-  if (is_coded(weight)) return coded_product(x, *weight.quantized, transposed);
+  if (weight.is_coded()) return coded_product(x, *weight.quantized, transposed);
   const Tensor heads = reshape(weight.value(), {x.extent(0), -1, weight.shape[1]});
   return transposed ? linear(x, heads) : matmul(x, heads);
 }
 
 Tensor product(const Tensor& x, const Parameter& weight) {
-  if (is_coded(weight)) {
+  if (weight.is_coded()) {
     return reshape(coded_product(expand_dims(x, 0), *weight.quantized, true), {x.extent(0), -1});
   }
   return weight.in_by_out ? matmul(x, weight.value()) : linear(x, weight.value());
 }
 
 Tensor product(const Tensor& x, const Parameter& stack, const Tensor& offsets) {
-  return is_coded(stack) ? grouped_matmul(x, *stack.quantized, offsets, true)
-                         : grouped_matmul(x, stack.value(), offsets, !stack.in_by_out);
+  return stack.is_coded() ? grouped_matmul(x, *stack.quantized, offsets, true)
+                          : grouped_matmul(x, stack.value(), offsets, !stack.in_by_out);
+}
+
+Tensor fp8_product(const Tensor& x, const Parameter& weight, const Tensor& offsets) {
+  const Shape shape{-1, weight.shape.end()[-2], weight.shape.back()};
+  return fp8_matmul(x, reshape(weight.value(), shape), offsets, !weight.in_by_out);
 }
 
 Tensor swap_first_axes(const Tensor& x) {
@@ -49,7 +51,9 @@ Tensor Linear::operator()(const Tensor& x, const Tensor& noise) const {
   // The thin product comes first, so that the two wide ones are neighbours and can be joined.
   Tensor thin;
   if (lora) thin = product(dropout(x, lora->dropout, noise, name), *lora->a) * lora->scale;
-  Tensor y = kind == Kind::router ? exact_linear(x, weight->value()) : product(x, *weight);
+  Tensor y = kind == Kind::router ? exact_linear(x, weight->value())
+             : fp8                ? fp8_product(x, *weight, iota(2) * x.extent(0))
+                                  : product(x, *weight);
   if (lora) y = y + product(thin, *lora->b);
   return bias != nullptr ? y + cast(bias->value(), y.dtype()) : y;
 }
@@ -61,7 +65,7 @@ Tensor Linear::operator()(const Tensor& x, const ExpertRows& rows) const {
   if (lora) {
     start = add(product(product(x, *lora->a, rows.offsets) * lora->scale, *lora->b, rows.offsets));
   }
-  return add(product(x, *weight, rows.offsets));
+  return add(fp8 ? fp8_product(x, *weight, rows.offsets) : product(x, *weight, rows.offsets));
 }
 
 Tensor Linear::by_heads(const Tensor& x) const {

@@ -32,9 +32,12 @@ struct Linear {
   const Parameter* bias = nullptr;
   Kind kind = Kind::module;
   std::optional<Lora> lora;
+  bool fp8 = false;  // The weight's product is that of ops/fp8.h, unless it is taken by heads.
 
   int64_t inputs() const { return weight->shape.end()[weight->in_by_out ? -2 : -1]; }
   int64_t outputs() const { return weight->shape.end()[weight->in_by_out ? -1 : -2]; }
+
+  bool is_adaptable() const { return kind != Kind::fixed && weight->replacement == nullptr; }
 
   // `noise` is as for dropout.
   Tensor operator()(const Tensor& x, const Tensor& noise) const;

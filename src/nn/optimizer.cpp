@@ -14,7 +14,15 @@ Optimizer::Optimizer(const Parameters& parameters, const OptimizerSettings& sett
   for (const Parameter& parameter : parameters) {
     if (!parameter.trainable) continue;
     const TensorType& type = parameter.state.type();
-    slots_.push_back({&parameter, Variable(type), Variable(type), Variable(type)});
+    Slot& slot = slots_.emplace_back(Slot{&parameter, Variable(type)});
+    if (settings.muon && settings.muon->takes(parameter)) {
+      slot.momentum = Variable(type);
+      continue;
+    }
+    if (settings.has_byte_moments) slot.bytes = ByteMoments::for_shape(type.shape);
+    if (!settings.adam || slot.bytes) continue;
+    slot.mean = Variable(type);
+    slot.variance = Variable(type);
   }
 }
 
@@ -46,24 +54,35 @@ Updates Optimizer::step() const {
       unscaled(settings_.max_grad_norm > 0 ? minimum(settings_.max_grad_norm / (norm_ + 1e-6), 1)
                                            : full(norm_.type(), 1));
   Updates updates;
-  for (const Slot& slot : slots_) {
-    const Variable& weight = slot.parameter->state;
-    const double decay = slot.parameter->decays() ? settings_.weight_decay : 0;
-    if (settings_.adam) {
-      AdamSettings adam = *settings_.adam;
-      adam.weight_decay = decay;
-      const AdamState next =
-          adamw({weight, slot.mean, slot.variance}, slot.gradient,
-                {learning_rate_, clip, mean_correction_, variance_correction_}, adam);
-      updates.insert(
-          updates.end(),
-          {{weight, next.weight}, {slot.mean, next.mean}, {slot.variance, next.variance}});
-    } else {
-      updates.push_back(
-          {weight, weight - (slot.gradient * clip + weight * decay) * learning_rate_});
-    }
-  }
+  for (const Slot& slot : slots_) std::ranges::move(step(slot, clip), std::back_inserter(updates));
   std::ranges::move(discard(), std::back_inserter(updates));
+  return updates;
+}
+
+Updates Optimizer::step(const Slot& slot, const Tensor& clip) const {
+  const Parameter& parameter = *slot.parameter;
+  const Variable& weight = parameter.state;
+  const double decay = parameter.decays() ? settings_.weight_decay : 0;
+  const Tensor rate =
+      parameter.rate_factor == 1 ? Tensor(learning_rate_) : learning_rate_ * parameter.rate_factor;
+  const auto along = [&](const Tensor& direction) {
+    return weight - (direction + weight * decay) * rate;
+  };
+  if (settings_.muon && slot.momentum) {
+    const MuonStep next = muon(parameter, slot.momentum, slot.gradient * clip, *settings_.muon);
+    return {{weight, along(next.direction)}, {slot.momentum, next.momentum}};
+  }
+  if (!settings_.adam) return {{weight, along(slot.gradient * clip)}};
+
+  AdamSettings adam = *settings_.adam;
+  adam.weight_decay = decay;
+  const AdamState now = slot.bytes ? AdamState{weight, slot.bytes->mean(), slot.bytes->variance()}
+                                   : AdamState{weight, slot.mean, slot.variance};
+  const AdamState next =
+      adamw(now, slot.gradient, {rate, clip, mean_correction_, variance_correction_}, adam);
+  Updates updates = slot.bytes ? slot.bytes->store(next.mean, next.variance, dither_)
+                               : Updates{{slot.mean, next.mean}, {slot.variance, next.variance}};
+  updates.push_back({weight, next.weight});
   return updates;
 }
 
@@ -76,6 +95,7 @@ Updates Optimizer::discard() const {
 
 void Optimizer::prepare(int64_t step, double learning_rate) const {
   learning_rate_.data<float>()[0] = static_cast<float>(learning_rate);
+  if (settings_.has_byte_moments) dither_.data<float>()[0] = ByteMoments::dither_at(step);
   if (!settings_.adam) return;
   mean_correction_.data<float>()[0] = static_cast<float>(1 - std::pow(settings_.adam->beta1, step));
   variance_correction_.data<float>()[0] =
@@ -84,10 +104,13 @@ void Optimizer::prepare(int64_t step, double learning_rate) const {
 
 std::map<std::string, Variable> Optimizer::moments() const {
   std::map<std::string, Variable> moments;
-  if (!settings_.adam) return moments;
   for (const Slot& slot : slots_) {
-    moments[slot.parameter->name + "/mean"] = slot.mean;
-    moments[slot.parameter->name + "/variance"] = slot.variance;
+    std::map<std::string, Variable> state{
+        {"mean", slot.mean}, {"variance", slot.variance}, {"momentum", slot.momentum}};
+    if (slot.bytes) state = slot.bytes->state();
+    for (const auto& [name, variable] : state) {
+      if (variable) moments[slot.parameter->name + "/" + name] = variable;
+    }
   }
   return moments;
 }

@@ -3,7 +3,9 @@
 #include <map>
 #include <optional>
 
+#include "nn/byte_moments.h"
 #include "nn/loss_scale.h"
+#include "nn/muon.h"
 #include "nn/parameter.h"
 #include "ops/adamw.h"
 
@@ -14,6 +16,8 @@ struct OptimizerSettings {
   double weight_decay = 0;
   double max_grad_norm = 0;  // 0: no clipping.
   bool scales_loss = false;  // For gradients that pass through float16.
+  bool has_byte_moments = false;
+  std::optional<MuonSettings> muon;  // For the parameters that it takes.
 };
 
 // Sums gradients over the parts of a batch, then updates the trainable parameters.
@@ -47,9 +51,14 @@ class Optimizer {
  private:
   struct Slot {
     const Parameter* parameter;
-    Variable gradient, mean, variance;
+    Variable gradient;
+    // The state of the rule that trains it; the others are empty.
+    Variable mean, variance;
+    std::optional<ByteMoments> bytes;
+    Variable momentum;
   };
 
+  Updates step(const Slot& slot, const Tensor& clip) const;
   Tensor unscaled(const Tensor& x) const;
 
   OptimizerSettings settings_;
@@ -58,6 +67,7 @@ class Optimizer {
   Variable learning_rate_{TensorType()};
   Variable mean_correction_{TensorType()};
   Variable variance_correction_{TensorType()};
+  Variable dither_{TensorType()};
   Variable norm_{TensorType()};
 };
 

@@ -23,12 +23,14 @@ double draw(const Initial& initial, uint64_t key, uint64_t index) {
 }  // namespace
 
 Tensor Parameter::value() const {
-  if (state || !quantized) return state ? state : stored;
+  if (replacement != nullptr) return replacement->value();
+  if (!is_coded()) return state ? state : stored;
   return in_by_out ? transpose(dequantize(*quantized)) : dequantize(*quantized);
 }
 
 int64_t Parameter::bytes() const {
-  if (state || !quantized) return value().type().bytes();
+  if (replacement != nullptr) return 0;
+  if (!is_coded()) return value().type().bytes();
   return quantized->codes.type().bytes() + quantized->scales.type().bytes();
 }
 

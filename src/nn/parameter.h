@@ -22,6 +22,13 @@ enum class Role {
   table,      // Nothing. It holds whole numbers below initial.amount.
 };
 
+// What a linear layer's outputs are made of.
+struct Outputs {
+  enum class Of { other, attention, mlp } of = Of::other;
+  Shape projections;  // Their extents, if there are several side by side.
+  int64_t head_size = 0;
+};
+
 struct Parameter {
   std::string name;  // As transformers or PEFT has it.
   Shape shape;
@@ -34,14 +41,19 @@ struct Parameter {
   std::vector<std::string> aliases;
   // A checkpoint may hold a stack of experts as these modules of each expert, one below the other.
   std::vector<std::string> parts;
+  std::optional<Outputs> outputs;  // For a linear layer's weight, or a factor of its update.
 
   Tensor stored;                       // What a checkpoint holds, in its own type,
   std::optional<Quantized> quantized;  // or as codes, which are always [out, in].
   Variable state;                      // A float32 copy, if it is trained or has no stored value.
+  bool is_edited = false;              // It was quantized, grown or untied after it was read.
+  const Parameter* replacement = nullptr;  // An adapter's copy, which is used in its place.
   bool trainable = false;
+  double rate_factor = 1;       // Times the learning rate.
   std::string_view file_bytes;  // The first of the stored bytes, where they lie in the mapped file.
 
   bool is_stored() const { return stored || quantized; }
+  bool is_coded() const { return quantized && !state && replacement == nullptr; }
   Tensor value() const;
 
   // The memory that its value takes.

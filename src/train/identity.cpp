@@ -1,11 +1,13 @@
 #include "train/identity.h"
 
+#include <fmt/ranges.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <array>
 
 #include "core/strings.h"
+#include "models/quantize.h"
 
 namespace proa {
 namespace {
@@ -42,6 +44,18 @@ constexpr std::array kPreferenceKeys{"loss_type",       "beta",           "label
                                      "pref_loss_ratio", "sft_loss_ratio", "simpo_gamma",
                                      "dpop_lambda",     "reference_free"};
 
+constexpr std::array kMuonKeys{
+    "muon_momentum",           "muon_ns_steps",         "muon_ns_coeff_type",   "muon_version",
+    "muon_extra_scale_factor", "muon_exclude_patterns", "muon_qkv_update_mode", "muon_ffn_split"};
+
+constexpr std::array kFreezeKeys{"freeze_trainable_layers", "freeze_trainable_modules",
+                                 "freeze_extra_modules"};
+
+// Only a run that uses one of these records it, so its absence says that it is off.
+constexpr std::array kMethodKeys{
+    "weight_quantize_algo", "lora_plus_scale", "frozen_modules", "neftune_noise_alpha", "fp8",
+    "the new tokens' ids"};
+
 // Training changes every part of a tensor, so its two ends tell checkpoints apart.
 constexpr size_t kSampleBytes = 4096;
 
@@ -70,17 +84,35 @@ class Digest {
   uint64_t hash_ = 0;
 };
 
+void add_methods(Identity& identity, const Recipe& recipe, const Model& model) {
+  const auto add_if = [&](bool is_on, const char* key, const auto& value) {
+    if (is_on) identity[key] = fmt::format("{}", value);
+  };
+  const ModelSource& source = model.source;
+  add_if(source.coding != Coding::none, "weight_quantize_algo", name_of(source.coding));
+  add_if(model.lora && recipe.lora_plus_scale != 1, "lora_plus_scale", recipe.lora_plus_scale);
+  add_if(!recipe.frozen_modules.empty(), "frozen_modules",
+         fmt::format("{}", fmt::join(recipe.frozen_modules, ",")));
+  add_if(model.decoder.embedding_noise > 0, "neftune_noise_alpha", model.decoder.embedding_noise);
+  add_if(source.fp8, "fp8", true);
+  add_if(!source.new_tokens.empty(), "the new tokens' ids",
+         fmt::format("{} to {}", source.new_tokens.begin, source.new_tokens.end - 1));
+}
+
 }  // namespace
 
 Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& data) {
   Identity identity;
   for (const std::string& line : split_list(to_yaml(recipe), '\n')) {
     const std::string key = line.substr(0, line.find(':'));
-    if (std::ranges::count(kKeys, key) > 0 ||
-        (recipe.stage == Stage::dpo && std::ranges::count(kPreferenceKeys, key) > 0)) {
+    const auto is_in = [&](const auto& keys) { return std::ranges::count(keys, key) > 0; };
+    if (is_in(kKeys) || (recipe.stage == Stage::dpo && is_in(kPreferenceKeys)) ||
+        (recipe.optim == OptimizerKind::muon && is_in(kMuonKeys)) ||
+        (recipe.fine_tuning == FineTuning::freeze && is_in(kFreezeKeys))) {
       identity[key] = trim(line.substr(key.size() + 1));
     }
   }
+  add_methods(identity, recipe, model);
   identity["the global batch size"] = std::to_string(global_batch_size(recipe));
 
   Digest weights;
@@ -104,6 +136,13 @@ Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& da
 
 // A key that only a later release records does not make an earlier run a different one.
 std::string describe_difference(const Identity& earlier, const Identity& now) {
+  for (const char* key : kMethodKeys) {
+    if (earlier.contains(key) == now.contains(key)) continue;
+    const auto value = [&](const Identity& run) {
+      return run.contains(key) ? run.at(key) : "unset";
+    };
+    return fmt::format("{} was {} and is now {}", key, value(earlier), value(now));
+  }
   for (const auto& [key, value] : earlier) {
     const auto found = now.find(key);
     if (found != now.end() && found->second != value) {

@@ -68,8 +68,11 @@ class Planner {
         base_(without_activations(recipe, options, model, workload)) {
     MemoryUse& memory = base_.memory;
     for (const auto& moment : optimizer.moments()) memory.optimizer += moment.second.type().bytes();
-    if (workload.longest_eval_row > 0)
-      scoring_bytes_ = scoring_bytes(options, model, workload, workload.longest_eval_row);
+    least_arena_ = Compiled([&] { return optimizer.step(); }, options).cost().arena_bytes;
+    if (workload.longest_eval_row > 0) {
+      least_arena_ = std::max(least_arena_,
+                              scoring_bytes(options, model, workload, workload.longest_eval_row));
+    }
   }
 
   Plan choose(int64_t part_tokens) {
@@ -168,8 +171,7 @@ class Planner {
     Plan result = base_;
     result.strategy = strategy;
     result.strategy.part_tokens = std::min(strategy.part_tokens, tokens);
-    // Evaluation shares the arena and the cut, and needs less unless its rows are longer.
-    result.memory.activations = std::max(largest.arena_bytes, scoring_bytes_);
+    result.memory.activations = std::max(largest.arena_bytes, least_arena_);
     if (is_on_host(options_)) result.memory.other += programs * largest.launches * kBytesPerLaunch;
     result.flops_per_token = largest.flops / tokens;
     return result;
@@ -207,7 +209,7 @@ class Planner {
   Plan base_;
   std::unique_ptr<Objective> objective_ = make_objective(recipe_, std::ssize(workload_.steps[0]));
   SideLosses side_losses_{model_.decoder, loss_weights(recipe_)};
-  int64_t scoring_bytes_ = 0;
+  int64_t least_arena_ = 0;  // What the update and evaluation need.
   std::map<std::tuple<int64_t, bool, int, int64_t>, Cost> costs_;
 };
 
@@ -247,7 +249,16 @@ std::string explain_misfit(const Plan& plan, const Recipe& recipe, const Workloa
   const MemoryUse& memory = plan.memory;
   std::vector<std::string> remedies;
   if (recipe.max_memory > 0) remedies.emplace_back("a higher max_memory");
-  if (recipe.fine_tuning == FineTuning::full) remedies.emplace_back("fine_tuning=lora");
+  if (recipe.fine_tuning != FineTuning::lora) {
+    remedies.emplace_back("fine_tuning=lora");
+  } else if (recipe.weight_quantize_algo == WeightQuantization::none &&
+             memory.total() - memory.weights * 2 / 3 <= plan.budget) {
+    remedies.emplace_back("weight_quantize_algo=nf4");
+  }
+  if (recipe.optim == OptimizerKind::adamw &&
+      memory.total() - memory.optimizer * 2 / 3 <= plan.budget) {
+    remedies.emplace_back("optim=adamw_8bit");
+  }
   if (memory.total() - memory.optimizer <= plan.budget) remedies.emplace_back("optim=sgd");
   if (memory.total() - memory.activations < plan.budget) {
     remedies.push_back(

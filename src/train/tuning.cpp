@@ -4,6 +4,7 @@
 
 #include "core/log.h"
 #include "models/adapter.h"
+#include "train/freezing.h"
 #include "train/job.h"
 
 namespace proa {
@@ -27,10 +28,26 @@ void check_tuning(const Model& model, const Recipe& recipe) {
         "set fine_tuning=full");
   }
   if (std::ranges::none_of(tunable_parameters(model), &Parameter::trainable)) {
-    throw InputError(
-        "the adapter has only layers that this run freezes; check lora_target, train_mtp_only and "
-        "dsa_indexer_loss_coeff");
+    throw InputError("{}; check {}, frozen_modules, train_mtp_only and dsa_indexer_loss_coeff",
+                     model.lora ? "the adapter has only layers that this run freezes"
+                                : "this run freezes every weight",
+                     model.lora ? "lora_target" : "freeze_trainable_layers");
   }
+}
+
+LoraSettings lora_settings(const Recipe& recipe, const Model& model) {
+  LoraSettings settings{.rank = recipe.lora_rank,
+                        .alpha = recipe.lora_alpha,
+                        .dropout = recipe.lora_dropout,
+                        .rank_stabilized = recipe.rslora,
+                        .targets = recipe.lora_target,
+                        .whole_modules = recipe.additional_target};
+  if (model.source.new_tokens.empty()) return settings;
+  inform("the adapter holds and trains the whole embedding and head, for the new tokens");
+  for (const Parameter* table : {&model.decoder.embedding(), &model.decoder.head()}) {
+    settings.whole_modules.push_back(module_of(table->name));
+  }
+  return settings;
 }
 
 }  // namespace
@@ -38,20 +55,28 @@ void check_tuning(const Model& model, const Recipe& recipe) {
 std::unique_ptr<Model> Job::open_for_training(Weights weights) const {
   const bool wants_lora = recipe.fine_tuning == FineTuning::lora;
   if (!wants_lora && !source.adapter.empty()) {
-    throw InputError("{} is an adapter, but fine_tuning is full; merge it first with proa export",
-                     source.adapter.string());
+    throw InputError(
+        "{} is an adapter, but fine_tuning is not lora; merge it first with proa export",
+        source.adapter.string());
+  }
+  if (source.coding != Coding::none && (!wants_lora || !recipe.continue_training)) {
+    throw InputError(
+        "weight_quantize_algo is for an adapter's frozen base; remove it, or set fine_tuning=lora "
+        "and continue_training=true");
   }
   auto model = std::make_unique<Model>(source, weights, recipe.num_nextn_predict_layers);
   if (model->lora) {
     inform("continuing the adapter in {}, with its own rank, alpha, dropout and targets",
            source.adapter.string());
   } else if (wants_lora) {
-    add_adapter(*model, {recipe.lora_rank, recipe.lora_alpha, recipe.lora_dropout, recipe.rslora,
-                         recipe.lora_target});
+    add_adapter(*model, lora_settings(recipe, *model));
   }
   model->make_trainable({.indexers = recipe.dsa_indexer_loss_coeff > 0,
                          .router_biases = recipe.moe_router_bias_update_rate > 0,
-                         .only_predictors = recipe.train_mtp_only});
+                         .only_predictors = recipe.train_mtp_only,
+                         .lora_b_rate = recipe.lora_plus_scale,
+                         .is_frozen = frozen_by(recipe, *model)});
+  if (recipe.neftune) model->decoder.embedding_noise = recipe.neftune_noise_alpha;
   check_tuning(*model, recipe);
   return model;
 }

@@ -45,7 +45,7 @@ std::vector<int32_t> untrained_rows(const Tensor& table, const std::vector<bool>
 void warn_about_untrained_tokens(Job& job, const Decoder& decoder, const Dataset& data) {
   const std::vector<bool> is_label = data.label_set(decoder.spec().vocabulary);
   for (const Parameter* table : std::set{&decoder.embedding(), &decoder.head()}) {
-    if (table->state) continue;
+    if (table->state || (table->replacement != nullptr && table->replacement->trainable)) continue;
     const std::vector<int32_t> ids = untrained_rows(table->value(), is_label);
     std::vector<std::string> shown;
     for (const int32_t id : std::span(ids).first(std::min(ids.size(), kTokensShown))) {
@@ -57,7 +57,8 @@ void warn_about_untrained_tokens(Job& job, const Decoder& decoder, const Dataset
     warn(
         "the data trains {} token(s) whose rows in the frozen {} are untrained (near zero, or "
         "copies): {}; "
-        "LoRA cannot learn them, so use fine_tuning=full or an instruction-tuned model",
+        "they cannot be learned, so train that table (under LoRA, with additional_target) or use "
+        "an instruction-tuned model",
         ids.size(), table->name, fmt::join(shown, ", "));
   }
 }
@@ -86,6 +87,17 @@ void warn_about_setup(Job& job, const Model& model, const Dataset& data) {
         "stage DPO trains without lora_dropout, which would blur the comparison with the "
         "reference");
   }
+  if (recipe.stage == Stage::dpo && recipe.neftune)
+    warn("stage DPO trains without neftune, which would blur the comparison with the reference");
+  if (!model.lora && (recipe.lora_plus_scale != 1 || !recipe.additional_target.empty())) {
+    warn("lora_plus_scale and additional_target have no effect: fine_tuning is not lora");
+  }
+  if (recipe.fine_tuning != FineTuning::freeze &&
+      (!recipe.freeze_trainable_modules.empty() || !recipe.freeze_extra_modules.empty() ||
+       recipe.freeze_trainable_layers != Recipe().freeze_trainable_layers)) {
+    warn("the freeze_ keys have no effect: fine_tuning is not freeze");
+  }
+  if (recipe.fp8) inform("fp8 is emulated: it gives FP8's rounding, and is slower than without");
   const std::vector<std::string>& rates = model.decoder.spec().dropout_keys;
   if (!rates.empty())
     warn("config.json sets {}, but Proa trains without the model's own dropout",

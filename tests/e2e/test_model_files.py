@@ -72,7 +72,7 @@ def test_a_bad_config(key, value, case):
         ("use_dora", True),
         ("rank_pattern", dict(q_proj=0)),
         ("alpha_pattern", dict(q_proj="2")),
-        ("modules_to_save", ["lm_head"]),
+        ("trainable_token_indices", [3]),
         ("bias", "all"),
         ("init_lora_weights", "pissa"),
         ("lora_dropout", 1),

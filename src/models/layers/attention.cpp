@@ -29,6 +29,8 @@ class Attention {
     for (size_t i = 0; i < outputs.size(); ++i) {
       inputs_.push_back(
           scope.linear(names.attention_inputs[i], width, outputs[i], spec.input_bias));
+      inputs_[i]->weight->outputs = {Outputs::Of::attention,
+                                     outputs.size() == 1 ? widths_ : Shape(), spec.head_size};
     }
     if (spec.qk_norm != QkNorm::none) {
       const bool is_per_head = spec.qk_norm == QkNorm::per_head;

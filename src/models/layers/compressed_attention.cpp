@@ -45,6 +45,8 @@ class CompressedAttention {
         output_(scope.linear("o_b_proj", output_down_->outputs(), scope.spec().width)),
         sinks_(scope.parameter("sinks", {spec.heads})) {
     output_down_->kind = Linear::Kind::fixed;  // PEFT has no form for it.
+    query_->weight->outputs = {Outputs::Of::attention, {}, spec.head_size};
+    output_down_->weight->outputs = {Outputs::Of::attention, {}, spec.output_rank};
     if (spec.rate > 0) compressor_.emplace(spec, spec.head_size, scope / "compressor");
     if (spec.indexer) indexer_.emplace(spec, (scope / "compressor.indexer").as_indexer());
   }

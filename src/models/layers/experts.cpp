@@ -19,6 +19,9 @@ class Experts {
       return layer;
     };
     gate_up_ = stack("gate_up_proj", width, 2 * spec.expert.width, {"gate_proj", "up_proj"});
+    if (!spec.interleaved) {
+      gate_up_->weight->outputs = {Outputs::Of::mlp, {spec.expert.width, spec.expert.width}};
+    }
     down_ = stack("down_proj", spec.expert.width, width, {"down_proj"});
     if (spec.shared_width > 0) {
       shared_ =

@@ -58,6 +58,9 @@ class LatentAttention {
         scope.linear("kv_a_proj_with_mqa", width, spec.rank + spec.rotary.channels(), spec.bias);
     norm_ = scope.norm("kv_a_layernorm", spec.rank, {}, kEpsilon);
     up_ = scope.linear("kv_b_proj", spec.rank, spec.heads * (spec.plain_size + spec.value_size));
+    for (const Linear* layer : {query_, up_}) {
+      layer->weight->outputs = {Outputs::Of::attention, {}, layer->outputs() / spec.heads};
+    }
     output_ = scope.linear("o_proj", spec.heads * spec.value_size, width, spec.bias);
     if (spec.indexer) indexer_.emplace(spec, (scope / "indexer").as_indexer());
   }

@@ -10,6 +10,7 @@ Sublayer build_mlp(const MlpSpec& spec, const Scope& scope) {
   std::vector<const Linear*> inputs;
   if (spec.gated && !is_joined) inputs = {scope.linear(names.gate, width, spec.width, spec.bias)};
   inputs.push_back(scope.linear(names.up, width, spec.width * (is_joined ? 2 : 1), spec.bias));
+  if (is_joined) inputs[0]->weight->outputs = {Outputs::Of::mlp, {spec.width, spec.width}};
   const Linear* down = scope.linear(names.down, spec.width, width, spec.bias);
 
   return [=](const Tensor& x, Forward& pass) {

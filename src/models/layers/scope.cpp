@@ -37,6 +37,7 @@ Linear* Scope::linear(std::string_view module, int64_t inputs, int64_t outputs, 
   Parameter* weight =
       inner.matrix("weight", spec_->in_by_out ? Shape{inputs, outputs} : Shape{outputs, inputs});
   weight->in_by_out = spec_->in_by_out;
+  weight->outputs = Outputs();
   return &modules_->linears.emplace_back(
       Linear{name(module), weight, bias ? inner.parameter("bias", {outputs}) : nullptr});
 }
@@ -46,6 +47,7 @@ Linear* Scope::stack(std::string_view member, int64_t experts, int64_t inputs, i
   Parameter* weight =
       matrix(member, in_by_out ? Shape{experts, inputs, outputs} : Shape{experts, outputs, inputs});
   weight->in_by_out = in_by_out;
+  weight->outputs = Outputs();
   return &modules_->linears.emplace_back(
       Linear{name(member), weight,
              bias ? parameter(std::string(member) + "_bias", {experts, outputs}) : nullptr,

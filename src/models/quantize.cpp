@@ -1,0 +1,146 @@
+#include "models/quantize.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "core/scalar.h"
+#include "core/threads.h"
+
+namespace proa {
+namespace {
+
+// A matrix in a mapped file, with the steps between its outputs and between its inputs.
+struct Source {
+  const char* first;
+  int64_t output_step, input_step;
+};
+
+class Encoder {
+ public:
+  Encoder(Coding coding, int64_t inputs) : inputs_(inputs), per_byte_(codes_per_byte(coding)) {
+    const std::span<const float> levels = levels_of(coding);
+    for (size_t i = 1; i < levels.size(); ++i) borders_.push_back((levels[i - 1] + levels[i]) / 2);
+  }
+
+  int64_t row_bytes() const { return inputs_ / per_byte_; }
+  int64_t row_scales() const { return ceil_div(inputs_, kQuantizedBlock); }
+
+  // The codes start as zeros.
+  template <class T>
+  void encode(const Source& matrix, int64_t row, uint8_t* codes, T* scales) const {
+    std::array<float, kQuantizedBlock> values;
+    for (int64_t first = 0; first < inputs_; first += kQuantizedBlock) {
+      const int64_t count = std::min(kQuantizedBlock, inputs_ - first);
+      float largest = 0;
+      for (int64_t i = 0; i < count; ++i) {
+        T value;  // A file need not align it.
+        std::memcpy(
+            &value,
+            matrix.first + (row * matrix.output_step + (first + i) * matrix.input_step) * sizeof(T),
+            sizeof(T));
+        values[i] = convert<float>(value);
+        if (std::fabs(values[i]) > largest || std::isnan(values[i])) largest = std::fabs(values[i]);
+      }
+      *scales++ = convert<T>(largest);
+      for (int64_t i = 0; i < count; i += per_byte_, ++codes) {
+        for (int64_t place = 0; place < per_byte_; ++place) {
+          *codes |= nearest(values[i + place] * (1 / largest)) << (4 * place);
+        }
+      }
+    }
+  }
+
+ private:
+  // A binary search without branches, which weights would defeat. A tie takes the lower level.
+  size_t nearest(float value) const {
+    size_t code = 0;
+    for (size_t step = (borders_.size() + 1) / 2; step > 0; step /= 2) {
+      code += step * static_cast<size_t>(value > borders_[code + step - 1]);
+    }
+    return code;
+  }
+
+  int64_t inputs_, per_byte_;
+  std::vector<float> borders_;  // Halfway between levels.
+};
+
+// A piece is one matrix, a stack of them, or a part of one expert's.
+template <class T>
+void encode_pieces(const std::vector<StoredTensor>& pieces, bool in_by_out, const Encoder& encoder,
+                   uint8_t* codes, T* scales) {
+  for (const StoredTensor& piece : pieces) {
+    const int64_t height = piece.type.shape.end()[-2];
+    const int64_t width = piece.type.shape.back();
+    const int64_t rows = in_by_out ? width : height;
+    const size_t matrix_bytes = height * width * sizeof(T);
+    for (size_t at = 0; at < piece.bytes.size(); at += matrix_bytes) {
+      const Source matrix{piece.bytes.data() + at, in_by_out ? 1 : width, in_by_out ? width : 1};
+      parallel_ranges(rows, 32, [&](int64_t begin, int64_t end) {
+        for (int64_t row = begin; row < end; ++row) {
+          encoder.encode(matrix, row, codes + row * encoder.row_bytes(),
+                         scales + row * encoder.row_scales());
+        }
+      });
+      piece.file->release(piece.bytes.substr(at, matrix_bytes));
+      codes += rows * encoder.row_bytes();
+      scales += rows * encoder.row_scales();
+    }
+  }
+}
+
+}  // namespace
+
+const std::map<std::string_view, Coding>& load_codings() {
+  static const std::map<std::string_view, Coding> kNames{{"none", Coding::none},
+                                                         {"nf4", Coding::nf4},
+                                                         {"weight_only_int4", Coding::int4},
+                                                         {"weight_only_int8", Coding::int8}};
+  return kNames;
+}
+
+std::string_view name_of(Coding coding) {
+  return std::ranges::find(load_codings(), coding, [](const auto& entry) { return entry.second; })
+      ->first;
+}
+
+bool quantize(const Linear& layer, const StoredModel::Entries& entries, Coding coding) {
+  Parameter& weight = *layer.weight;
+  if (!weight.stored || layer.kind == Linear::Kind::router ||
+      layer.inputs() % codes_per_byte(coding) != 0) {
+    return false;
+  }
+  const Encoder encoder(coding, layer.inputs());
+  const auto rows_of = [&](DType dtype, int64_t columns) {
+    Shape shape(weight.shape.begin(), weight.shape.end() - 2);
+    shape.insert(shape.end(), {layer.outputs(), columns});
+    return TensorType{dtype, shape};
+  };
+  const TensorType code_type = rows_of(DType::u8, encoder.row_bytes());
+  const TensorType scale_type = rows_of(weight.stored.dtype(), encoder.row_scales());
+  std::vector<StoredTensor> pieces;
+  for (const StoredModel::Entry* entry : entries) pieces.push_back(entry->data->second);
+
+  // One pass over the file makes both, whichever is asked for first.
+  const auto found_scales = std::make_shared<Buffer>(scale_type.bytes());
+  const auto codes =
+      std::make_shared<Buffer>(code_type.bytes(), [=, in_by_out = weight.in_by_out](std::byte* to) {
+        const auto encode = [&]<class T>(T) {
+          encode_pieces(pieces, in_by_out, encoder, reinterpret_cast<uint8_t*>(to),
+                        reinterpret_cast<T*>(found_scales->data()));
+        };
+        if (scale_type.dtype == DType::bf16) return encode(BFloat16());
+        return scale_type.dtype == DType::f16 ? encode(Float16()) : encode(0.0F);
+      });
+  const auto scales = std::make_shared<Buffer>(scale_type.bytes(), [=](std::byte* to) {
+    codes->data(Access::read);
+    std::memcpy(to, found_scales->data(), found_scales->size());
+  });
+  weight.quantized = {constant(code_type, codes), constant(scale_type, scales), coding,
+                      kQuantizedBlock};
+  weight.stored = {};
+  weight.is_edited = true;
+  return true;
+}
+
+}  // namespace proa

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+
+#include "nn/parameter.h"
+
+// Muon moves a matrix along the orthogonal matrix nearest to its gradient's momentum.
+namespace proa {
+
+struct MuonSettings {
+  enum class Scaling {
+    tall,
+    aspect,
+    longer_side
+  };  // The root of max(1, out / in), out / in, or max(out, in).
+
+  double momentum = 0.95;
+  // (a, b, c) of each Newton-Schulz step, which maps each singular value s to a s + b s^3 + c s^5.
+  std::vector<std::array<double, 3>> steps;
+  Scaling scaling = Scaling::longer_side;
+  double scale = 0.2;
+  bool splits_heads = true;
+  bool splits_mlps = false;
+  std::vector<std::string> excluded;  // Parts of names.
+
+  // Whether it is Muon that trains the parameter.
+  bool takes(const Parameter& parameter) const;
+};
+
+struct MuonStep {
+  Tensor momentum;
+  Tensor direction;  // Times the learning rate, it is taken from the weight.
+};
+
+// With Nesterov's momentum. Each expert is a matrix of its own.
+MuonStep muon(const Parameter& parameter, const Tensor& momentum, const Tensor& gradient,
+              const MuonSettings& settings);
+
+}  // namespace proa

@@ -1,0 +1,61 @@
+#include "text/extend.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/json.h"
+#include "text/tokenizer.h"
+
+namespace proa {
+namespace {
+
+std::shared_ptr<const fs::path> temporary_folder() {
+  std::string name = fs::temp_directory_path() / "proa-tokenizer-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr)
+    throw Error("{}: cannot create the folder: {}", name, std::strerror(errno));
+  return {new fs::path(name), [](const fs::path* folder) {
+            std::error_code ignored;
+            fs::remove_all(*folder, ignored);
+            delete folder;
+          }};
+}
+
+}  // namespace
+
+std::shared_ptr<const fs::path> extend_tokenizer(const fs::path& folder,
+                                                 std::span<const std::string> tokens) {
+  const Tokenizer tokenizer = Tokenizer::load(folder);
+  std::shared_ptr<const fs::path> copy = temporary_folder();
+  // The slow tokenizers' files stay behind, since they would lack the tokens.
+  for (const char* name : {"config.json", "special_tokens_map.json", "chat_template.jinja",
+                           "chat_template.json", "additional_chat_templates"}) {
+    if (fs::exists(folder / name))
+      fs::copy(folder / name, *copy / name, fs::copy_options::recursive);
+  }
+  const fs::path settings_file = folder / "tokenizer_config.json";
+  Json settings = fs::exists(settings_file) ? read_json_object(settings_file) : Json::object();
+  // Not ordered, because finding a key among the whole vocabulary would then take linear time.
+  nlohmann::json file = nlohmann::json::parse(read_file(folder / "tokenizer.json"));
+  nlohmann::json& added = file["added_tokens"];
+  int32_t next = tokenizer.size();
+  for (const std::string& token : tokens) {
+    if (std::any_of(added.begin(), added.end(),
+                    [&](const auto& each) { return each["content"] == token; }))
+      continue;
+    const std::optional<int32_t> known = tokenizer.token_to_id(token);
+    const int32_t id = known ? *known : next++;
+    Json entry{{"content", token}, {"single_word", false}, {"lstrip", false},
+               {"rstrip", false},  {"normalized", false},  {"special", true}};
+    if (settings.contains("added_tokens_decoder"))
+      settings["added_tokens_decoder"][std::to_string(id)] = entry;
+    entry["id"] = id;
+    added.emplace_back(entry);
+  }
+  write_file(*copy / "tokenizer.json", file.dump());
+  write_json(*copy / "tokenizer_config.json", settings);
+  return copy;
+}
+
+}  // namespace proa

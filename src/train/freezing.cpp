@@ -1,0 +1,79 @@
+#include "train/freezing.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <set>
+
+namespace proa {
+namespace {
+
+using Selection = std::set<const Parameter*>;
+
+// The pattern sees each name between two dots. A tied head answers to both of its names.
+Selection matching(const Parameters& parameters, const std::string& pattern) {
+  const auto matches = [&](std::string_view name) {
+    return fnmatch(pattern.c_str(), fmt::format(".{}.", name).c_str(), 0) == 0;
+  };
+  Selection found;
+  for (const Parameter& each : parameters) {
+    const bool is_head = std::ranges::count(each.aliases, kHeadName) > 0;
+    if (matches(each.name) || (is_head && matches(kHeadName))) found.insert(&each);
+  }
+  return found;
+}
+
+Selection required(Selection found, std::string_view key, std::string_view name,
+                   const Parameters& all) {
+  if (!found.empty()) return found;
+  throw InputError("{}: \"{}\" selects nothing that could be trained; the names are like {}", key,
+                   name, all[all.size() / 2].name);
+}
+
+// As LLaMA-Factory has it: a module's name may be cut short, and an extra one is any part of a
+// name.
+Selection left_open(const Recipe& recipe, const Decoder& decoder) {
+  const Parameters& all = decoder.parameters;
+  const int64_t layers = std::ssize(decoder.spec().layers);
+  const int64_t count = std::min(std::abs(recipe.freeze_trainable_layers), layers);
+  const int64_t first = recipe.freeze_trainable_layers > 0 ? layers - count : 0;
+  std::vector<std::string> modules = recipe.freeze_trainable_modules;
+  if (modules.empty()) modules.emplace_back();
+  Selection open;
+  for (const std::string& module : modules) {
+    Selection found;
+    for (int64_t layer = first; layer < first + count; ++layer) {
+      found.merge(
+          matching(all, fmt::format("*.{}.{}.{}*", decoder.spec().names.layers, layer, module)));
+    }
+    if (count > 0) open.merge(required(found, "freeze_trainable_modules", module, all));
+  }
+  for (const std::string& part : recipe.freeze_extra_modules) {
+    open.merge(required(matching(all, "*" + part + "*"), "freeze_extra_modules", part, all));
+  }
+  return open;
+}
+
+}  // namespace
+
+std::function<bool(const Parameter&)> frozen_by(const Recipe& recipe, const Model& model) {
+  const Parameters& all = tunable_parameters(model);
+  Selection frozen;
+  for (const std::string& name : recipe.frozen_modules) {
+    frozen.merge(required(matching(all, "*." + name + ".*"), "frozen_modules", name, all));
+  }
+  if (recipe.fine_tuning == FineTuning::freeze) {
+    const Selection open = left_open(recipe, model.decoder);
+    // The rows of new tokens have yet to be learned.
+    const auto has_new_rows = [&](const Parameter& each) {
+      return !model.source.new_tokens.empty() &&
+             (&each == &model.decoder.embedding() || &each == &model.decoder.head());
+    };
+    for (const Parameter& each : all) {
+      if (!open.contains(&each) && !has_new_rows(each)) frozen.insert(&each);
+    }
+  }
+  return [frozen](const Parameter& parameter) { return frozen.contains(&parameter); };
+}
+
+}  // namespace proa

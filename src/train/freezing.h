@@ -1,0 +1,14 @@
+#pragma once
+
+#include <functional>
+
+#include "models/model.h"
+#include "recipe/recipe.h"
+
+namespace proa {
+
+// Whether frozen_modules or fine_tuning=freeze leaves a parameter as it is. A name in the recipe
+// that matches nothing is an error.
+std::function<bool(const Parameter&)> frozen_by(const Recipe& recipe, const Model& model);
+
+}  // namespace proa

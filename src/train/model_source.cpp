@@ -1,0 +1,91 @@
+#include "train/model_source.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/strings.h"
+#include "models/quantize.h"
+#include "text/extend.h"
+#include "text/tokenizer.h"
+#include "text/unicode.h"
+
+namespace proa {
+namespace {
+
+Coding coding_of(WeightQuantization quantization) {
+  switch (quantization) {
+    case WeightQuantization::nf4: return Coding::nf4;
+    case WeightQuantization::int8: return Coding::int8;
+    case WeightQuantization::int4: return Coding::int4;
+    default: return Coding::none;
+  }
+}
+
+void set_precision(ModelSource& source, const Recipe& recipe) {
+  const Coding wanted = coding_of(recipe.weight_quantize_algo);
+  if (source.coding == Coding::none) source.coding = wanted;
+  if (wanted != Coding::none && wanted != source.coding) {
+    throw InputError(
+        "weight_quantize_algo is {}, but {} was trained on a base in {}; remove the key",
+        name_of(wanted), source.adapter.string(), name_of(source.coding));
+  }
+  source.fp8 = recipe.fp8;
+  if (source.fp8 && source.coding != Coding::none) {
+    throw InputError("fp8 would round a base in {} a second time; set it to false",
+                     name_of(source.coding));
+  }
+}
+
+std::vector<std::string> tokens_to_add(const Recipe& recipe) {
+  std::vector<std::string> tokens = recipe.add_special_tokens;
+  if (const std::string& path = recipe.new_special_tokens_path; !path.empty()) {
+    const std::string text = read_file(path);
+    const std::vector<std::string> lines =
+        split_list(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0), '\n');
+    if (lines.empty()) throw InputError("{}: has no tokens; write one on each line", path);
+    tokens.insert(tokens.end(), lines.begin(), lines.end());
+  }
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    if (find_invalid_utf8(tokens[i]) != std::string::npos)
+      throw InputError("new special token {} is not UTF-8", i + 1);
+  }
+  return tokens;
+}
+
+// A run's result has its tokens already, and their trained rows must stay.
+void add_tokens(ModelSource& source, const std::vector<std::string>& tokens,
+                const std::string& named_tokenizer) {
+  const fs::path own = source.tokenizer_folder();
+  const fs::path used =
+      named_tokenizer.empty() ? own : resolve_model(named_tokenizer, ModelParts::tokenizer);
+  source.extended_tokenizer = extend_tokenizer(used, tokens);
+  const Tokenizer extended = Tokenizer::load(*source.extended_tokenizer);
+  const Tokenizer known = Tokenizer::load(fs::exists(own / "tokenizer.json") ? own : used);
+  TokenRange added{extended.size(), extended.size()};
+  for (const std::string& token : tokens) {
+    const std::optional<int32_t> id = extended.token_to_id(token);
+    if (id && id != known.token_to_id(token)) added.begin = std::min<int64_t>(added.begin, *id);
+  }
+  if (used != own) added.begin = std::max<int64_t>(added.begin, Tokenizer::load(used).size());
+  if (added.empty()) return;
+  if (!source.adapter.empty()) {
+    throw InputError(
+        "{} was not trained with these new special tokens; merge it first with proa export",
+        source.adapter.string());
+  }
+  source.new_tokens = added;
+  inform("added {} special token(s), from id {}", added.end - added.begin, added.begin);
+}
+
+}  // namespace
+
+ModelSource model_source(const Recipe& recipe, ModelParts parts) {
+  const std::vector<std::string> tokens = tokens_to_add(recipe);
+  if (!tokens.empty() && parts == ModelParts::config) parts = ModelParts::tokenizer;
+  ModelSource source = locate_model(recipe.model_name_or_path, recipe.lora_path, parts);
+  set_precision(source, recipe);
+  if (!tokens.empty()) add_tokens(source, tokens, recipe.tokenizer_name_or_path);
+  return source;
+}
+
+}  // namespace proa
