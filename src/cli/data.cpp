@@ -123,7 +123,7 @@ void run_data(const RecipeOptions& options) {
     inform("wrote {0}.bin and {0}.idx; train on them with input_dir={0}", recipe.output_prefix);
     return;
   }
-  const bool only_eval = training_sources(recipe).empty() && !evaluation_sources(recipe).empty();
+  const bool only_eval = training_sources(recipe).empty() && names_eval_data(recipe);
   const Dataset dataset = only_eval ? job.eval_data() : job.train_data();
   const bool packed = !only_eval && is_packed(recipe);
   if (options.json) {

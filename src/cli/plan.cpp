@@ -35,9 +35,10 @@ Workload expected_workload(Job& job, const DecoderSpec& spec) {
 
 void run_plan(const RecipeOptions& options) {
   const Recipe recipe = parse_recipe(options.arguments);
-  Job job(recipe, !recipe.lora_path.empty()            ? ModelParts::all
-                  : !recipe.train_dataset_path.empty() ? ModelParts::tokenizer
-                                                       : ModelParts::config);
+  Job job(recipe, !recipe.lora_path.empty() ? ModelParts::all
+                  : !recipe.train_dataset_path.empty() || !recipe.dataset.empty()
+                      ? ModelParts::tokenizer
+                      : ModelParts::config);
   const auto model =
       job.open_for_training(recipe.continue_training ? Weights::assumed : Weights::random);
   const Workload workload = expected_workload(job, model->decoder.spec());

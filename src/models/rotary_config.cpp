@@ -123,6 +123,9 @@ Rotary rotary_of(const Config& config, const Config& rope, double base, int64_t 
   } else if (type == "llama3") {
     apply_llama3(rotary, rope, context());
   } else if (type == "yarn") {
+    // Its ramp divides by the logarithm of the base.
+    if (base <= 1)
+      (rope.has("rope_theta") ? rope : config).reject("rope_theta", "YaRN needs a base above 1");
     apply_yarn(rotary, rope, factor(), context(), base);
   } else if (type == "longrope") {
     apply_longrope(rotary, rope, factor(), context());

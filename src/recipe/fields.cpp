@@ -100,6 +100,16 @@ std::optional<double> parse_number(std::string_view text) {
   return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
+bool is_null_or(const Setting& setting, std::string_view values) {
+  const std::string& text = setting.text;
+  const auto equals = [&](const std::string& value) {
+    if (const auto number = parse_number(value)) return number == parse_number(text);
+    if (const auto flag = parse_flag(value)) return flag == parse_flag(text);
+    return lower_case(value) == lower_case(text);
+  };
+  return !setting.nested && (text.empty() || std::ranges::any_of(split_list(values), equals));
+}
+
 std::string yaml_string(std::string_view text) {
   const auto starts_word = [](unsigned char c) { return std::isalpha(c) != 0 || c == '/'; };
   const auto continues_word = [](unsigned char c) {

@@ -33,6 +33,9 @@ struct Range {
 std::optional<bool> parse_flag(std::string_view text);
 std::optional<double> parse_number(std::string_view text);
 
+// Whether a setting is null or equals one of `values` as a word, a flag or a number.
+bool is_null_or(const Setting& setting, std::string_view values);
+
 // A string as a YAML scalar, quoted if a reader could take it for anything else.
 std::string yaml_string(std::string_view text);
 

@@ -13,6 +13,15 @@ struct Synonym {
   std::string_view ours;
 };
 
+// A key's value that stands for settings of ours, which are written "key=value key=value". A key's
+// first entry is also what null means.
+struct Shorthand {
+  std::string_view name;
+  std::string_view value;
+  std::string_view sets;  // Whatever else the file says.
+  std::string_view defaults;
+};
+
 // A key whose feature Proa lacks. It is accepted only if unset, or at a value that asks for
 // nothing.
 struct UnimplementedKey {
@@ -22,6 +31,7 @@ struct UnimplementedKey {
 };
 
 std::span<const Synonym> synonyms();
+std::span<const Shorthand> shorthands();
 std::span<const UnimplementedKey> unimplemented_keys();
 
 // Keys that cannot change the result here, whatever their value.

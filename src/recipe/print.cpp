@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "recipe/dialect.h"
 #include "recipe/keys.h"
 #include "recipe/recipe.h"
 
@@ -46,14 +47,15 @@ std::string recipe_help() {
 
 std::string recipe_reference() {
   return print_groups(
-      [](std::string_view title) {
-        return fmt::format("### {}\n\n| Key | Default | Takes | Meaning |\n|---|---|---|---|",
-                           title);
-      },
-      [](const Key& key) {
-        return fmt::format("| `{}` | {} | {} | {} |", key.name, default_of(key), key.field.accepts,
-                           key.meaning);
-      });
+             [](std::string_view title) {
+               return fmt::format(
+                   "### {}\n\n| Key | Default | Takes | Meaning |\n|---|---|---|---|", title);
+             },
+             [](const Key& key) {
+               return fmt::format("| `{}` | {} | {} | {} |", key.name, default_of(key),
+                                  key.field.accepts, key.meaning);
+             }) +
+         "\n" + dialect_reference();
 }
 
 }  // namespace proa

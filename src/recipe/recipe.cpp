@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "recipe/dialect.h"
 #include "recipe/keys.h"
 #include "recipe/peer_keys.h"
 
@@ -52,41 +53,14 @@ std::string_view nearest_key(std::string_view typed) {
   // Not a slip in one of our keys: perhaps in a peer's, or a short form such as "batch_size".
   std::vector<std::string_view> theirs(inert_keys().begin(), inert_keys().end());
   for (const UnimplementedKey& key : unimplemented_keys()) theirs.push_back(key.name);
+  for (const Synonym& key : synonyms()) theirs.push_back(key.name);
+  for (const Shorthand& key : shorthands()) theirs.push_back(key.name);
+  theirs.emplace_back("deepspeed");
   const std::string_view peers = std::ranges::min(theirs, {}, distance);
   if (distance(peers) <= word.size() / 4) return peers;
   const auto longer = std::ranges::find_if(
       names, [&](std::string_view name) { return name.find(word) != std::string_view::npos; });
   return longer != names.end() ? *longer : ours;
-}
-
-// Whether a setting is null or equals one of `values` as a word, a flag or a number.
-bool is_null_or(const Setting& setting, std::string_view values) {
-  const std::string& text = setting.text;
-  const auto equals = [&](const std::string& value) {
-    if (const auto number = parse_number(value)) return number == parse_number(text);
-    if (const auto flag = parse_flag(value)) return flag == parse_flag(text);
-    return lower_case(value) == lower_case(text);
-  };
-  return !setting.nested && (text.empty() || std::ranges::any_of(split_list(values), equals));
-}
-
-// The setting that counts for each key, in the order written.
-std::vector<Setting> final_settings(std::vector<Setting> written) {
-  std::vector<Setting> settings;
-  std::map<std::string, size_t> positions;
-  for (Setting& setting : written) {
-    if (const Synonym* synonym = find_named(synonyms(), setting.key)) setting.key = synonym->ours;
-    const auto [position, first] = positions.emplace(setting.key, settings.size());
-    if (first) {
-      settings.push_back(std::move(setting));
-    } else if (setting.overrides) {
-      settings[position->second] = std::move(setting);
-    } else {
-      throw InputError("{}: {} is already set at {}; remove one", setting.place, setting.key,
-                       settings[position->second].place);
-    }
-  }
-  return settings;
 }
 
 void assign(const Key& key, const Setting& setting, Recipe& recipe) {
@@ -130,13 +104,17 @@ void check_sources(const Recipe& recipe, const std::map<std::string_view, std::s
   };
   const bool has_input_dir = !recipe.input_dir.empty();
   const size_t weights = recipe.train_dataset_prob.size();
-  const size_t files = recipe.train_dataset_path.size();
+  const size_t files = recipe.train_dataset_path.size() + recipe.dataset.size();
   refuse_if(has_input_dir && recipe.stage != Stage::pt, "input_dir",
             "holds documents; set stage to PT");
   refuse_if(!recipe.output_prefix.empty() && recipe.stage != Stage::pt, "output_prefix",
             "receives documents; set stage to PT");
   refuse_if(has_input_dir && files > 0, "input_dir",
+            "and other training data are both set; remove one");
+  refuse_if(!recipe.dataset.empty() && !recipe.train_dataset_path.empty(), "dataset",
             "and train_dataset_path are both set; remove one");
+  refuse_if(!recipe.eval_dataset.empty() && !recipe.eval_dataset_path.empty(), "eval_dataset",
+            "and eval_dataset_path are both set; remove one");
   refuse_if(recipe.train_on_prompt && recipe.mask_history, "mask_history",
             "and train_on_prompt are both set; remove one");
   refuse_if(!recipe.split.empty() && !has_input_dir, "split",
@@ -147,8 +125,8 @@ void check_sources(const Recipe& recipe, const std::map<std::string_view, std::s
             "is neither a share below 1 nor a whole number");
   refuse_if(recipe.val_size > 0 && has_input_dir, "val_size",
             "does not apply to input_dir; use split");
-  refuse_if(recipe.val_size > 0 && !recipe.eval_dataset_path.empty(), "val_size",
-            "and eval_dataset_path are both set; remove one");
+  refuse_if(recipe.val_size > 0 && names_eval_data(recipe), "val_size",
+            "and evaluation data are both set; remove one");
   refuse_if(
       recipe.mix_strategy != MixStrategy::concat && weights > 0 && files > 0 && weights != files,
       "train_dataset_prob",
@@ -203,6 +181,10 @@ int64_t global_batch_size(const Recipe& recipe) {
          data_ranks(recipe);
 }
 
+bool names_eval_data(const Recipe& recipe) {
+  return !recipe.eval_dataset_path.empty() || !recipe.eval_dataset.empty();
+}
+
 bool holds_out_rows(const Recipe& recipe) {
   return recipe.val_size > 0 || (recipe.split.size() > 1 && recipe.split[1] > 0);
 }
@@ -211,7 +193,9 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
   Recipe recipe;
   std::map<std::string_view, std::string> given;  // The place of each key that has a value.
   std::string passed_over;
-  for (const Setting& setting : final_settings(read_settings(arguments))) {
+  const Translated translated = translate(read_settings(arguments));
+  for (const Setting& setting : translated.settings) {
+    if (setting.key == "deepspeed") continue;
     const Key* key = find_key(setting.key);
     if (key == nullptr) {
       require_harmless(setting);
@@ -227,7 +211,7 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
   if (!recipe.input_dir.empty() && recipe.split.empty()) recipe.split = {950, 50};
   check_sources(recipe, given);
   if (!given.contains("do_eval"))
-    recipe.do_eval = !recipe.eval_dataset_path.empty() || holds_out_rows(recipe);
+    recipe.do_eval = names_eval_data(recipe) || holds_out_rows(recipe);
   resolve_checkpoints(recipe, given);
   if (recipe.bf16 && recipe.fp16) {
     throw InputError("{}: fp16 and bf16 are both true; choose one", given.at("fp16"));
@@ -259,7 +243,9 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
                      given.at("train_mtp_only"));
   }
 
+  finish_translation(translated, recipe);
   if (!passed_over.empty()) inform("These keys have no effect here: {}", passed_over);
+  log_differences(translated, recipe);
   return recipe;
 }
 

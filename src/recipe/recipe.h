@@ -80,9 +80,13 @@ struct Recipe {
   std::vector<std::string> train_dataset_type;  // None, one for all files, or one for each.
   std::vector<std::string> eval_dataset_path;
   std::vector<std::string> eval_dataset_type;
+  std::vector<std::string> dataset;
+  std::vector<std::string> eval_dataset;
+  std::string dataset_dir = "data";
   int64_t max_seq_len = 4096;
   TruncationStrategy truncation_strategy = TruncationStrategy::drop;
   std::string chat_template;  // The key `template`.
+  bool enable_thinking = true;
   bool train_on_prompt = false;
   bool mask_history = false;
   int64_t max_samples = 0;  // 0: all.
@@ -193,9 +197,11 @@ struct Recipe {
   bool operator==(const Recipe&) const = default;
 };
 
-// Reads an optional flat YAML file, then key=value overrides. Keys that other trainers use and that
-// cannot change the result here are logged in one line.
+// Reads an optional flat YAML file, then key=value overrides, in either dialect. Keys that other
+// trainers use and that cannot change the result here are logged in one line.
 Recipe parse_recipe(std::span<const std::string> arguments);
+
+bool names_eval_data(const Recipe& recipe);
 
 // Whether val_size or split keeps some of the training data for evaluation.
 bool holds_out_rows(const Recipe& recipe);

@@ -15,10 +15,20 @@ void set_items(Setting& setting, std::vector<std::string> items) {
   setting.items = std::move(items);
 }
 
+// Aliases can make a small file's mappings endless, so only two levels are read.
+void add_members(const YAML::Node& mapping, Setting& setting) {
+  for (const auto& outer : mapping) {
+    if (!outer.second.IsMap() || setting.members.size() > kMaxRecipeBytes) continue;
+    for (const auto& inner : outer.second)
+      setting.members[outer.first.Scalar() + "." + inner.first.Scalar()] = inner.second.Scalar();
+  }
+}
+
 Setting from_yaml(const YAML::Node& key, const YAML::Node& value, const std::string& file) {
   Setting setting{.place = fmt::format("{}:{}", file, key.Mark().line + 1), .key = key.Scalar()};
   if (!key.IsScalar()) throw InputError("{}: expected `key: value`", setting.place);
   setting.nested = value.IsMap();
+  if (setting.nested && setting.key == "deepspeed") add_members(value, setting);
   if (value.IsSequence()) {
     std::vector<std::string> items;
     for (const YAML::Node& item : value) {

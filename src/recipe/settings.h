@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,6 +18,8 @@ struct Setting {
   std::optional<std::vector<std::string>> items;  // If written as a list.
   bool nested = false;                            // Holds a mapping or a list of lists.
   bool overrides = false;                         // Comes from the command line.
+  std::map<std::string, std::string> members;     // Of a mapping, by paths such as "a.b".
+  std::string implied_by;                         // The key, if the user wrote another.
 };
 
 inline constexpr int64_t kMaxRecipeBytes = 1 << 20;

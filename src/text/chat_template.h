@@ -46,6 +46,8 @@ class ChatTemplate {
 
 // The template that the recipe key `template` asks for: the model's own if `setting` is empty, a
 // file, or a name such as "chatml" or "qwen3_nothink". A model with none gets a plain one.
-ChatTemplate choose_template(const fs::path& model_folder, std::string_view setting);
+// Unless it `thinks`, any template acts as one whose name ends in _nothink.
+ChatTemplate choose_template(const fs::path& model_folder, std::string_view setting,
+                             bool thinks = true);
 
 }  // namespace proa

@@ -116,20 +116,21 @@ ChatTemplate own_or_built_in(const fs::path& model_folder, std::string_view name
 
 }  // namespace
 
-ChatTemplate choose_template(const fs::path& model_folder, std::string_view setting) {
-  if (setting.find('/') != std::string_view::npos || setting.ends_with(".jinja") ||
-      fs::is_regular_file(setting)) {
-    return ChatTemplate::from_file(setting, model_folder);
-  }
+ChatTemplate choose_template(const fs::path& model_folder, std::string_view setting, bool thinks) {
+  const bool is_file = setting.find('/') != std::string_view::npos || setting.ends_with(".jinja") ||
+                       fs::is_regular_file(setting);
   constexpr std::string_view kNoThink = "_nothink";
-  if (!setting.ends_with(kNoThink)) return own_or_built_in(model_folder, setting);
+  if (!is_file && setting.ends_with(kNoThink)) {
+    setting.remove_suffix(kNoThink.size());
+    thinks = false;
+  }
+  ChatTemplate base = is_file ? ChatTemplate::from_file(setting, model_folder)
+                              : own_or_built_in(model_folder, setting);
 
   // The switch goes into the source, so that the tuned model is served as it was trained.
-  setting.remove_suffix(kNoThink.size());
   constexpr std::string_view kSwitch =
       "{% set enable_thinking = enable_thinking | default(false) %}\n";
-  ChatTemplate base = own_or_built_in(model_folder, setting);
-  if (base.source().starts_with(kSwitch)) return base;
+  if (thinks || base.source().starts_with(kSwitch)) return base;
   return ChatTemplate::from_source(std::string(kSwitch) + base.source(), base.name(), model_folder);
 }
 

@@ -25,13 +25,16 @@ const ChatEncoder& Job::encoder() {
     // Documents need no template, so a model that lacks one is not told so.
     const bool needs_none = recipe.stage == Stage::pt && recipe.chat_template.empty();
     encoder_.emplace(Tokenizer::load(folder),
-                     choose_template(folder, needs_none ? "plain" : recipe.chat_template), folder);
+                     choose_template(folder, needs_none ? "plain" : recipe.chat_template,
+                                     recipe.enable_thinking),
+                     folder);
   }
   return *encoder_;
 }
 
 std::optional<std::string> Job::chat_template() {
-  if (!has_conversations_ && recipe.chat_template.empty()) return std::nullopt;
+  if (!has_conversations_ && recipe.chat_template.empty() && recipe.enable_thinking)
+    return std::nullopt;
   return encoder().chat_template().source();
 }
 
@@ -49,7 +52,7 @@ Dataset Job::train_data() {
 
 Dataset Job::eval_data() {
   Dataset data;
-  if (recipe.eval_dataset_path.empty() && holds_out_rows(recipe)) {
+  if (!names_eval_data(recipe) && holds_out_rows(recipe)) {
     if (!held_out_) train_data();
     data = *std::exchange(held_out_, std::nullopt);
   } else {

@@ -6,6 +6,7 @@
 #include "core/files.h"
 #include "core/host.h"
 #include "core/log.h"
+#include "data/dataset_info.h"
 #include "data/token_file.h"
 #include "recipe/fields.h"
 
@@ -45,7 +46,10 @@ std::vector<double> mix_weights(const Recipe& recipe) {
     return joins && weights.size() == 1 ? std::vector<double>() : weights;
   }
   const std::vector<double>& weights = recipe.train_dataset_prob;
-  if (!joins) return weights.empty() ? std::vector(recipe.train_dataset_path.size(), 1.0) : weights;
+  if (!joins)
+    return weights.empty()
+               ? std::vector(recipe.train_dataset_path.size() + recipe.dataset.size(), 1.0)
+               : weights;
   if (weights.size() > 1) {
     warn("mix_strategy is concat, so train_dataset_prob has no effect; choose another to use it");
   }
@@ -78,15 +82,29 @@ std::vector<DataSource> sources_at(std::span<const std::string> paths,
   return sources;
 }
 
+// A sample is drawn from the whole file, and max_samples bounds its size.
+std::vector<DataSource> sources_named(std::span<const std::string> names, const Recipe& recipe) {
+  std::vector<DataSource> sources;
+  for (const std::string& name : names) {
+    DataSource& source = sources.emplace_back(
+        find_dataset(recipe.dataset_dir, name, row_options(recipe, recipe.max_seq_len)));
+    int64_t& bounded = source.samples > 0 ? source.samples : source.max_rows;
+    if (recipe.max_samples > 0) bounded = std::min(bounded, recipe.max_samples);
+  }
+  return sources;
+}
+
 }  // namespace
 
 std::vector<DataSource> training_sources(const Recipe& recipe) {
   if (!recipe.input_dir.empty())
     return sources_at(parse_input_dir(recipe.input_dir).paths, {}, recipe);
+  if (!recipe.dataset.empty()) return sources_named(recipe.dataset, recipe);
   return sources_at(recipe.train_dataset_path, recipe.train_dataset_type, recipe);
 }
 
 std::vector<DataSource> evaluation_sources(const Recipe& recipe) {
+  if (!recipe.eval_dataset.empty()) return sources_named(recipe.eval_dataset, recipe);
   return sources_at(recipe.eval_dataset_path, recipe.eval_dataset_type, recipe);
 }
 

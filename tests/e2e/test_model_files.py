@@ -65,6 +65,15 @@ def test_a_bad_config(key, value, case):
     assert f"config.json: {key}" in refused(case)
 
 
+def test_yarn_needs_a_base_above_1(case):
+    edit_json(
+        case / "config.json",
+        rope_scaling=None,
+        rope_parameters=dict(rope_type="yarn", factor=2, rope_theta=1),
+    )
+    assert "YaRN needs a base above 1" in refused(case)
+
+
 @pytest.mark.parametrize(
     ("key", "value"),
     [

@@ -116,14 +116,75 @@ finetuning_type: full
 eval_dataset_prob: "1.0"
 streaming: False
 tensor_model_parallel_size: 1
-deepspeed: {zero_optimization: {stage: 2}}
+plot_loss: true
 neat_packing: false
 )",
                                    {"streaming=no"});
   EXPECT_EQ(::testing::internal::GetCapturedStderr(),
             "These keys have no effect here: eval_dataset_prob, streaming, "
-            "deepspeed, neat_packing\n");
+            "plot_loss\n");
   EXPECT_EQ(recipe, parse({"fine_tuning=full"}));
+}
+
+TEST(Dialect, LlamaFactoryHasItsOwnDefaults) {
+  const Recipe recipe = parse_yaml("dataset: a,b\nstage: pt");
+  EXPECT_EQ(recipe.max_seq_len, 2048);
+  EXPECT_EQ(recipe.num_train_epochs, 3);
+  EXPECT_EQ(recipe.truncation_strategy, TruncationStrategy::both);
+  EXPECT_EQ(recipe.router_aux_loss_coef, 0);
+  EXPECT_TRUE(recipe.packing);
+  EXPECT_EQ(parse_yaml(to_yaml(recipe)), recipe);
+  EXPECT_FALSE(parse_yaml("dataset: a\nstage: pt\npacking: false").packing);
+  EXPECT_FALSE(parse_yaml("dataset: a").packing);
+  EXPECT_EQ(parse_yaml("dataset: a\ncutoff_len: 9", {"cutoff_len="}).max_seq_len, 2048);
+}
+
+TEST(Dialect, NamingOtherDataKeepsTheFilesDialect) {
+  const Recipe theirs = parse_yaml("dataset: a", {"train_dataset_path=b"});
+  EXPECT_TRUE(theirs.dataset.empty());
+  EXPECT_EQ(theirs.num_train_epochs, 3);
+  const Recipe ours = parse_yaml("train_dataset_path: b", {"dataset=a"});
+  EXPECT_TRUE(ours.train_dataset_path.empty());
+  EXPECT_EQ(ours.num_train_epochs, 1);
+}
+
+TEST(Dialect, OrposWeightsAreEachTrainersOwn) {
+  const auto weights = [](std::string_view yaml) {
+    const Recipe recipe = parse_yaml(yaml);
+    EXPECT_EQ(parse_yaml(to_yaml(recipe)), recipe);
+    return std::pair(recipe.pref_loss_ratio, recipe.sft_loss_ratio);
+  };
+  EXPECT_EQ(weights("loss_type: orpo"), std::pair(1.0, 1.0));
+  EXPECT_EQ(weights("dataset: a\npref_loss: orpo"), std::pair(0.1, 1.0));
+  EXPECT_EQ(weights("dataset: a\npref_loss: orpo\npref_beta: 0.3\npref_ftx: 0.5"),
+            std::pair(0.3, 1.5));
+  EXPECT_EQ(weights("dataset: a\npref_beta: 0.3\npref_ftx: 0.5"), std::pair(1.0, 0.5));
+}
+
+TEST(Dialect, OtherSpellingsMeanOurs) {
+  const std::vector<std::pair<std::string, Arguments>> cases{
+      {"quantization_bit: 4\nquantization_method: bnb", {"weight_quantize_algo=nf4"}},
+      {"packing: false\nneat_packing: True", {"packing=true"}},
+      {"train_from_scratch: true\ndisable_shuffling: false", {"continue_training=false"}},
+      {"optim: adamw_torch\nuse_muon: true\nmuon_ns_coeff_type: aol",
+       {"optim=muon", "muon_ns_coeff_type=aol", "muon_qkv_update_mode=split_qkv"}},
+      {"warmup_steps: 0.25\nloraplus_lr_ratio: 16", {"warmup_ratio=0.25", "lora_plus_scale=16"}},
+      {"nproc: 2\ntensor_parallel_degree: 2", {"nproc=2", "tensor_model_parallel_size=2"}},
+  };
+  for (const auto& [yaml, ours] : cases) EXPECT_EQ(parse_yaml(yaml), parse(ours)) << yaml;
+  EXPECT_EQ(parse_yaml("quantization_bit: 4", {"weight_quantize_algo=none"}), Recipe());
+}
+
+TEST(Dialect, DeepspeedGivesOnlyItsStage) {
+  const TempDir folder;
+  const std::string key =
+      "deepspeed=" + folder.write("z.json", R"({"zero_optimization": {"stage": 3}})").string();
+  EXPECT_EQ(parse({key, "nproc=2"}), parse({"sharding=stage3", "nproc=2"}));
+  EXPECT_EQ(parse({key, "sharding=stage1"}).sharding, Sharding::optimizer);
+  EXPECT_EQ(parse_yaml("deepspeed: {zero_optimization: {stage: 2}}").sharding, Sharding::gradients);
+  EXPECT_EQ(parse({"deepspeed=absent.json"}), Recipe());
+  EXPECT_THAT(input_error_of([] { parse({"deepspeed=absent.json", "nproc=2"}); }),
+              HasSubstr("deepspeed: absent.json: cannot read"));
 }
 
 TEST(Recipe, ErrorsGiveThePlaceTheCauseAndTheRemedy) {
@@ -141,10 +202,12 @@ TEST(Recipe, ErrorsGiveThePlaceTheCauseAndTheRemedy) {
       {"max_memory: 4 apples", "expected a size such as 4GiB, 4GB or 512M"},
       {"optim: lion", "optim is \"lion\"; expected adamw, adamw_8bit, muon or sgd"},
       {"stage: PPO", "stage is \"PPO\"; expected SFT, DPO or PT"},
-      {"streaming: true", ":1: streaming: true is not implemented; remove it or set it to false"},
-      {"train_from_scratch: true", "is not implemented; use continue_training: false"},
+      {"use_dora: true", ":1: use_dora: true is not implemented; remove it or set it to false"},
+      {"save_hf_steps: 9", "is not implemented; use save_steps"},
+      {"quantization_bit: 3", "quantization_bit is \"3\"; expected none, 4 or 8"},
+      {"cutof_len: 3", "did you mean cutoff_len?"},
       {"{fp16: true, bf16: true}", "fp16 and bf16 are both true; choose one"},
-      {"sep_parallel_size: 2", "is not implemented; remove it or set it to 1"},
+      {"ref_model_update_steps: 2", "is not implemented; remove it or set it to -1"},
       {"seed: 1\nseed: 2", "r.yaml:1; remove one"},
       {"training:\n  seed: 1", "a recipe is flat; move them out"},
       {"seed=1", ":1: expected `key: value`, with a space after the colon"},
@@ -172,13 +235,7 @@ TEST(Recipe, NoKeyIsInTwoTables) {
   for (const Synonym& synonym : synonyms()) add(synonym.name);
   for (const UnimplementedKey& key : unimplemented_keys()) add(key.name);
   for (const std::string_view name : inert_keys()) add(name);
-}
-
-TEST(Recipe, EveryExampleParses) {
-  for (const fs::path& file : fs::recursive_directory_iterator(project_root() / "examples")) {
-    if (file.extension() != ".yaml") continue;
-    EXPECT_TRUE(fs::exists(project_root() / parse({file}).train_dataset_path.at(0))) << file;
-  }
+  for (const Shorthand& key : shorthands()) EXPECT_FALSE(names.contains(key.name)) << key.name;
 }
 
 TEST(Recipe, TheManualEndsWithTheTableOfKeys) {

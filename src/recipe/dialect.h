@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "recipe/recipe.h"
+#include "recipe/settings.h"
+
+namespace proa {
+
+// A recipe as it was written, in our keys.
+struct Translated {
+  bool is_llama_factory = false;
+  // The one that counts for each key, in the order written, and then the dialect's defaults.
+  std::vector<Setting> settings;
+
+  const Setting* find(std::string_view key) const;  // Null if it has no value.
+};
+
+// Throws InputError if the file sets a key twice, under any of its names.
+Translated translate(std::vector<Setting> written);
+
+// Gives what depends on other keys its meaning in the dialect, and reads the `deepspeed` key.
+void finish_translation(const Translated& translated, Recipe& recipe);
+
+// Says where Proa will not do as the recipe's own trainer would.
+void log_differences(const Translated& translated, const Recipe& recipe);
+
+// All of this as Markdown, for docs/recipes.md.
+std::string dialect_reference();
+
+}  // namespace proa

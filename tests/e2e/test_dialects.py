@@ -1,0 +1,214 @@
+"""The examples, and recipes and data as PaddleFormers' and LLaMA-Factory's users write them."""
+
+import json
+import math
+from collections import Counter
+
+import pytest
+from commands import ROOT, copy, edit_json, metrics, printed, refusal, succeed, write_rows
+
+TINY = ROOT / "examples/demo/tiny"
+EXAMPLES = sorted(path.relative_to(ROOT) for path in ROOT.glob("examples/**/*.yaml"))
+CHAT = [dict(role="user", content="Q"), dict(role="assistant", content="A")]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Small, with weights, and with enough layers to freeze some."""
+    folder = tmp_path_factory.mktemp("model")
+    shape = copy(TINY, folder)
+    edit_json(shape / "config.json", hidden_size=64, intermediate_size=64, num_hidden_layers=5)
+    keys = dict(model_name_or_path=shape, continue_training=False, fine_tuning="full", max_steps=1)
+    succeed(
+        "train",
+        **keys,
+        train_dataset_path=write_rows(folder / "a.jsonl", [dict(messages=CHAT)]),
+        output_dir=folder / "trained",
+    )
+    return folder / "trained"
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=str)
+def test_every_example_trains(example, model, tmp_path):
+    succeed(
+        "train",
+        example,
+        model_name_or_path=model,
+        max_steps=2,
+        output_dir=tmp_path,
+        options=dict(cwd=ROOT),
+    )
+    last = metrics(tmp_path)[-1]
+    assert last["step"] == 2 and last["grad_norm"] > 0
+
+
+PADDLE = """
+train_dataset_type: erniekit
+eval_dataset_type: erniekit
+train_dataset_prob: "1.0"
+eval_dataset_prob: "1.0"
+max_seq_len: 8192
+packing: true
+binpacking: false
+do_eval: true
+evaluation_strategy: steps
+per_device_train_batch_size: 1
+gradient_accumulation_steps: 4
+logging_steps: 1
+sharding: stage2
+bf16: true
+fp16_opt_level: O2
+"""
+SPELLINGS = [
+    "attn_impl: flashmask\ntensor_parallel_degree: 1\nrecompute: true\nunified_checkpoint: true",
+    "_attn_implementation: flashmask\ntensor_model_parallel_size: 1\nrecompute_granularity: full\n"
+    "recompute_method: uniform\nrecompute_num_layers: 1\nsave_checkpoint_format: flex_checkpoint",
+]
+ERNIEKIT = dict(
+    SFT=dict(src=["Q"], tgt=["A"]),
+    DPO=dict(src=["Q"], tgt=[], response=["A", "B"], sort=[1, 0]),
+    PT=dict(text="Some text"),
+)
+
+
+@pytest.mark.parametrize("stage", ERNIEKIT)
+def test_both_of_paddleformers_spellings_are_one_run(stage, model, tmp_path):
+    rows = write_rows(tmp_path / "a.jsonl", [ERNIEKIT[stage]] * 3)
+    keys = dict(
+        model_name_or_path=model, train_dataset_path=rows, eval_dataset_path=rows, stage=stage
+    )
+    for number, spelling in enumerate(SPELLINGS):
+        (tmp_path / "r.yaml").write_text(PADDLE + spelling)
+        result = succeed(
+            "train", tmp_path / "r.yaml", **keys, max_steps=2, output_dir=tmp_path / str(number)
+        )
+        assert result.stderr.count("Bins are packed by best fit") == 1
+    assert metrics(tmp_path / "0", "step") == metrics(tmp_path / "1", "step")
+    assert stage != "DPO" or metrics(tmp_path / "0")[0]["loss"] == pytest.approx(
+        math.log(2), abs=1e-3
+    )
+
+
+@pytest.fixture
+def define(tmp_path):
+    """Makes the dataset `mine`, and gives the keys that name it."""
+
+    def keys_of(rows, file_name="mine.jsonl", **entry):
+        path = tmp_path / file_name
+        path.write_text(rows) if isinstance(rows, str) else write_rows(path, rows)
+        (tmp_path / "dataset_info.json").write_text(
+            json.dumps(dict(mine=dict(file_name=file_name, **entry)))
+        )
+        return dict(model_name_or_path=TINY, dataset_dir=tmp_path, dataset="mine")
+
+    return keys_of
+
+
+def turn(who, said):
+    return dict(who=who, said=said)
+
+
+RENAMED = dict(prompt="Ask", query="more", response="say", history="past", system="rule")
+ALPACA = dict(instruction="Q", input="x", output="A", history=[["a", "b"]], system="S")
+TAGS = dict(role_tag="who", content_tag="said", user_tag="gpt", assistant_tag="bot")
+PAIR = dict(prompt=CHAT[:1], chosen=CHAT[1:], rejected=[dict(role="assistant", content="B")])
+
+
+@pytest.mark.parametrize(
+    ("rows", "entry", "stage", "ours"),
+    [
+        ([ALPACA | dict(messages=CHAT)], {}, "sft", [dict(instruction="Q\nx", output="A")]),
+        (
+            [dict(Ask="Q", more="x", say="A", past=[["a", "b"]], rule="S", output="no")],
+            dict(columns=RENAMED),
+            "sft",
+            [ALPACA],
+        ),
+        ("say,ask\nA,Q\n", dict(file_name="a.csv", columns=RENAMED), "sft", [dict(messages=CHAT)]),
+        (
+            [dict(talk=[turn("gpt", "Q"), turn("bot", "A")])],
+            dict(formatting="sharegpt", columns=dict(messages="talk"), tags=TAGS),
+            "sft",
+            [dict(messages=CHAT)],
+        ),
+        (
+            [dict(conversations=[turn("gpt", "Q")], up=turn("bot", "A"), down=turn("bot", "B"))],
+            dict(
+                formatting="sharegpt",
+                ranking=True,
+                columns=dict(chosen="up", rejected="down"),
+                tags=TAGS,
+            ),
+            "dpo",
+            [PAIR],
+        ),
+        (
+            [dict(instruction="Q", up="A", down="B")],
+            dict(ranking=True, columns=dict(chosen="up", rejected="down")),
+            "dpo",
+            [PAIR],
+        ),
+        ([dict(body="ab", text="no")], dict(columns=dict(prompt="body")), "pt", [dict(text="ab")]),
+        (
+            "ab\n\ncd\n",
+            dict(file_name="a.txt", columns=dict(prompt="text")),
+            "pt",
+            [dict(text="ab"), dict(text="cd")],
+        ),
+    ],
+)
+def test_an_entry_gives_the_rows_that_it_describes(rows, entry, stage, ours, define, tmp_path):
+    path = write_rows(tmp_path / "ours.jsonl", ours)
+    wanted = printed(
+        "data", model_name_or_path=TINY, train_dataset_path=path, stage=stage, packing=stage == "pt"
+    )
+    assert printed("data", **define(rows, **entry), stage=stage) == wanted
+
+
+def test_samples(define):
+    def letters(entry, **keys):
+        keys |= define("a\nb\nc\nd\n", "a.txt", **entry) | dict(stage="pt", packing=False)
+        return "".join(chr(row["input_ids"][0]) for row in printed("data", **keys))
+
+    assert letters({}, max_samples=2) == "ab"
+    assert sorted(Counter(letters(dict(num_samples=10))).values()) == [2, 2, 3, 3]
+    drawn = {letters(dict(num_samples=3), max_samples=2, seed=seed) for seed in range(6)}
+    assert len(drawn) > 1 and {len(set(text)) for text in drawn} == {2}
+
+
+@pytest.mark.parametrize(
+    ("entry", "keys", "cause"),
+    [
+        ({}, dict(dataset="other"), 'has no dataset "other"; it has mine'),
+        ({}, dict(dataset_dir="absent"), "set dataset_dir"),
+        ({}, dict(stage="dpo"), "stage DPO needs pairs"),
+        (dict(ranking=True), {}, "only stage DPO takes pairs"),
+        (dict(hf_hub_url="a/b"), {}, "only local data"),
+        (dict(formatting="other"), {}, 'dataset mine: formatting is "other"'),
+        (dict(num_samples=0), {}, "num_samples is 0"),
+        (dict(columns=[1]), {}, "columns is a list of 1"),
+        (
+            dict(columns=dict(response="say")),
+            {},
+            "mine.jsonl:1: output is missing; expected a string; here, output is the column say",
+        ),
+    ],
+)
+def test_a_bad_entry(entry, keys, cause, define):
+    assert cause in refusal("data", **define([ALPACA], **entry) | keys)
+
+
+def test_a_run_in_that_dialect_says_how_it_differs_and_can_be_repeated(define, model, tmp_path):
+    keys = define([ALPACA] * 4) | dict(model_name_or_path=model, eval_dataset="mine", packing=True)
+    log = succeed("train", **keys, deepspeed="absent.json", output_dir=tmp_path / "run").stderr
+    assert log.count("never see each other") == log.count("deepspeed is ignored") == 1
+    assert [line["step"] for line in metrics(tmp_path / "run", "eval_loss")] == [3]
+    assert "is finished" in succeed("train", tmp_path / "run/recipe.yaml").stderr
+    assert "never see each other" not in succeed("data", **keys, neat_packing=True).stderr
+
+
+def test_thinking_can_be_turned_off(define, tmp_path):
+    keys = define([ALPACA]) | dict(model_name_or_path=copy(TINY, tmp_path), template="qwen3")
+    (keys["model_name_or_path"] / "chat_template.jinja").unlink()
+    assert "<think>" not in succeed("data", **keys).stdout
+    assert "<think>\n\n</think>\n\n⟦A" in succeed("data", **keys, enable_thinking=False).stdout
