@@ -3,6 +3,7 @@ project(proa VERSION 0.1.0 LANGUAGES CXX)
 
 option(PROA_TESTS "Build the tests and benchmarks" ON)
 option(PROA_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(PROA_FUZZ "Instrument the code for libFuzzer, which needs Clang" OFF)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
@@ -60,6 +61,13 @@ if(PROA_TESTS)
   add_subdirectory(tests/cuda)
 
   proa_test(races proa_check)  # A process of its own, because it has its own OpenCL driver.
+
+  proa_test(fuzz "proa_data;proa_formats")
+  add_executable(proa_fuzz EXCLUDE_FROM_ALL tests/libfuzzer/main.cpp tests/fuzz/targets.cpp)
+  target_include_directories(proa_fuzz PRIVATE tests)
+  target_compile_definitions(proa_fuzz PRIVATE PROA_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+  target_link_libraries(proa_fuzz PRIVATE proa_data proa_formats)
+  target_link_options(proa_fuzz PRIVATE -fsanitize=fuzzer)
 
   add_executable(proa_bench bench/kernels.cpp)
   target_include_directories(proa_bench PRIVATE ${PROJECT_SOURCE_DIR})

@@ -8,7 +8,7 @@ ARROW ?= $(TOOLS)/arrow
 export PROA_ARROW := $(ARROW)
 export PROA := $(abspath $(BUILD))/proa
 
-.PHONY: all configure arrow parquet peers test sanitize lint parity bench demo install clean
+.PHONY: all configure arrow parquet peers test sanitize fuzz lint parity bench demo install clean
 .NOTPARALLEL:
 
 all: configure
@@ -34,6 +34,16 @@ test: arrow configure
 
 sanitize:
 	$(MAKE) test PRESET=sanitizers BUILD=build-sanitizers
+
+# FUZZ names the targets; by default, all of them.
+FUZZ_SECONDS ?= 60
+fuzz:
+	@scripts/install-packages.sh fuzz
+	$(MAKE) configure PRESET=fuzz BUILD=build-fuzz
+	cmake --build build-fuzz --target proa_fuzz
+	cd build-fuzz && for target in $(or $(FUZZ),$$(./proa_fuzz)); do \
+	  PROA_NUM_THREADS=1 ./proa_fuzz $$target -max_total_time=$(FUZZ_SECONDS) -timeout=60 || exit 1; \
+	done
 
 lint: arrow configure
 	@scripts/install-packages.sh lint
@@ -62,4 +72,4 @@ install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
 clean:
-	rm -rf build build-sanitizers
+	rm -rf build build-sanitizers build-fuzz

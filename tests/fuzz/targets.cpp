@@ -1,0 +1,259 @@
+#include "fuzz/targets.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <stdexcept>
+
+#include "core/strings.h"
+#include "data/arrange.h"
+#include "data/token_file.h"
+#include "formats/safetensors.h"
+#include "support/loading.h"
+#include "support/reading.h"
+#include "text/unicode.h"
+
+namespace proa {
+namespace {
+
+using Seeds = std::vector<std::string>;
+
+void require(bool holds, const char* property) {
+  if (!holds) throw std::logic_error(property);
+}
+
+// Not synced, which would take most of the time.
+fs::path scratch(std::string_view name, std::string_view bytes) {
+  static const TempDir kFolder;
+  fs::path path = kFolder.path() / name;
+  fs::remove(path);
+  std::ofstream(path, std::ios::binary) << bytes;
+  return path;
+}
+
+std::vector<Json> stored_rows(std::string_view name) {
+  std::vector<Json> rows;
+  for (const std::string& line : split_list(read_file(fixture(name)), '\n'))
+    rows.push_back(Json::parse(line));
+  return rows;
+}
+
+Seeds safetensors_seeds() {
+  return {read_file(fixture("formats/reference.safetensors"))};
+}
+
+void fuzz_safetensors(std::string_view input) {
+  for (const auto& [name, tensor] : read_safetensors(scratch("a.safetensors", input))) {
+    const std::string_view file = tensor.file->bytes();
+    require(tensor.bytes.size() == tensor.type.bytes(), "a tensor has the bytes of its shape");
+    require(tensor.bytes.begin() >= file.begin() && tensor.bytes.end() <= file.end(),
+            "a tensor lies in its file");
+  }
+}
+
+Seeds jinja_seeds() {
+  Seeds seeds{byte_encoder().chat_template().source()};
+  for (const Json& row : stored_rows("text/snippets.jsonl")) seeds.push_back(row["source"]);
+  return seeds;
+}
+
+// Finding the replies renders the template in several ways, and compares the texts.
+void fuzz_jinja(std::string_view input) {
+  static const Json kMessages = Json::parse(R"([{"role": "user", "content": "é?"},
+      {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f", "arguments": {"x": 1.5}}}]},
+      {"role": "tool", "content": "2"}, {"role": "assistant", "content": "<think>a</think> Two."}])");
+  static const Json kTools = Json::parse(R"([{"type": "function", "function": {"name": "f"}}])");
+  const ChatTemplate chat_template = ChatTemplate::from_source(std::string(input), "t", "absent");
+  require(find_invalid_utf8(chat_template.render(kMessages, kTools, true)) == std::string::npos,
+          "a rendering is UTF-8");
+  try {
+    for (const Example& example :
+         ChatEncoder(byte_encoder().tokenizer(), chat_template).encode(kMessages, kTools).examples)
+      require(example.ids.size() == example.labels.size(), "each token has a label");
+  } catch (const InputError&) {
+    return;  // Most templates that render are no chat templates.
+  }
+}
+
+Seeds tokenizer_seeds() {
+  Seeds seeds;
+  for (const Json& row : stored_rows("text/pipelines.jsonl")) {
+    Json spec = read_json_object(fixture("text") / (row["base"].get<std::string>() + ".json"));
+    spec.merge_patch(row["patch"]);
+    seeds.push_back(spec.dump());
+  }
+  return seeds;
+}
+
+void check_encoding(const Tokenizer& tokenizer, std::string_view text) {
+  const Encoding encoding = tokenizer.encode(text, AddSpecial::yes);
+  require(encoding.ids.size() == encoding.offsets.size(), "each token has an offset");
+  for (const ByteRange range : encoding.offsets)
+    require(range.begin <= range.end && range.end <= text.size(), "an offset lies in the text");
+  require(std::ranges::is_sorted(encoding.offsets, {}, &ByteRange::begin), "offsets rise");
+  require(find_invalid_utf8(tokenizer.decode(encoding.ids, false)) == std::string::npos,
+          "decoded text is UTF-8");
+}
+
+void fuzz_tokenizer(std::string_view input) {
+  const Tokenizer tokenizer = Tokenizer::load(scratch("tokenizer.json", input).parent_path());
+  for (const char* text : {"", " I'll pay  12345,\r\n\te\u0301 ﬁ 世界😀 <s>x</s> <|im_end|> "})
+    check_encoding(tokenizer, text);
+}
+
+Seeds text_seeds() {
+  return read_json_object(fixture("text/inputs.json"))["texts"];
+}
+
+void fuzz_text(std::string_view input) {
+  static const std::vector<Tokenizer> kTokenizers = [] {
+    std::vector<Tokenizer> all;
+    for (const std::string& seed : tokenizer_seeds())
+      all.push_back(Tokenizer::load(scratch("tokenizer.json", seed).parent_path()));
+    return all;
+  }();
+  for (const Tokenizer& tokenizer : kTokenizers) check_encoding(tokenizer, input);
+  const Tokenizer& bytes = byte_encoder().tokenizer();
+  require(bytes.decode(bytes.encode(input, AddSpecial::no).ids, false) == input, "bytes come back");
+}
+
+// Whatever is loaded can be packed and read, and each example then has something to teach.
+void check_corpus(const std::shared_ptr<const Corpus>& corpus, const RowOptions& options) {
+  for (const Packing packing :
+       {Packing::bins, options.documents ? Packing::stream : Packing::none}) {
+    const Dataset data = arrange(corpus, {.row_tokens = options.max_seq_len,
+                                          .cuts_documents = options.documents,
+                                          .packing = packing})
+                             .kept;
+    std::vector<int64_t> rows(data.size());
+    std::iota(rows.begin(), rows.end(), 0);
+    for (const Example& example : data.examples_of(rows)) {
+      const std::array sides = example.is_pair() ? rows_of(example) : std::array{example, example};
+      for (const Example& side : sides) {
+        require(trained_tokens(side) > 0, "an example has a label");
+        require(side.ids.size() <= options.max_seq_len, "an example fits");
+        require(std::ranges::all_of(side.ids,
+                                    [&](int32_t id) { return id >= 0 && id < options.vocab_size; }),
+                "ids are in the vocabulary");
+      }
+    }
+  }
+}
+
+void check_rows(std::string_view name, Reader reader, std::string_view input) {
+  require(read_in_chunks(reader, input, 1 + input.size() % 7) ==
+              read_in_chunks(reader, input, input.size()),
+          "rows do not depend on chunks");
+  const fs::path file = scratch(name, input);
+  int refusals = 0;
+  for (int stage = 0; stage < 3; ++stage) {
+    const RowOptions options{.max_seq_len = 40,
+                             .truncation = static_cast<Truncation>(input.size() % 4),
+                             .vocab_size = 258,
+                             .pairs = stage == 1,
+                             .max_prompt_len = 30,
+                             .documents = stage == 2};
+    try {
+      check_corpus(load_corpus({{file}}, options, byte_encoder), options);
+    } catch (const InputError&) {
+      if (++refusals == 3) throw;
+    }
+  }
+}
+
+Seeds csv_seeds() {
+  return {"src,tgt,label\na,\"b,\"\"c\"\"\n\",1\né,d,1\n",
+          "\uFEFFtitle\r\nsrc; tgt; text\r\n\"[\"\"a\"\"]\"; \"[\"\"b\"\"]\"; words\r\n",
+          "src\tprompt\tchosen\trejected\n\t\"Q\" is\tA\tB\n",
+          "input_ids|labels|src\n[1, 2]|[-100, 2]|\n",
+          std::string("\xff\xfet\0e\0x\0t\0\n\0\x3d\xd8\0\xde", 16)};
+}
+
+Seeds json_seeds() {
+  return {
+      R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "Q"}]}, {"role": "assistant", "content": "A", "weight": 1,
+             "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}], "tools": "[{\"name\": \"f\"}]", "label": [1]})",
+      R"([{"instruction": "Q", "output": "A", "history": [["a", "b"]], "system": ""}, {"src": ["s", "Q"], "tgt": ["", "A"], "is_system": 1}])",
+      R"({"input_ids": [1, 2, 0], "labels": [-100, 2, 0], "attention_mask": [1, 1, 0]})",
+      R"({"src": ["Q"], "tgt": [], "response": ["A", ["B", "C", "D"]], "sort": [1, 0]} {"prompt": "a", "chosen": "b", "rejected": "c"})",
+      R"({"conversations": [{"from": "human", "value": "Q"}], "chosen": {"from": "gpt", "value": "A"}, "rejected": "B"})",
+      R"({"prompt_ids": [1], "chosen_ids": [2], "rejected_ids": [3, 4]})",
+      R"({"text": "a \u00e9"} {"text": ["b"]})"};
+}
+
+// The input is the .idx file, the .bin file and perhaps the .lsm file, with this between them.
+constexpr std::string_view kBetweenFiles = "<next>";
+
+Seeds index_seeds() {
+  const TempDir folder;
+  const fs::path rows = folder.write(
+      "a.jsonl",
+      R"({"input_ids": [1, 2, 3, 4, 5, 6], "labels": [1, -100, 3, 4, 5, 6]} {"input_ids": [7, 8]})");
+  const std::string prefix = folder.path() / "a";
+  write_token_file(prefix, *load_corpus({{rows}}, {.documents = true}, byte_encoder));
+  const std::string pair =
+      read_file(prefix + ".idx").append(kBetweenFiles) + read_file(prefix + ".bin");
+  return {pair, std::string(pair).append(kBetweenFiles) + read_file(prefix + ".lsm")};
+}
+
+void fuzz_index(std::string_view input) {
+  const auto take = [&] {
+    const std::string_view file = input.substr(0, input.find(kBetweenFiles));
+    input.remove_prefix(std::min(input.size(), file.size() + kBetweenFiles.size()));
+    return file;
+  };
+  const fs::path index = scratch("a.idx", take());
+  scratch("a.bin", take());
+  if (const fs::path mask = scratch("a.lsm", input); input.empty()) fs::remove(mask);
+  const RowOptions options{.max_seq_len = 4, .vocab_size = 1000, .documents = true};
+  check_corpus(load_corpus({{index}}, options, byte_encoder), options);
+}
+
+// The input lacks its checksum, or nothing behind that would be reached.
+Seeds cache_seeds() {
+  const std::string file = read_file(fixture("formats/version1.tokens"));
+  return {file.substr(0, file.size() - sizeof(uint64_t))};
+}
+
+void fuzz_cache(std::string_view input) {
+  const std::string file =
+      std::string(input).append(stored_bytes(XXH3_64bits(input.data(), input.size())));
+  const auto store = open_prepared({nullptr, file});
+  for (int64_t i = 0; i < store->size(); ++i) {
+    const Example example = store->read(i, store->span(i));
+    require(store->teaches(i, store->span(i)) == (trained_tokens(example) > 0), "labels are found");
+    if (example.is_pair()) rows_of(example);
+  }
+}
+
+}  // namespace
+
+bool FuzzTarget::accepts(std::string_view input) const {
+  try {
+    run(input);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+std::span<const FuzzTarget> fuzz_targets() {
+  static constexpr auto kTargets = std::to_array<FuzzTarget>({
+      {"safetensors", safetensors_seeds, fuzz_safetensors},
+      {"jinja", jinja_seeds, fuzz_jinja},
+      {"tokenizer", tokenizer_seeds, fuzz_tokenizer},
+      {"text", text_seeds, fuzz_text},
+      {"csv", csv_seeds, [](std::string_view input) { check_rows("a.csv", Reader::table, input); }},
+      {"json", json_seeds,
+       [](std::string_view input) { check_rows("a.json", Reader::json, input); }},
+      {"idx", index_seeds, fuzz_index},
+      {"cache", cache_seeds, fuzz_cache},
+  });
+  return kTargets;
+}
+
+}  // namespace proa
