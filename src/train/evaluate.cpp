@@ -27,7 +27,7 @@ Score evaluate(const Recipe& recipe) {
   const int64_t part_tokens = choose_scoring_part(recipe, options, model, workload);
   if (needs_reference(recipe)) {
     inform("the reference is the model without its adapter");
-    const Model base({job.source.name, job.source.folder}, weights_of(recipe));
+    const Model base(job.source.without_adapter(), weights_of(recipe));
     base.initialize(recipe.seed);
     Engine scorer(base.decoder, *objective, std::nullopt, options, part_tokens,
                   workload.eval_rows());

@@ -4,16 +4,16 @@
 #include <utility>
 
 #include "core/log.h"
+#include "train/model_source.h"
 #include "train/sources.h"
 
 namespace proa {
 
 Job::Job(Recipe settings, ModelParts parts)
-    : recipe(std::move(settings)),
-      source(locate_model(recipe.model_name_or_path, recipe.lora_path, parts)) {}
+    : recipe(std::move(settings)), source(model_source(recipe, parts)) {}
 
 fs::path Job::tokenizer_folder() const {
-  if (!recipe.tokenizer_name_or_path.empty()) {
+  if (!recipe.tokenizer_name_or_path.empty() && !source.extended_tokenizer) {
     return resolve_model(recipe.tokenizer_name_or_path, ModelParts::tokenizer);
   }
   return source.tokenizer_folder();
@@ -71,7 +71,7 @@ int64_t Job::max_seq_len() const {
 
 std::shared_ptr<const Corpus> Job::load(std::vector<DataSource> sources, std::string_view split) {
   if (sources.empty()) throw InputError("there is no {0} data; set {0}_dataset_path", split);
-  const DecoderSpec spec = describe(Config::read(source.folder / "config.json"));
+  const DecoderSpec spec = source.spec();
   RowOptions options = row_options(recipe, max_seq_len());
   options.vocab_size = spec.vocabulary;
   options.share_prompts = allows_forks(spec);

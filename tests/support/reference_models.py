@@ -82,18 +82,25 @@ def randomize_routing(model, random):
             tensor.copy_(torch.tensor(scores.argsort()[:, : tensor.shape[1]]))
 
 
-def train(model, rows, keys, objective=None):
+def parameter_groups(named, keys):
+    return [
+        dict(params=[p], weight_decay=0 if p.ndim == 1 or "bias" in name else keys["weight_decay"])
+        for name, p in named
+        if p.requires_grad
+    ]
+
+
+def usual_optimizer(groups, keys):
+    if keys["optim"] == "sgd":
+        return torch.optim.SGD(groups, keys["learning_rate"])
+    betas = (0.9, keys["adam_beta2"])
+    return torch.optim.AdamW(groups, keys["learning_rate"], betas, keys["adam_epsilon"])
+
+
+def train(model, rows, keys, objective=None, optimizer=None):
     modules = torch.nn.ModuleList(objective.modules if objective else [model])
     trained = [(name, p) for name, p in modules.named_parameters() if p.requires_grad]
-    groups = [
-        dict(params=[p], weight_decay=0 if p.ndim == 1 or "bias" in name else keys["weight_decay"])
-        for name, p in trained
-    ]
-    if keys["optim"] == "sgd":
-        optimizer = torch.optim.SGD(groups, keys["learning_rate"])
-    else:
-        betas = (0.9, keys["adam_beta2"])
-        optimizer = torch.optim.AdamW(groups, keys["learning_rate"], betas, keys["adam_epsilon"])
+    optimizer = optimizer or usual_optimizer(parameter_groups(trained, keys), keys)
     steps, size = keys["max_steps"], keys["per_device_train_batch_size"]
     schedule = get_scheduler(keys["lr_scheduler_type"], optimizer, keys["warmup_steps"], steps)
     batches = [rows[first : first + size] for first in range(0, len(rows), size)]

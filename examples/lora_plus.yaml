@@ -1,0 +1,19 @@
+# rsLoRA with a faster B factor, and noise on the embeddings.
+model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
+fine_tuning: lora
+lora_rank: 16
+lora_alpha: 8
+rslora: true
+lora_plus_scale: 8
+neftune_noise_alpha: 5
+
+train_dataset_path: examples/demo/about_proa.jsonl
+max_seq_len: 2048
+
+per_device_train_batch_size: 8
+num_train_epochs: 3
+learning_rate: 1.0e-4
+lr_scheduler_type: cosine
+warmup_ratio: 0.05
+
+output_dir: build/lora_plus
