@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/strings.h"
+#include "data/content_key.h"
 #include "data/reply_finder.h"
 
 namespace proa {
@@ -123,10 +124,18 @@ void drop_final_eos(Encoding& encoding, int32_t eos, size_t start) {
 
 }  // namespace
 
-ChatEncoder::ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template, fs::path folder)
-    : tokenizer_(std::move(tokenizer)),
-      template_(std::move(chat_template)),
-      folder_(std::move(folder)) {}
+ChatEncoder::ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template, const fs::path& folder)
+    : tokenizer_(std::move(tokenizer)), template_(std::move(chat_template)) {
+  ContentKey key;
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"}) {
+    key.add(name);
+    if (fs::exists(folder / name)) key.add_file(folder / name);
+  }
+  key.add(tokenizer_.bos_id().value_or(-1));  // These may come from config.json.
+  key.add(tokenizer_.eos_id().value_or(-1));
+  key.add(template_.source());
+  key_ = key.text();
+}
 
 EncodedChat ChatEncoder::encode(const Json& messages, const Json& tools,
                                 const std::vector<bool>& train_reply) const {

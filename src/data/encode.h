@@ -36,7 +36,7 @@ struct EncodedPassage {
 class ChatEncoder {
  public:
   // `folder` is where the tokenizer came from.
-  ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template, fs::path folder = {});
+  ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template, const fs::path& folder);
 
   // Trains each reply and its end-of-turn token. `messages` are in OpenAI's form, `tools` is null
   // if there are none, and `train_reply` has a flag for each assistant turn, or is empty for all.
@@ -54,14 +54,16 @@ class ChatEncoder {
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
   const ChatTemplate& chat_template() const { return template_; }
-  const fs::path& folder() const { return folder_; }
+
+  // A hash of all that decides the tokens, taken as the tokenizer is loaded.
+  const std::string& key() const { return key_; }
 
  private:
   int32_t eos() const;
 
   Tokenizer tokenizer_;
   ChatTemplate template_;
-  fs::path folder_;
+  std::string key_;
 };
 
 }  // namespace proa

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 #include <sys/file.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -14,6 +13,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "data/compression.h"
+#include "data/content_key.h"
 
 // An entry is DATA-ENCODER.tokens, or DATA.tokens if its rows hold no text. So a tokenizer is
 // loaded only for a file that is known to need one.
@@ -21,33 +21,10 @@ namespace proa {
 namespace {
 
 constexpr std::string_view kSuffix = ".tokens";
-constexpr size_t kKeyDigits = 32;
 constexpr int64_t kLeastCharge = 1 << 20;  // So that the number of entries is bounded too.
 
-class Key {
- public:
-  void add(std::string_view bytes) { hash_ = hash_of(hash_, bytes); }
-  void add(int64_t number) { add(stored_bytes(number)); }
-
-  void add_file(const fs::path& path) {
-    const Chunks chunks = read_chunks(path);
-    for (std::string_view chunk; !(chunk = chunks()).empty();) add(chunk);
-    add("");
-  }
-
-  std::string text() const { return fmt::format("{:016x}{:016x}", hash_.high64, hash_.low64); }
-
- private:
-  static XXH128_hash_t hash_of(XXH128_hash_t earlier, std::string_view bytes) {
-    const std::array both{earlier, XXH3_128bits(bytes.data(), bytes.size())};
-    return XXH3_128bits(both.data(), sizeof both);
-  }
-
-  XXH128_hash_t hash_{};
-};
-
 std::string data_key(const DataSource& source, const RowOptions& options) {
-  Key key;
+  ContentKey key;
   key.add(PROA_READER_CHECKSUM);  // Of the code that makes tokens.
   key.add_file(source.path);
   key.add(unpacked_extension(source.path));
@@ -72,21 +49,7 @@ std::string data_key(const DataSource& source, const RowOptions& options) {
 }
 
 std::string entry_name(const std::string& data, const ChatEncoder* encoder) {
-  if (encoder == nullptr) return data + std::string(kSuffix);
-  if (encoder->folder().empty()) throw Error("a cache needs the folder of the tokenizer");
-  Key key;
-  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"}) {
-    key.add(name);
-    if (fs::exists(encoder->folder() / name)) key.add_file(encoder->folder() / name);
-  }
-  const Tokenizer& tokenizer = encoder->tokenizer();
-  key.add(tokenizer.bos_id().value_or(-1));
-  key.add(tokenizer.eos_id().value_or(-1));
-  for (const AddedToken& token : tokenizer.added_tokens()) {
-    key.add(fmt::format("{} {} {}", token.id, token.special, token.content));
-  }
-  key.add(encoder->chat_template().source());
-  return fmt::format("{}-{}{}", data, key.text(), kSuffix);
+  return fmt::format("{}{}{}", data, encoder == nullptr ? "" : "-" + encoder->key(), kSuffix);
 }
 
 // The folder may hold the user's own files too.
@@ -95,7 +58,7 @@ std::vector<fs::path> files_of_ours(const fs::path& folder) {
   std::error_code error;
   for (fs::directory_iterator at(folder, error); at != end(at); at.increment(error)) {
     const std::string name = at->path().filename();
-    if (name.find_first_not_of("0123456789abcdef") == kKeyDigits &&
+    if (name.find_first_not_of("0123456789abcdef") == ContentKey::kDigits &&
         (name.ends_with(kSuffix) || name.ends_with(kPartialSuffix)))
       found.push_back(at->path());
   }

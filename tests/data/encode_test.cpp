@@ -21,7 +21,7 @@ std::string turns_of(std::string_view body, std::string_view prompt = kPrompt) {
 }
 
 ChatEncoder encoder_for(const std::string& source, const fs::path& model = chat_model()) {
-  return {Tokenizer::load(model), ChatTemplate::from_source(source, "t.jinja", model)};
+  return {Tokenizer::load(model), ChatTemplate::from_source(source, "t.jinja", model), model};
 }
 
 ChatEncoder simple_encoder(const fs::path& model = chat_model()) {

@@ -71,8 +71,9 @@ void fuzz_jinja(std::string_view input) {
   require(find_invalid_utf8(chat_template.render(kMessages, kTools, true)) == std::string::npos,
           "a rendering is UTF-8");
   try {
-    for (const Example& example :
-         ChatEncoder(byte_encoder().tokenizer(), chat_template).encode(kMessages, kTools).examples)
+    for (const Example& example : ChatEncoder(byte_encoder().tokenizer(), chat_template, "absent")
+                                      .encode(kMessages, kTools)
+                                      .examples)
       require(example.ids.size() == example.labels.size(), "each token has a label");
   } catch (const InputError&) {
     return;  // Most templates that render are no chat templates.

@@ -2,11 +2,14 @@
 
 import functools
 import random
+import shutil
 import unicodedata
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import numpy as np
 import pytest
+from commands import ROOT, edit_json, succeed
 from huggingface_hub import hf_hub_download
 from tokenize_command import run_tokenize
 from tokenizer_cases import AWKWARD_TEXTS, BASES, variants, vary
@@ -62,10 +65,25 @@ def assert_same_ids(tokenizer, folder):
         assert row["ids"] == expected.ids, ascii(text[:400])
 
 
+def assert_same_document(tokenizer, folder):
+    """One that is tokenized in many passages."""
+    text = "A" + "".join(texts()).replace("\r", "").replace("\0", "") + "z"
+    tokenizer.save(str(folder / "tokenizer.json"))
+    shutil.copy(ROOT / "examples/demo/tiny/config.json", folder)
+    wanted = tokenizer.encode(text).ids
+    eos = tokenizer.encode("a", add_special_tokens=False).ids[-1]
+    edit_json(folder / "config.json", vocab_size=65536, eos_token_id=eos)
+    (folder / "a.txt").write_text(text)
+    keys = dict(stage="PT", train_dataset_path=folder / "a.txt", output_prefix=folder / "a")
+    succeed("data", model_name_or_path=folder, **keys)
+    assert np.array_equal(np.fromfile(folder / "a.bin", "<u2"), [*wanted, eos])
+
+
 @pytest.mark.parametrize("model", REAL_MODELS)
-def test_published_tokenizer(model):
+def test_published_tokenizer(model, tmp_path):
     path = hf_hub_download(model, "tokenizer.json")
     assert_same_ids(Tokenizer.from_file(path), Path(path).parent)
+    assert_same_document(Tokenizer.from_file(path), tmp_path)
 
 
 @pytest.mark.parametrize(("base", "changes"), [pytest.param(*v[1:], id=v[0]) for v in variants()])
@@ -73,3 +91,4 @@ def test_trained_pipeline(base, changes, tmp_path):
     tokenizer = vary(trained(base), changes)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     assert_same_ids(tokenizer, tmp_path)
+    assert_same_document(tokenizer, tmp_path)
