@@ -152,6 +152,19 @@ TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
   }
 }
 
+// As the tokenizers library has it.
+TEST(Tokenizer, ASuperscriptIsPartOfAWordOnlyOutsideBrackets) {
+  const auto is_removed_by = [](const char* expression) {
+    Json spec = spec_of(pipeline_named("gpt2"));
+    spec["pre_tokenizer"] = {
+        {"type", "Split"}, {"pattern", {{"Regex", expression}}}, {"behavior", "Removed"}};
+    return load(spec).encode("²½", AddSpecial::no).ids.empty();
+  };
+  EXPECT_TRUE(is_removed_by(R"(\w)"));
+  EXPECT_FALSE(is_removed_by(R"(\W)"));
+  EXPECT_FALSE(is_removed_by(R"([\w])"));
+}
+
 TEST(Tokenizer, StopsAnExponentialExpression) {
   const Tokenizer tokenizer =
       load(gpt2_with(R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "(a|aa)+$"}}})"));

@@ -25,6 +25,8 @@ std::string message_of(int error) {
 // Spells out the classes whose members differ between Oniguruma and PCRE2.
 std::string to_pcre(std::string_view expression) {
   constexpr std::string_view kWord = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
+  // Outside brackets, Oniguruma's words also have Latin-1's superscripts and fractions.
+  const std::string bare_word = std::string(kWord) + R"(\xB2\xB3\xB9\xBC-\xBE)";
   std::string result;
   bool in_class = false;
   for (size_t at = 0; at < expression.size(); ++at) {
@@ -38,9 +40,9 @@ std::string to_pcre(std::string_view expression) {
     if (escape == 's' || escape == 'S') {
       result += escape == 's' ? R"(\p{White_Space})" : R"(\P{White_Space})";
     } else if (escape == 'w') {
-      result += in_class ? std::string(kWord) : fmt::format("[{}]", kWord);
+      result += in_class ? std::string(kWord) : fmt::format("[{}]", bare_word);
     } else if (escape == 'W' && !in_class) {
-      result += fmt::format("[^{}]", kWord);
+      result += fmt::format("[^{}]", bare_word);
     } else if (escape == 'h') {
       result += R"(\p{ASCII_Hex_Digit})";
     } else if (escape == 'v') {
