@@ -68,8 +68,10 @@ class Conversation {
   void load_template() {
     template_ = choose_template(folder_, options_.chat_template);
     const Json exchange = Json::array({message("user", "Hello"), message("assistant", "Hello")});
-    std::vector<int32_t> labels =
-        ChatEncoder(tokenizer_, *template_).encode(exchange, nullptr).examples.at(0).labels;
+    std::vector<int32_t> labels = ChatEncoder(tokenizer_, *template_, folder_)
+                                      .encode(exchange, nullptr)
+                                      .examples.at(0)
+                                      .labels;
     std::erase(labels, kIgnoreLabel);
     if (!labels.empty() && tokenizer_.is_special(labels.back()))
       generator_.stop_ids.insert(labels.back());
