@@ -22,9 +22,7 @@ from commands import (
 from method_cases import LEVELS, dequantized, wide_case
 from model_cases import FIXTURES, assert_close, recipe
 
-LINEAR = (
-    r"(_proj(_with_mqa)?|c_attn|c_fc|_expert_gate)(\.weight)?$"
-)
+LINEAR = r"(_proj(_with_mqa)?|c_attn|c_fc|_expert_gate)(\.weight)?$"
 STORED = dict(
     float32=lambda x: x, float16=lambda x: x.astype("<f2"), bfloat16=tensor_files.to_bfloat16
 )
