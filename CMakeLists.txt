@@ -15,7 +15,9 @@ proa_module(graph     proa_core)
 proa_module(ops       proa_graph)
 proa_module(autodiff  proa_ops)
 proa_module(device    proa_ops PkgConfig::hwy PkgConfig::xxhash ${CMAKE_DL_LIBS})
-proa_module(compiler  proa_device)
+proa_module(comm      proa_device)
+proa_module(parallel  proa_comm)
+proa_module(compiler  proa_parallel)
 proa_module(check     proa_autodiff proa_compiler)
 proa_module(nn        proa_autodiff proa_compiler)
 proa_module(formats   proa_core CURL::libcurl)
@@ -49,6 +51,9 @@ set_source_files_properties(src/data/token_cache.cpp PROPERTIES
 file(GLOB plugin_sources src/device/plugin/*.cpp)
 set_source_files_properties(${plugin_sources} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
 install(DIRECTORY include/proa TYPE INCLUDE)
+
+# MPI is loaded at run time, so only its header is needed.
+set_source_files_properties(src/comm/mpi.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${mpi_INCLUDEDIR}")
 
 # Tiles keep vectors in arrays, which needs a length known at compile time.
 target_compile_definitions(proa_device PUBLIC

@@ -6,7 +6,8 @@ case "${1:-}" in
   build) packages="g++ cmake ninja-build ccache pkgconf|pkg-config ca-certificates libclblast-dev
                    libcli11-dev
                    libcurl4-openssl-dev|libcurl4-gnutls-dev libfmt-dev libgmock-dev libgtest-dev
-                   libhwy-dev libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
+                   libhwy-dev libopenmpi-dev openmpi-bin
+                   libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
                    libzstd-dev nlohmann-json3-dev opencl-c-headers zlib1g-dev" ;;
   test)  packages="oclgrind pocl-opencl-icd python3-numpy python3-pytest zstd" ;;
   lint)  packages="clang-format-19 clang-tidy-19 python3-venv" ;;

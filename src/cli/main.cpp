@@ -1,8 +1,10 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdio>
+#include <thread>
 
 #include "cli/commands.h"
+#include "comm/launch.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "recipe/recipe.h"
@@ -65,6 +67,13 @@ CLI::App* add_generation_command(CLI::App& app, const char* name, const char* su
   return command;
 }
 
+// If all ranks have the same fault, the first reports it, and the launcher ends the rest meanwhile.
+void report(std::string_view fault) {
+  if (launched_rank() == 0) return log_line("error: ", fault);
+  std::this_thread::sleep_for(std::chrono::seconds(3));
+  log_line(fmt::format("error: rank {}: ", launched_rank()), fault);
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Proa trains and runs Hugging Face models.", "proa");
   app.set_version_flag("--version", "proa " PROA_VERSION);
@@ -108,15 +117,16 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then fails the write, which is reported.
+  if (proa::launched_ranks() > 1) proa::settle_as_rank();
   try {
     return proa::run(argc, argv);
   } catch (const proa::InputError& error) {
-    proa::log_line("error: ", error.what());
+    proa::report(error.what());
     return proa::kBadInput;
   } catch (const std::bad_alloc&) {
-    proa::log_line("error: ", "out of memory");
+    proa::report("out of memory");
   } catch (const std::exception& error) {
-    proa::log_line("error: ", error.what());
+    proa::report(error.what());
   }
   return 1;
 }

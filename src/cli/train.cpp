@@ -1,7 +1,10 @@
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 
 #include "cli/commands.h"
+#include "comm/launch.h"
+#include "comm/mpi.h"
 #include "core/error.h"
 #include "train/trainer.h"
 
@@ -17,16 +20,25 @@ void catch_interrupts() {
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
+  sigaction(SIGUSR1, &action, nullptr);
 }
 
 }  // namespace
 
 void run_train(const RecipeOptions& options) {
-  const Recipe recipe = parse_recipe(options.arguments);
+  Recipe recipe = parse_recipe(options.arguments);
   if (!recipe.do_train) {
     if (!recipe.do_eval)
       throw InputError("do_train and do_eval are both false; there is nothing to do");
-    return run_eval(options);
+    return launched_rank() == 0 ? run_eval(options) : void();
+  }
+  if (launched_ranks() > 0) recipe.nproc = launched_ranks();
+  recipe = laid_out(recipe);
+  if (recipe.nproc > 1 && launched_ranks() == 0) {
+    std::vector<std::string> words{"train"};
+    if (options.json) words.emplace_back("--json");
+    words.insert(words.end(), options.arguments.begin(), options.arguments.end());
+    std::exit(launch(static_cast<int>(recipe.nproc), words));
   }
   TrainingHooks hooks{.should_stop = [] { return interrupted != 0; },
                       .on_first_step = catch_interrupts};
@@ -36,7 +48,9 @@ void run_train(const RecipeOptions& options) {
       std::fflush(stdout);
     };
   }
-  train(recipe, hooks);
+  if (recipe.nproc == 1) return train(recipe, hooks);
+  MpiSession session{std::chrono::seconds(recipe.ddp_timeout)};
+  train(recipe, hooks, &session.world());
 }
 
 }  // namespace proa

@@ -80,6 +80,9 @@ class Planner {
     }
     for (const ValueId id : graph.outputs)
       last_use_[owner_[id]] = static_cast<int>(graph.code.size());
+    for (int position = 0; position < graph.code.size(); ++position) {
+      if (graph.code[position].attributes.flag("pauses")) pause_ = position;
+    }
     for (const Value& value : graph.values) plan_.places.push_back({value.buffer});
   }
 
@@ -158,6 +161,11 @@ class Planner {
   }
 
   void place_in_arena(ValueId result) {
+    if (producer_[result] < pause_ && pause_ < last_use_[result]) {
+      plan_.places[result] = {nullptr, plan_.stash_bytes, true};
+      plan_.stash_bytes += round_up(graph_.type(result).bytes(), kCacheLine);
+      return;
+    }
     in_arena_[result] = true;
     for (const ValueId operand : in_place_ ? overwritable(result) : std::vector<ValueId>()) {
       if (!in_arena_[operand]) continue;
@@ -176,6 +184,7 @@ class Planner {
   std::vector<ValueId> owner_;
   std::vector<int> last_use_;
   std::vector<bool> in_arena_;  // Whether the value holds a part of the arena now.
+  int pause_ = kNowhere;
   Allocator allocator_;
   MemoryPlan plan_;
 };

@@ -9,6 +9,7 @@ namespace proa {
 struct Place {
   BufferPtr buffer;
   int64_t offset = 0;
+  bool is_stashed = false;  // It outlives a pause, so it is in the stash instead of the arena.
 };
 
 struct MemoryPlan {
@@ -16,6 +17,7 @@ struct MemoryPlan {
   std::vector<int64_t> scratch;      // Each instruction's offset in the arena.
   std::vector<size_t> late_updates;  // Outputs that must be copied to their variables at the end.
   int64_t arena_bytes = 0;
+  int64_t stash_bytes = 0;
 };
 
 // Makes each output a result of its own, which no leaf and no other output shares.

@@ -7,6 +7,8 @@
 #include "compiler/passes.h"
 #include "compiler/profile.h"
 #include "ops/ops.h"
+#include "parallel/collectives.h"
+#include "parallel/partition.h"
 
 namespace proa {
 namespace {
@@ -15,6 +17,7 @@ Kernel prepare(const CompileOptions& options, const Call& call) {
   const bool is_empty = std::ranges::all_of(
       call.outputs, [](const TensorType& type) { return type.elements() == 0; });
   if (&call.op == &op::reshape || is_empty) return {};
+  if (axis_of(call.op, call.attributes) != nullptr) return collective_kernel(*options.device, call);
   std::optional<Kernel> kernel = options.device->prepare(call);
   // The host's kernels do not take operands whose storage was narrowed.
   const auto is_narrow = [&](const TensorType& type) { return type.dtype == options.precision; };
@@ -54,7 +57,7 @@ Program trace_and_compile(const std::function<Updates()>& trace, const CompileOp
 Program::Program(const Updates& updates, const CompileOptions& options, KnownValues known)
     : device_(options.device) {
   const LazyScope lazy;
-  Graph graph = lower(updates, options, known);
+  Graph graph = lower(partition(updates, known == KnownValues::reuse), options, known);
   optimize(graph, options);
   separate_outputs(graph);
 
@@ -66,12 +69,19 @@ Program::Program(const Updates& updates, const CompileOptions& options, KnownVal
   }
   const MemoryPlan plan = plan_memory(graph, kernels, options);
   cost_.arena_bytes = plan.arena_bytes;
+  cost_.stash_bytes = plan.stash_bytes;
 
   for (size_t i = 0; i < graph.code.size(); ++i) {
     std::vector<Place> places;
     for (const auto* ids : {&graph.code[i].inputs, &graph.code[i].outputs}) {
       for (const ValueId id : *ids) places.push_back(plan.places[id]);
     }
+    if (calls[i].attributes.flag("pauses")) {
+      add_launch(calls[i], {sender_of(*device_, calls[i])}, places, 0);
+      pause_ = launches_.size();
+    }
+    if (const Axis* axis = axis_of(calls[i].op, calls[i].attributes)) mesh_ = &axis->mesh;
+    add_traffic(cost_.traffic, traffic_of(calls[i]));
     add_launch(calls[i], std::move(kernels[i]), std::move(places), plan.scratch[i]);
   }
   const Attributes none;
@@ -99,17 +109,32 @@ void Program::add_launch(const Call& call, Kernel kernel, std::vector<Place> pla
 }
 
 void Program::run() {
+  run(0, launches_.size(), nullptr);
+}
+
+void Program::run_to_pause(Workspace& stash) {
+  run(0, pause_, &stash);
+}
+
+void Program::resume(Workspace& stash) {
+  run(pause_, launches_.size(), &stash);
+}
+
+void Program::run(size_t begin, size_t end, Workspace* stash) {
   const std::lock_guard lock(device_->arena_mutex);
   std::byte* arena = device_->arena.reserve(cost_.arena_bytes);
   Profile* profile = Profile::current();
-  for (const Launch& launch : launches_) {
+  std::byte* stashed = stash != nullptr ? stash->reserve(cost_.stash_bytes) : nullptr;
+  for (const Launch& launch : std::span(launches_).subspan(begin, end - begin)) {
     for (size_t i = 0; i < launch.places.size(); ++i) {
-      const auto& [buffer, offset] = launch.places[i];
+      const auto& [buffer, offset, is_stashed] = launch.places[i];
       const Access access = i < launch.inputs ? Access::read : Access::write;
-      addresses_[i] = buffer ? buffer->in(device_->memory, access) : arena + offset;
+      addresses_[i] =
+          buffer ? buffer->in(device_->memory, access) : (is_stashed ? stashed : arena) + offset;
     }
     const auto start = profile != nullptr ? Profile::Clock::now() : Profile::Clock::time_point();
     launch.run({addresses_.data(), addresses_.data() + launch.inputs, arena + launch.scratch});
+    if (mesh_ != nullptr) mesh_->poll();
     if (profile == nullptr) continue;
     device_->wait();
     profile->record(launch.label, launch.flops, start, Profile::Clock::now());

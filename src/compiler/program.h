@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "comm/mesh.h"
 #include "compiler/lower.h"
 #include "compiler/memory.h"
 
@@ -10,9 +11,11 @@ namespace proa {
 // What one run of a program takes.
 struct Cost {
   int64_t arena_bytes = 0;
+  int64_t stash_bytes = 0;
   int64_t launches = 0;
   double flops = 0;
   double seconds = 0;  // From the device's rough rates: for comparing programs, not for reporting.
+  Traffic traffic;
 };
 
 // A flat list of kernel launches over the device's arena. Its inputs, state and results are all
@@ -23,6 +26,11 @@ class Program {
 
   // Allocates nothing after the first run. A device may still be at work on return.
   void run();
+
+  // A pipeline stage pauses between its two passes, and other programs run. What it needs
+  // afterwards waits in `stash`, and its inputs must be as they were.
+  void run_to_pause(Workspace& stash);
+  void resume(Workspace& stash);
 
   const Cost& cost() const { return cost_; }
 
@@ -37,11 +45,14 @@ class Program {
   };
 
   void add_launch(const Call& call, Kernel kernel, std::vector<Place> places, int64_t scratch);
+  void run(size_t begin, size_t end, Workspace* stash);
   std::string describe_launches() const;
 
   Device* device_;
   std::vector<Launch> launches_;
   std::vector<std::byte*> addresses_;
+  size_t pause_ = 0;  // The first launch after it.
+  Mesh* mesh_ = nullptr;
   Cost cost_;
 };
 
@@ -53,6 +64,7 @@ class Compiled {
 
   void operator()();
   const Cost& cost() const { return program_.cost(); }
+  Program& program() { return program_; }
 
  private:
   std::function<Updates()> trace_;

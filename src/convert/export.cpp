@@ -19,7 +19,7 @@ void export_model(const ModelSource& source, const fs::path& tokenizer_folder,
   if (error)
     throw InputError("export_path: cannot create {}: {}", folder.string(), error.message());
   StagedFolder staged(folder);
-  model.save_merged(staged.path(), false);
+  model.merged_files(false).write(staged.path());
   save_companions(source, tokenizer_folder, chat_template, staged.path());
   staged.commit();
 }

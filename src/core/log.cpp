@@ -10,6 +10,8 @@ namespace {
 
 constexpr std::string_view kClearLine = "\r\033[K";
 
+bool errors_only = false;
+
 // One write keeps lines from different threads whole. A closed stream is no reason to stop a run.
 void write_to_stderr(const std::string& text) {
   std::fwrite(text.data(), 1, text.size(), stderr);
@@ -22,11 +24,16 @@ bool stderr_is_terminal() {
   return terminal;
 }
 
+void log_errors_only() {
+  errors_only = true;
+}
+
 void show_status(std::string_view text) {
-  if (stderr_is_terminal()) write_to_stderr(fmt::format("{}{}", kClearLine, text));
+  if (stderr_is_terminal() && !errors_only) write_to_stderr(fmt::format("{}{}", kClearLine, text));
 }
 
 void log_line(std::string_view prefix, std::string_view text) {
+  if (errors_only && !prefix.starts_with("error")) return;
   write_to_stderr(fmt::format("{}{}{}\n", stderr_is_terminal() ? kClearLine : "", prefix, text));
 }
 

@@ -13,6 +13,9 @@ bool stderr_is_terminal();
 // Draws a line on the terminal that the next status or log line replaces. Empty text clears it.
 void show_status(std::string_view text);
 
+// From now on only errors are written: one rank speaks for all.
+void log_errors_only();
+
 // Writes a line to standard error.
 void log_line(std::string_view prefix, std::string_view text);
 

@@ -37,10 +37,10 @@ std::string module_of(std::string_view parameter);
 // Every tensor is used exactly once, and an option that would change the maths is refused.
 void load_adapter(Model& model, const fs::path& folder);
 
-// Reads the factors' states from a folder that save_adapter() wrote.
+// Reads the factors' states from a folder with its files.
 void restore_adapter(const Model& model, const fs::path& folder);
 
-void save_adapter(const Model& model, const fs::path& folder);
+ModelFiles adapter_files(const Model& model);
 
 // Fills in what the source's adapter records about its base.
 void read_base_record(ModelSource& source);

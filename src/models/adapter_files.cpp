@@ -249,8 +249,8 @@ void restore_adapter(const Model& model, const fs::path& folder) {
   }
 }
 
-void save_adapter(const Model& model, const fs::path& folder) {
-  std::vector<TensorSource> tensors;
+ModelFiles adapter_files(const Model& model) {
+  std::vector<SavedTensor> tensors;
   for (const Parameter& factor : model.lora_parameters) {
     tensors.push_back(source_of(factor.name, {DType::f32, shape_in_file(factor)},
                                 [&factor] { return for_file(factor); }));
@@ -261,7 +261,6 @@ void save_adapter(const Model& model, const fs::path& folder) {
     tensors.push_back(source_of(std::string(kAdapterRoot).append(kHeadName),
                                 {DType::f32, head.shape}, [&head] { return head.value(); }));
   }
-  write_safetensors(folder / kAdapterWeightsFile, tensors);
   const LoraSettings& lora = *model.lora;
   Json json{{"peft_type", "LORA"},
             {"task_type", "CAUSAL_LM"},
@@ -279,7 +278,8 @@ void save_adapter(const Model& model, const fs::path& folder) {
   if (!lora.whole_modules.empty()) json["modules_to_save"] = lora.whole_modules;
   if (holds_tied_tables) json["ensure_weight_tying"] = true;
   add_base_record(json, model.source);
-  write_json(folder / kAdapterConfigFile, json);
+  return {std::string(kAdapterWeightsFile), std::move(tensors),
+          [json](const fs::path& folder) { write_json(folder / kAdapterConfigFile, json); }};
 }
 
 int64_t adapted_predictors(const DecoderSpec& spec, const fs::path& folder) {

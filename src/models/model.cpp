@@ -241,12 +241,8 @@ void Model::restore_trained(const fs::path& folder) const {
   }
 }
 
-void Model::save(const fs::path& folder, bool exact) const {
-  if (lora) {
-    save_adapter(*this, folder);
-  } else {
-    save_merged(folder, exact);
-  }
+ModelFiles Model::files(bool exact) const {
+  return lora ? adapter_files(*this) : merged_files(exact);
 }
 
 const Parameters& tunable_parameters(const Model& model) {

@@ -5,6 +5,7 @@
 
 #include "formats/hub.h"
 #include "models/decoder.h"
+#include "models/stored.h"
 #include "models/stored_model.h"
 
 namespace proa {
@@ -77,16 +78,16 @@ class Model {
   // Fills the parameters that have a state of their own. Until then they take no memory.
   void initialize(uint64_t seed) const;
 
-  // Reads what training changes from a folder that save() wrote.
+  // Reads what training changes from a folder with its files().
   void restore_trained(const fs::path& folder) const;
 
-  // Writes the adapter if there is one, and otherwise the model. Parameters take the types that
+  // The adapter if there is one, and otherwise the model. Parameters take the types that
   // they came with, unless `exact`.
-  void save(const fs::path& folder, bool exact) const;
+  ModelFiles files(bool exact) const;
 
-  // Writes the whole model, with any adapter added into its weights. If any weight has changed, a
+  // The whole model, with any adapter added into its weights. If any weight has changed, a
   // quantized model is written without quantization.
-  void save_merged(const fs::path& folder, bool exact) const;
+  ModelFiles merged_files(bool exact) const;
 
   // The type that config.json names.
   DType declared_dtype(DType fallback) const;

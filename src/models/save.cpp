@@ -11,13 +11,13 @@ namespace {
 
 using Entry = StoredModel::Entry;
 
-TensorSource copy_of(const TensorMap::value_type& tensor) {
+SavedTensor copy_of(const TensorMap::value_type& tensor) {
   const auto& [name, stored] = tensor;
   const auto write = [&stored = stored](AtomicFile& file) {
     file.write(stored.bytes);
     stored.file->release(stored.bytes);
   };
-  return {name, stored.type, write, stored.format};
+  return {{name, stored.type, write, stored.format}};
 }
 
 // The piece at `index`, if a stack is cut into matrices of this shape.
@@ -57,7 +57,7 @@ class Writer {
     }
   }
 
-  std::vector<TensorSource> tensors;
+  std::vector<SavedTensor> tensors;
   bool dequantizes = false;
 
  private:
@@ -175,11 +175,11 @@ Json config_of(const Model& model, bool as_float, bool dequantized) {
 
 }  // namespace
 
-void Model::save_merged(const fs::path& folder, bool exact) const {
-  const Writer writer(*this, exact);
-  write_model_weights(folder, writer.tensors);
-  write_json(folder / "config.json",
-             config_of(*this, exact || stored.entries().empty(), writer.dequantizes));
+ModelFiles Model::merged_files(bool exact) const {
+  Writer writer(*this, exact);
+  return {std::string(kWeightsFile), std::move(writer.tensors),
+          [json = config_of(*this, exact || stored.entries().empty(), writer.dequantizes)](
+              const fs::path& folder) { write_json(folder / "config.json", json); }};
 }
 
 }  // namespace proa

@@ -1,11 +1,10 @@
 #include "models/stored.h"
 
-#include <cmath>
 #include <cstring>
 #include <utility>
 
 #include "compiler/evaluate.h"
-#include "ops/reduce.h"
+#include "parallel/placement.h"
 
 namespace proa {
 namespace {
@@ -18,6 +17,21 @@ void move_out(const StoredTensor& stored, std::byte* to) {
     std::memcpy(to + at, piece.data(), piece.size());
     stored.file->release(piece);
   }
+}
+
+// Whether any element has all these bits set. Whole runs are tested at once, which vectorizes.
+template <class Bits>
+bool has_all(Bits mask, std::span<const std::byte> bytes) {
+  constexpr size_t kRun = 64;
+  const auto* elements = reinterpret_cast<const Bits*>(bytes.data());
+  const size_t count = bytes.size() / sizeof(Bits);
+  Bits found = 0;
+  size_t at = 0;
+  for (; at + kRun <= count; at += kRun) {
+    for (size_t i = 0; i < kRun; ++i) found |= (elements[at + i] & mask) == mask;
+  }
+  for (; at < count; ++at) found |= (elements[at] & mask) == mask;
+  return found != 0;
 }
 
 }  // namespace
@@ -50,11 +64,26 @@ Tensor joined(std::vector<StoredTensor> pieces, const TensorType& type) {
   return constant(type, std::make_shared<Buffer>(type.bytes(), fill));
 }
 
+std::vector<std::string_view> bytes_in(const std::vector<StoredTensor>& pieces) {
+  std::vector<std::string_view> runs;
+  runs.reserve(pieces.size());
+  for (const StoredTensor& piece : pieces) runs.push_back(piece.bytes);
+  return runs;
+}
+
 Tensor view_of(const std::string& name, const StoredTensor& stored, const Shape& shape,
                std::string_view expected_by) {
   require_shape(name, stored, stored.type.shape, shape, expected_by);
   require_real(name, stored);
   return joined({stored}, stored.type);
+}
+
+void restore(const Variable& variable, const std::vector<StoredTensor>& pieces) {
+  if (!is_here(variable)) return;
+  const Tensor source = joined(pieces, {pieces[0].type.dtype, variable.shape()});
+  shard_tensor(source, marks_of(variable.node()), bytes_in(pieces));
+  assign({{piece_of(variable), cast(piece_of(source), variable.dtype())}});
+  for (const StoredTensor& piece : pieces) piece.file->release(piece.bytes);
 }
 
 void restore(const Variable& variable, const std::string& name, const TensorMap& tensors,
@@ -64,26 +93,44 @@ void restore(const Variable& variable, const std::string& name, const TensorMap&
   const StoredTensor& stored = found->second;
   require_shape(name, stored, stored.type.shape, variable.shape(), "this run");
   if (stored.type.dtype != variable.dtype()) require_real(name, stored);
-  assign({{variable, cast(joined({stored}, stored.type), variable.dtype())}});
-  stored.file->release(stored.bytes);
+  restore(variable, {stored});
 }
 
-TensorSource source_of(const std::string& name, const TensorType& type,
-                       std::function<Tensor()> make, bool is_last_piece) {
-  return {name, type, [name, type, is_last_piece, make = std::move(make)](AtomicFile& file) {
-            const Tensor value = cast(make(), type.dtype);
-            const std::span<const std::byte> bytes = bytes_of(value);
-            if (std::isnan(item(sum(cast(value, DType::f32) * 0)))) {
-              throw Error("tensor {} is not finite as {}, so it was not saved", name,
-                          name_of(type.dtype));
-            }
-            file.write({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-            if (!is_last_piece) return;
-            // A model that lives on a device passes through the host a tensor at a time.
-            for (const Node* node : ancestors({value})) {
-              if (node->is_variable) node->values[0]->trim();
-            }
-          }};
+SavedTensor source_of(const std::string& name, const TensorType& type, std::function<Tensor()> make,
+                      bool is_last_piece) {
+  const auto write = [name, dtype = type.dtype, is_last_piece, make](AtomicFile& file) {
+    const Tensor value = cast(make(), dtype);
+    write_finite(file, name, dtype, bytes_of(value));
+    if (is_last_piece) trim_behind(value);
+  };
+  return {{name, type, write}, std::move(make)};
+}
+
+void write_finite(AtomicFile& file, const std::string& name, DType dtype,
+                  std::span<const std::byte> bytes) {
+  if ((dtype == DType::f32 && has_all<uint32_t>(0x7F80'0000, bytes)) ||
+      (dtype == DType::bf16 && has_all<uint16_t>(0x7F80, bytes)) ||
+      (dtype == DType::f16 && has_all<uint16_t>(0x7C00, bytes))) {
+    throw Error("tensor {} is not finite as {}, so it was not saved", name, name_of(dtype));
+  }
+  file.write({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+}
+
+// A model that lives on a device passes through the host a tensor at a time.
+void trim_behind(const Tensor& value) {
+  for (const Node* node : ancestors({value})) {
+    if (node->is_variable) node->values[0]->trim();
+  }
+}
+
+void ModelFiles::write(const fs::path& folder) const {
+  const std::vector<TensorSource> sources(tensors.begin(), tensors.end());
+  if (weights_name == kWeightsFile) {
+    write_model_weights(folder, sources);
+  } else {
+    write_safetensors(folder / weights_name, sources);
+  }
+  write_config(folder);
 }
 
 }  // namespace proa

@@ -49,6 +49,13 @@ void spread_rows(const StoredTensor& scales, int64_t rows, int64_t sharing, std:
 
 }  // namespace
 
+std::vector<StoredTensor> pieces_of(const StoredModel::Entries& entries) {
+  std::vector<StoredTensor> pieces;
+  pieces.reserve(entries.size());
+  for (const StoredModel::Entry* entry : entries) pieces.push_back(entry->data->second);
+  return pieces;
+}
+
 StoredModel::StoredModel(TensorMap tensors, const DecoderSpec& spec, fs::path folder)
     : tensors_(std::move(tensors)), folder_(std::move(folder)), fp8_block_(spec.storage.fp8_block) {
   std::vector<Entry> all;
@@ -194,6 +201,7 @@ void StoredModel::restore(const Parameter& parameter) const {
   Parameter once{
       .shape = parameter.shape, .role = parameter.role, .in_by_out = parameter.in_by_out};
   bind(once, entries);
+  if (!once.quantized) return proa::restore(parameter.state, pieces_of(entries));
   assign({{parameter.state, cast(once.value(), DType::f32)}});
   for (const Entry* entry : entries) entry->data->second.file->release(entry->data->second.bytes);
 }

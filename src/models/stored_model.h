@@ -58,4 +58,6 @@ class StoredModel {
   std::map<std::string, Entry> entries_;
 };
 
+std::vector<StoredTensor> pieces_of(const StoredModel::Entries& entries);
+
 }  // namespace proa

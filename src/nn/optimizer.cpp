@@ -5,8 +5,28 @@
 
 #include "autodiff/grad.h"
 #include "ops/ops.h"
+#include "parallel/partition.h"
 
 namespace proa {
+namespace {
+
+// Until a step's last pass, ranks that will have the same sum each have a term of it.
+Variable as_terms(const Variable& total) {
+  Marks marks = marks_of(total.node());
+  for (Mark& mark : marks) {
+    if (mark.placement == kReplicate) mark.placement = kPartial;
+  }
+  return marks.empty() ? total : seen_as(total.node(), total.shape(), marks);
+}
+
+bool starts_here(const Tensor& leaf) {
+  const Shape stages = stages_of(leaf);
+  if (stages.empty()) return true;
+  const Axis& axis = *marks_of(leaf.node())[0].axis;
+  return stages[0] % axis.size == axis.index;
+}
+
+}  // namespace
 
 Optimizer::Optimizer(const Parameters& parameters, const OptimizerSettings& settings)
     : settings_(settings) {
@@ -26,13 +46,29 @@ Optimizer::Optimizer(const Parameters& parameters, const OptimizerSettings& sett
   }
 }
 
-Updates Optimizer::accumulate(const Tensor& loss) const {
-  Tensors weights;
-  for (const Slot& slot : slots_) weights.push_back(slot.parameter->state);
-  const Tensors gradients = grad(loss_scale_ ? loss * loss_scale_->factor() : loss, weights);
+Tensor Optimizer::loss_cotangent() const {
+  return loss_scale_ ? Tensor(loss_scale_->factor()) : full({}, 1);
+}
+
+Updates Optimizer::accumulate(Pass& pass) const {
+  Tensors inputs = pass.inputs;
+  std::vector<Variable> totals;
+  for (const Slot& slot : slots_) {
+    const Shape stages = stages_of(slot.gradient);
+    if (!stages.empty() && std::ranges::count(stages, pass.stage) == 0) continue;
+    inputs.push_back(slot.parameter->state);
+    totals.push_back(slot.gradient);
+  }
+  const Tensors found = vjp(pass.outputs, pass.cotangents, inputs);
+  auto next = found.begin();
+  for (Tensor& input : pass.inputs) input = *next++;
   Updates updates;
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    updates.push_back({slots_[i].gradient, slots_[i].gradient + gradients[i]});
+  for (const Variable& total : totals) {
+    const Variable terms = as_terms(total);
+    const bool is_marked = &terms.node() != &total.node();
+    updates.push_back(
+        {pass.is_last ? total : terms, terms + (is_marked ? over_batches(*next) : *next)});
+    ++next;
   }
   return updates;
 }
@@ -42,9 +78,10 @@ Tensor Optimizer::unscaled(const Tensor& x) const {
 }
 
 Updates Optimizer::measure() const {
-  Tensors squares;
+  Tensors squares{zeros({DType::f32, {1}})};
   for (const Slot& slot : slots_) {
-    squares.push_back(reshape(sum(slot.gradient * slot.gradient, {-1}), {-1}));
+    if (!starts_here(slot.gradient)) continue;
+    squares.push_back(reshape(sum(slot.gradient * slot.gradient), {1}));
   }
   return {{norm_, unscaled(sqrt(sum(concat(squares, 0))))}};
 }
@@ -100,6 +137,12 @@ void Optimizer::prepare(int64_t step, double learning_rate) const {
   mean_correction_.data<float>()[0] = static_cast<float>(1 - std::pow(settings_.adam->beta1, step));
   variance_correction_.data<float>()[0] =
       static_cast<float>(1 - std::pow(settings_.adam->beta2, step));
+}
+
+std::map<std::string, Variable> Optimizer::gradients() const {
+  std::map<std::string, Variable> gradients;
+  for (const Slot& slot : slots_) gradients[slot.parameter->name] = slot.gradient;
+  return gradients;
 }
 
 std::map<std::string, Variable> Optimizer::moments() const {

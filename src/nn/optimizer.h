@@ -25,10 +25,21 @@ class Optimizer {
  public:
   Optimizer(const Parameters& parameters, const OptimizerSettings& settings);
 
-  // Adds the gradient of `loss` to the sums.
-  Updates accumulate(const Tensor& loss) const;
+  // A backward pass through one stage of a pipeline, or through the whole model.
+  struct Pass {
+    Tensors outputs, cotangents;
+    Tensors inputs;  // Beside the weights.
+    int stage = 0;
+    bool is_last = true;  // Of the step, so the ranks add up their sums.
+  };
 
-  // Finds the norm of the sums. Then comes one of the next two.
+  // What the backward pass of a loss starts from.
+  Tensor loss_cotangent() const;
+
+  // Adds the weights' gradients to the sums, and replaces the inputs by their cotangents.
+  Updates accumulate(Pass& pass) const;
+
+  // Finds the norm of the sums whose first stage is here. Then comes step() or discard().
   Updates measure() const;
 
   // Clips, updates and clears the sums.
@@ -42,6 +53,10 @@ class Optimizer {
 
   // As last measured, before clipping.
   float gradient_norm() const { return norm_.data<const float>()[0]; }
+  void set_gradient_norm(float norm) const { norm_.data<float>()[0] = norm; }
+
+  // The sums, by their parameters' names.
+  std::map<std::string, Variable> gradients() const;
 
   const std::optional<LossScale>& loss_scale() const { return loss_scale_; }
 

@@ -7,6 +7,7 @@
 #include "core/random.h"
 #include "core/threads.h"
 #include "ops/movement.h"
+#include "parallel/placement.h"
 
 namespace proa {
 namespace {
@@ -30,8 +31,8 @@ Tensor Parameter::value() const {
 
 int64_t Parameter::bytes() const {
   if (replacement != nullptr) return 0;
-  if (!is_coded()) return value().type().bytes();
-  return quantized->codes.type().bytes() + quantized->scales.type().bytes();
+  if (!is_coded()) return held_bytes(value());
+  return held_bytes(quantized->codes) + held_bytes(quantized->scales);
 }
 
 void Parameter::allocate() {
@@ -39,12 +40,15 @@ void Parameter::allocate() {
 }
 
 void Parameter::initialize(uint64_t seed) const {
-  if (!state) return;
+  if (!state || !is_here(state)) return;
   if (stored) return assign({{state, cast(stored, DType::f32)}});
   const uint64_t key = named_key(seed, name);
-  const std::span<float> values = state.data<float>();
-  parallel_ranges(std::ssize(values), 1 << 14, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) values[i] = static_cast<float>(draw(initial, key, i));
+  const std::span<float> values = piece_of(state).data<float>();
+  for_each_run(state, [&](int64_t first, int64_t place, int64_t count) {
+    parallel_ranges(count, 1 << 14, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        values[place + i] = static_cast<float>(draw(initial, key, first + i));
+    });
   });
 }
 

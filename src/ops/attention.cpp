@@ -78,13 +78,19 @@ Types attention_grad_type(const Types& inputs, const Attributes& /*attributes*/)
   return {inputs[0], inputs[1], inputs[2]};
 }
 
-// Ignores the saved results, so that higher derivatives reach q, k and v by one path only.
+// Ignores the saved results, so that higher derivatives reach q, k and v by one path only. With
+// "some_keys" it cannot: they are of attention to more keys than these.
 Tensors attention_grad_decomposition(const Tensors& inputs, const Attributes& attributes) {
   const double scale = attributes.real("scale");
-  const DenseAttention dense(inputs, scale);
+  DenseAttention dense(inputs, scale);
   const Tensor d_result = by_group(inputs[6], dense.groups);
   const Tensor d_weights = linear(d_result, dense.v);
   Tensor mean = sum(d_weights * dense.weights, {-1});
+  if (attributes.flag("some_keys")) {
+    const Tensor share = exp(dense.log_sum - reshape(inputs[5], mean.shape()));
+    dense.weights = dense.weights * expand_dims(share, -1);
+    mean = sum(d_result * by_group(inputs[4], dense.groups), {-1});
+  }
   if (inputs.size() > 7) mean = mean - reshape(inputs[7], mean.shape());
   const Tensor d_scores = dense.weights * (d_weights - expand_dims(mean, -1)) * scale;
   const auto over_queries = [](const Tensor& left, const Tensor& right) {

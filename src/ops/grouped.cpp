@@ -147,7 +147,8 @@ Tensor grouped_outer(const Tensor& a, const Tensor& b, const Tensor& offsets, bo
 }
 
 Tensor group_of_each_row(const Tensor& offsets, int64_t rows) {
-  return cast(sum(less(offsets, expand_dims(iota(rows) + 1, 1)), {1}), DType::i32) - 1;
+  const Tensor starts = slice(offsets, 0, 0, offsets.extent(0) - 1);
+  return cast(sum(less(starts, expand_dims(iota(rows) + 1, 1)), {1}), DType::i32) - 1;
 }
 
 }  // namespace proa

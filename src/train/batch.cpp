@@ -6,6 +6,7 @@
 
 #include "core/random.h"
 #include "ops/ops.h"
+#include "parallel/partition.h"
 
 namespace proa {
 
@@ -14,13 +15,19 @@ int64_t padded_length(int64_t tokens) {
       tokens, std::max<int64_t>(16, static_cast<int64_t>(std::bit_floor<uint64_t>(tokens)) / 32));
 }
 
-Batch::Batch(int64_t tokens)
+Batch::Batch(int64_t tokens, const Team& team)
     : ids_({DType::i32, {tokens}}),
       positions_(ids_.type()),
       targets_(ids_.type()),
       sequences_(ids_.type()),
       mask_({DType::i32, {tokens, 4}}),
-      noise_({DType::i64, {tokens}}) {}
+      noise_({DType::i64, {tokens}}),
+      context_(team.context) {
+  Marks marks;
+  for (Axis* axis : team.axes()) marks.push_back({axis, axis->use.batches ? kOwn : kReplicate});
+  for (const Variable* input : {&ids_, &positions_, &targets_, &sequences_, &mask_, &noise_})
+    shard_tensor(*input, marks);
+}
 
 // What is left over is padding: it has no label, sees nothing and is seen by nothing.
 void Batch::clear() {
@@ -51,7 +58,8 @@ void Batch::add(const Example& example, int64_t row, uint64_t noise_key) {
 }
 
 Tokens Batch::tokens(bool training) const {
-  return {ids_, positions_, mask_, training ? Tensor(noise_) : Tensor()};
+  const Tensor ids = context_ != nullptr ? reshard(ids_, *context_, shard(0)) : Tensor(ids_);
+  return {ids, positions_, mask_, training ? Tensor(noise_) : Tensor()};
 }
 
 Tensor summed_loss(const Decoder& decoder, const Tensor& states, const Tensor& targets) {

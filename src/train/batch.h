@@ -5,6 +5,7 @@
 #include "data/example.h"
 #include "data/packing.h"
 #include "models/decoder.h"
+#include "train/team.h"
 
 namespace proa {
 
@@ -14,7 +15,7 @@ int64_t padded_length(int64_t tokens);
 // The inputs of a program for one number of tokens.
 class Batch {
  public:
-  explicit Batch(int64_t tokens);
+  explicit Batch(int64_t tokens, const Team& team = Team::alone());
 
   void clear();
 
@@ -29,6 +30,7 @@ class Batch {
 
  private:
   Variable ids_, positions_, targets_, sequences_, mask_, noise_;
+  const Axis* context_;
   int32_t used_ = 0;
 };
 

@@ -28,16 +28,16 @@ std::string checksum_of(const fs::path& path) {
 
 }  // namespace
 
-Json checksums_of(const fs::path& folder) {
+Json checksums_of(const fs::path& folder, const std::vector<std::string>& names) {
   std::map<std::string, std::string> checksums;
-  for (const fs::path& file : fs::directory_iterator(folder)) {
-    if (file.extension() == ".safetensors") checksums[file.filename()] = checksum_of(file);
-  }
+  for (const std::string& name : names) checksums[name] = checksum_of(folder / name);
   return checksums;
 }
 
-void verify_checksums(const fs::path& folder, const Json& checksums) {
+void verify_checksums(const fs::path& folder, const Json& checksums, int share, int shares) {
+  int number = 0;
   for (const auto& entry : checksums.items()) {
+    if (number++ % shares != share) continue;
     const fs::path file = folder / fs::path(entry.key()).filename();
     if (entry.value() != checksum_of(file)) {
       throw InputError("{}: its checksum is wrong, so it has changed since it was saved",

@@ -2,29 +2,44 @@
 
 #include <algorithm>
 
+#include "core/log.h"
 #include "core/random.h"
 #include "ops/ops.h"
 
 namespace proa {
 
 Engine::Engine(const Decoder& decoder, Objective& objective, std::optional<Learning> learning,
-               CompileOptions options, int64_t part_tokens, const AttentionPattern& rows)
+               CompileOptions options, int64_t part_tokens, const AttentionPattern& rows,
+               Team& team)
     : decoder_(decoder),
       objective_(objective),
       learning_(learning),
       options_(std::move(options)),
       part_tokens_(part_tokens),
-      rows_(rows) {}
+      rows_(rows),
+      team_(team),
+      pipeline_(team.pipeline(std::ssize(decoder.spec().layers))) {}
 
 Engine::Sized& Engine::sized_for(int64_t tokens) {
-  const int64_t length = padded_length(tokens);
-  if (const auto found = programs_.find(length); found != programs_.end()) return found->second;
-  Sized& sized = programs_.emplace(length, Sized{Batch(length)}).first->second;
-  sized.run.emplace([this, &sized] { return trace(sized.batch); }, options_);
-  return sized;
+  if (team_.experts != nullptr && expert_capacity_ != team_.experts->capacity) {
+    expert_capacity_ = team_.experts->capacity;
+    programs_.clear();
+  }
+  if (const auto found = programs_.find(tokens); found != programs_.end()) return found->second;
+  return programs_.emplace(tokens, Sized{Batch(tokens, team_)}).first->second;
 }
 
-Updates Engine::trace(const Batch& batch) const {
+Compiled& Engine::program_for(Sized& sized, int stage, bool is_last) {
+  is_last |= !learning_ || team_.size() == pipeline_.ranks();  // Then there is nothing to add up.
+  const auto found = sized.programs.find({stage, is_last});
+  if (found != sized.programs.end()) return found->second;
+  CompileOptions options = options_;
+  if (options.recompute.blocks > 0) options.recompute.blocks += pipeline_.first_block(stage);
+  const auto trace_it = [=, this, &sized] { return trace(sized.batch, stage, is_last); };
+  return sized.programs.try_emplace({stage, is_last}, trace_it, options).first->second;
+}
+
+Updates Engine::trace(const Batch& batch, int stage, bool is_last) const {
   // A pair is compared with its reference, which had no dropout.
   Tokens tokens = batch.tokens(learning_ && !objective_.takes_pairs());
   tokens.rows = {rows_.typical_row, std::min(rows_.reach, tokens.count())};
@@ -34,45 +49,119 @@ Updates Engine::trace(const Batch& batch) const {
     return objective_.trace(
         batch, linear_log_prob(states, decoder_.head().value(), batch.targets()), sums);
   };
-  if (!learning_) {
+  Tensors roots;
+  if (learning_) {
+    SideLosses& side = learning_->side_losses;
+    tokens.expert_chunks = learning_->expert_chunks;
+    Findings findings = side.findings();
+    const Tensor states = decoder_(tokens, nullptr, &findings);
+    const Tensor loss = side.weights().has_next_token ? share_of(states) : zeros({});
+    roots.push_back(loss + side.trace(tokens, batch.targets(), states, findings, sums));
+  } else {
     share_of(decoder_(tokens));
-    return sums;
   }
-  SideLosses& side = learning_->side_losses;
-  tokens.expert_chunks = learning_->expert_chunks;
-  Findings findings = side.findings();
-  const Tensor states = decoder_(tokens, nullptr, &findings);
-  const Tensor loss = side.weights().has_next_token ? share_of(states) : zeros({});
-  Updates updates = learning_->optimizer.accumulate(
-      loss + side.trace(tokens, batch.targets(), states, findings, sums));
+  for (const Update& sum : sums) roots.push_back(sum.value);
+
+  const StageCut own(pipeline_, stage, roots);
+  const bool has_loss = stage + 1 == pipeline_.stages;
+  if (!has_loss) sums.clear();
+  for (size_t i = 0; i < sums.size(); ++i) sums[i].value = own.results().end()[i - sums.size()];
+  if (!learning_) return has_loss ? sums : Updates{own.send_on()};
+
+  const Optimizer& optimizer = learning_->optimizer;
+  Optimizer::Pass pass{has_loss ? Tensors{own.results()[0]} : own.results(),
+                       has_loss ? Tensors{optimizer.loss_cotangent()} : own.round_trip(sums),
+                       own.received(), stage, is_last};
+  Updates updates = optimizer.accumulate(pass);
+  if (stage > 0) updates.push_back(own.send_back(pass.inputs));
   updates.insert(updates.end(), sums.begin(), sums.end());
   return updates;
 }
 
-std::optional<Score> Engine::run(Rows rows, uint64_t noise_key,
-                                 const std::function<bool(double)>& should_stop) {
+Cost Engine::cost(int64_t tokens, int64_t parts, bool is_last) {
+  Sized& sized = sized_for(team_.padded(tokens));
+  std::map<int, int64_t> waiting;
+  std::map<int, int64_t> most_waiting;
+  for (const Turn& turn : turns_of(pipeline_, parts)) {
+    waiting[turn.stage] += turn.is_backward ? -1 : 1;
+    most_waiting[turn.stage] = std::max(most_waiting[turn.stage], waiting[turn.stage]);
+  }
+  Cost total;
+  for (int stage = pipeline_.index(); stage < pipeline_.stages; stage += pipeline_.ranks()) {
+    const Cost& own = program_for(sized, stage, is_last).cost();
+    total.arena_bytes = std::max(total.arena_bytes, own.arena_bytes);
+    total.stash_bytes += own.stash_bytes * most_waiting[stage];
+    total.launches += own.launches;
+    total.flops += own.flops;
+    total.seconds += own.seconds;
+    add_traffic(total.traffic, own.traffic);
+  }
+  return total;
+}
+
+void Engine::take_turn(Compiled& compiled, const Turn& turn) {
+  const bool has_loss = turn.stage + 1 == pipeline_.stages;
+  if (has_loss) objective_.begin_part();
+  if (has_loss || !learning_) return compiled();
+  if (turn.is_backward) {
+    auto stash = stashes_.extract({turn.stage, turn.part});
+    compiled.program().resume(stash.mapped());
+    spare_stashes_.emplace(turn.stage, std::move(stash.mapped()));
+    return;
+  }
+  auto spare = spare_stashes_.extract(turn.stage);
+  Workspace stash = spare ? std::move(spare.mapped()) : Workspace(options_.device->memory);
+  compiled.program().run_to_pause(
+      stashes_.insert_or_assign({turn.stage, turn.part}, std::move(stash)).first->second);
+}
+
+bool Engine::take_turns(Rows rows, uint64_t noise_key,
+                        const std::function<bool(double)>& should_stop) {
   std::vector<int64_t> lengths;
   lengths.reserve(rows.size());
   for (const Example* row : rows) lengths.push_back(input_length(*row));
   objective_.begin(rows);
   if (learning_) learning_->side_losses.begin(rows);
-  const std::vector<Part> parts = cut(lengths, part_tokens_);
-  for (size_t i = 0; i < parts.size(); ++i) {
-    if (should_stop && should_stop(static_cast<double>(i) / parts.size())) return std::nullopt;
-    Sized& sized = sized_for(parts[i].tokens);
+  if (team_.size() > 1 && should_stop && team_.any(should_stop(0))) return false;
+  const std::vector<Round> rounds = team_.deal(lengths, part_tokens_);
+  for (const Turn& turn : turns_of(pipeline_, std::ssize(rounds))) {
+    // The last stage goes back through a part in the same turn.
+    if (turn.is_backward && (!learning_ || turn.stage + 1 == pipeline_.stages)) continue;
+    const double done = static_cast<double>(turn.part) / rounds.size();
+    if (should_stop && should_stop(done) && team_.size() == 1) return false;
+    Sized& sized = sized_for(rounds[turn.part].tokens);
     sized.batch.clear();
-    for (const int64_t row : parts[i].rows)
+    for (const int64_t row : team_.own_part(rounds[turn.part]).rows)
       sized.batch.add(*rows[row], row, random_bits(noise_key, row));
-    objective_.begin_part();
-    (*sized.run)();
+    take_turn(program_for(sized, turn.stage, turn.part + 1 == std::ssize(rounds)), turn);
   }
-  Score score = objective_.end();
+  return true;
+}
+
+// No token is dropped: a batch that overfills an expert rank is run again with twice the room.
+bool Engine::has_made_room() {
+  Axis* experts = team_.experts;
+  if (experts == nullptr || !team_.any(std::exchange(experts->has_overflowed, false))) return false;
+  experts->capacity *= 2;
+  inform("the experts' loads are uneven, so each rank now has room for {} times its share",
+         std::min<int64_t>(experts->capacity, experts->size));
+  if (learning_) Compiled([&] { return learning_->optimizer.discard(); }, options_)();
+  return true;
+}
+
+std::optional<Score> Engine::run(Rows rows, uint64_t noise_key,
+                                 const std::function<bool(double)>& should_stop) {
+  for (bool is_due = true; is_due; is_due = has_made_room()) {
+    if (!take_turns(rows, noise_key, should_stop)) return std::nullopt;
+  }
+  Score score = objective_.end(team_);
   for (const Example* row : rows) {
     score.tokens += std::ssize(row->ids) + row->shared;
     score.trained_tokens += trained_tokens(*row);
   }
   if (!learning_) return score;
   const SideLosses& side = learning_->side_losses;
+  side.end(team_);
   if (!side.weights().has_next_token) score.loss = side.prediction_loss();
   std::ranges::copy(side.figures(), std::back_inserter(score.figures));
   return score;

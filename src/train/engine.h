@@ -29,24 +29,30 @@ class Engine {
  public:
   // No row's input may be longer than the reach of `rows`, unless that is 0.
   Engine(const Decoder& decoder, Objective& objective, std::optional<Learning> learning,
-         CompileOptions options, int64_t part_tokens, const AttentionPattern& rows);
+         CompileOptions options, int64_t part_tokens, const AttentionPattern& rows,
+         Team& team = Team::alone());
 
   // Row i's dropout is keyed by `noise_key` and i. Gives nothing if `should_stop` holds between
-  // two parts.
+  // two parts, or for a team before the first. All ranks are given the whole batch.
   std::optional<Score> run(Rows rows, uint64_t noise_key,
                            const std::function<bool(double done)>& should_stop = {});
 
-  const Cost& cost(int64_t tokens) { return sized_for(tokens).run->cost(); }
+  // What one of a step's parts costs this rank. The stash is that of all that wait.
+  Cost cost(int64_t tokens, int64_t parts = 1, bool is_last = true);
   Objective& objective() const { return objective_; }
 
  private:
   struct Sized {
     Batch batch;
-    std::optional<Compiled> run;
+    std::map<std::pair<int, bool>, Compiled> programs;  // By stage, and whether the part is last.
   };
 
   Sized& sized_for(int64_t tokens);
-  Updates trace(const Batch& batch) const;
+  Compiled& program_for(Sized& sized, int stage, bool is_last);
+  Updates trace(const Batch& batch, int stage, bool is_last) const;
+  bool take_turns(Rows rows, uint64_t noise_key, const std::function<bool(double)>& should_stop);
+  void take_turn(Compiled& compiled, const Turn& turn);
+  bool has_made_room();
 
   const Decoder& decoder_;
   Objective& objective_;
@@ -54,7 +60,12 @@ class Engine {
   CompileOptions options_;
   int64_t part_tokens_;
   AttentionPattern rows_;
+  Team& team_;
+  Pipeline pipeline_;
+  int64_t expert_capacity_ = 0;  // That the programs were compiled for.
   std::map<int64_t, Sized> programs_;
+  std::map<std::pair<int, int64_t>, Workspace> stashes_;  // By stage and part.
+  std::multimap<int, Workspace> spare_stashes_;
 };
 
 }  // namespace proa

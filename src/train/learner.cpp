@@ -2,6 +2,9 @@
 
 #include <cmath>
 
+#include "ops/elementwise.h"
+#include "parallel/collectives.h"
+
 namespace proa {
 namespace {
 
@@ -10,26 +13,48 @@ CompileOptions recomputing(CompileOptions options, const Recompute& recompute) {
   return options;
 }
 
+// The first stage and the last each have a copy of a tied embedding, and a term of its gradient.
+Updates sums_of_both_ends(const Optimizer& optimizer, const Team& team) {
+  Updates updates;
+  for (const auto& [name, gradient] : optimizer.gradients()) {
+    if (stages_of(gradient).size() < 2 || !is_here(gradient)) continue;
+    const int other = team.stages->size - 1 - team.stages->index;
+    const Variable own = piece_of(gradient);
+    updates.push_back({own, own + shift(own, *team.stages, other, other)});
+  }
+  return updates;
+}
+
 }  // namespace
 
 Learner::Learner(const Decoder& decoder, Objective& objective, const Optimizer& optimizer,
                  const CompileOptions& options, const Strategy& strategy,
-                 const AttentionPattern& rows, const LossWeights& weights)
+                 const AttentionPattern& rows, const LossWeights& weights, Team& team)
     : optimizer_(optimizer),
+      team_(team),
       side_losses_(decoder, weights),
       engine_(decoder, objective, Learning{optimizer, side_losses_, strategy.expert_chunks},
-              recomputing(options, strategy.recompute), strategy.part_tokens, rows),
+              recomputing(options, strategy.recompute), strategy.part_tokens, rows, team),
+      share_ends_([this] { return sums_of_both_ends(optimizer_, team_); }, options),
       measure_([this] { return optimizer_.measure(); }, options),
       update_([this] { return optimizer_.step(); }, options),
       discard_([this] { return optimizer_.discard(); }, options) {}
+
+double Learner::measure() {
+  share_ends_();
+  measure_();
+  const double own = optimizer_.gradient_norm();
+  if (team_.size() == 1) return own;
+  optimizer_.set_gradient_norm(static_cast<float>(std::sqrt(team_.add_stages(own * own))));
+  return optimizer_.gradient_norm();
+}
 
 Learner::Outcome Learner::step(Rows rows, uint64_t noise_key, int64_t number,
                                double learning_rate) {
   const std::optional<LossScale>& scale = optimizer_.loss_scale();
   while (true) {
     const Score score = *engine_.run(rows, noise_key);
-    measure_();
-    Outcome outcome{score, optimizer_.gradient_norm()};
+    Outcome outcome{score, measure()};
     if (std::isfinite(score.loss) && std::isfinite(outcome.gradient_norm)) {
       optimizer_.prepare(number, learning_rate);
       update_();

@@ -10,7 +10,7 @@ class Learner {
  public:
   Learner(const Decoder& decoder, Objective& objective, const Optimizer& optimizer,
           const CompileOptions& options, const Strategy& strategy, const AttentionPattern& rows,
-          const LossWeights& weights = {});
+          const LossWeights& weights = {}, Team& team = Team::alone());
 
   struct Outcome {
     Score score;
@@ -22,9 +22,13 @@ class Learner {
   Outcome step(Rows rows, uint64_t noise_key, int64_t number, double learning_rate);
 
  private:
+  double measure();
+
   const Optimizer& optimizer_;
+  const Team& team_;
   SideLosses side_losses_;
   Engine engine_;
+  Compiled share_ends_;
   Compiled measure_;
   Compiled update_;
   Compiled discard_;

@@ -24,8 +24,9 @@ Tensor NextToken::trace(const Batch& /*part*/, const Tensor& log_probs, Updates&
   return loss * token_weight_;
 }
 
-Score NextToken::end() {
+Score NextToken::end(const Team& team) {
   collect();
+  team.add_scores({&total_, 1});
   return {total_ / labels_};
 }
 

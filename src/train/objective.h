@@ -4,6 +4,7 @@
 
 #include "recipe/recipe.h"
 #include "train/batch.h"
+#include "train/team.h"
 
 namespace proa {
 
@@ -33,8 +34,8 @@ class Objective {
   // A part's share of the loss. Adds to `sums` the updates that end() reads.
   virtual Tensor trace(const Batch& part, const Tensor& log_probs, Updates& sums) const = 0;
 
-  // The loss and the figures, after the last part.
-  virtual Score end() = 0;
+  // The loss and the figures, after the last part, over all the team's rows.
+  virtual Score end(const Team& team) = 0;
 };
 
 // The mean cross-entropy of the labelled tokens.
@@ -43,7 +44,7 @@ class NextToken final : public Objective {
   void begin(Rows rows) override;
   void begin_part() override;
   Tensor trace(const Batch& part, const Tensor& log_probs, Updates& sums) const override;
-  Score end() override;
+  Score end(const Team& team) override;
 
  private:
   void collect();

@@ -85,7 +85,7 @@ CompileOptions compile_options(const Recipe& recipe, const Model& model) {
     inform("{} gains nothing from fp16, so it computes in float32", options.device->name);
     options.precision = DType::f32;
   }
-  if (recipe.fp16_opt_level == OptLevel::o2 && stores_narrow(options)) {
+  if (recipe.fp16_opt_level == OptLevel::o2 && recipe.nproc == 1 && stores_narrow(options)) {
     options.working_copies = working_copies(model, options.precision);
   }
   return options;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "comm/launch.h"
 #include "core/strings.h"
 
 namespace proa {
@@ -14,6 +15,7 @@ constexpr int64_t kScoringPart = 1024;
 // The code, the tokenizer and the threads' packing buffers; and the cached programs.
 constexpr int64_t kProcessBytes = 40 << 20;
 constexpr int64_t kBytesPerLaunch = 900;
+constexpr int64_t kTransportBytes = 24 << 20;
 
 std::vector<Recompute> allowed_recomputation(const Recipe& recipe, int layers) {
   using enum RecomputeGranularity;
@@ -28,15 +30,18 @@ bool is_on_host(const CompileOptions& options) {
   return options.device->memory == nullptr;
 }
 
+double link_speed(const Recipe& recipe, const CompileOptions& options) {
+  if (recipe.link_speed > 0) return static_cast<double>(recipe.link_speed);
+  return is_on_host(options) ? 2e9 : 25e9;
+}
+
 Plan without_activations(const Recipe& recipe, const CompileOptions& options, const Model& model,
                          const Workload& workload) {
-  Plan plan{.budget =
-                recipe.max_memory > 0 ? recipe.max_memory : options.device->available_memory()};
+  const int sharers = is_on_host(options) ? ranks_on_host() : 1;
+  Plan plan{.budget = recipe.max_memory > 0 ? recipe.max_memory
+                                            : options.device->available_memory() / sharers};
   for (const Parameters* group : {&model.decoder.parameters, &model.lora_parameters}) {
-    for (const Parameter& parameter : *group) {
-      plan.memory.weights += parameter.bytes();
-      if (parameter.trainable) plan.memory.gradients += parameter.state.type().bytes();
-    }
+    for (const Parameter& parameter : *group) plan.memory.weights += parameter.bytes();
   }
   for (const auto& [weight, copy] : options.working_copies) {
     // A frozen weight that only products read never reaches the device.
@@ -49,9 +54,9 @@ Plan without_activations(const Recipe& recipe, const CompileOptions& options, co
 }
 
 int64_t scoring_bytes(const CompileOptions& options, const Model& model, const Workload& workload,
-                      int64_t tokens) {
+                      int64_t tokens, Team& team = Team::alone()) {
   NextToken objective;  // Without a gradient, no other takes more.
-  return Engine(model.decoder, objective, std::nullopt, options, tokens, workload.eval_rows())
+  return Engine(model.decoder, objective, std::nullopt, options, tokens, workload.eval_rows(), team)
       .cost(tokens)
       .arena_bytes;
 }
@@ -59,22 +64,45 @@ int64_t scoring_bytes(const CompileOptions& options, const Model& model, const W
 class Planner {
  public:
   Planner(const Recipe& recipe, const CompileOptions& options, const Model& model,
-          const Optimizer& optimizer, const Workload& workload)
+          const Optimizer& optimizer, const Workload& workload, Team& team)
       : recipe_(recipe),
+        team_(team),
         options_(options),
         model_(model),
         optimizer_(optimizer),
         workload_(workload),
         base_(without_activations(recipe, options, model, workload)) {
     MemoryUse& memory = base_.memory;
-    for (const auto& moment : optimizer.moments()) memory.optimizer += moment.second.type().bytes();
-    least_arena_ = Compiled([&] { return optimizer.step(); }, options).cost().arena_bytes;
+    for (const auto& moment : optimizer.moments()) memory.optimizer += held_bytes(moment.second);
+    for (const auto& sum : optimizer.gradients()) memory.gradients += held_bytes(sum.second);
+    if (is_on_host(options) && team.size() > 1) memory.other += kTransportBytes;
+    const Cost update = Compiled([&] { return optimizer.step(); }, options).cost();
+    least_arena_ = update.arena_bytes;
+    base_.traffic = update.traffic;
     if (workload.longest_eval_row > 0) {
-      least_arena_ = std::max(least_arena_,
-                              scoring_bytes(options, model, workload, workload.longest_eval_row));
+      least_arena_ = std::max(
+          least_arena_, scoring_bytes(options, model, workload, workload.longest_eval_row, team));
     }
   }
 
+  // The ranks may have different layers and budgets, so the most frugal choice of each kind wins.
+  Plan agree(int64_t part_tokens) {
+    Plan own = choose(part_tokens);
+    if (team_.size() == 1) return own;
+    const auto& [tokens, recompute, chunks] = own.strategy;
+    Plan agreed =
+        plan({-team_.most(-tokens),
+              {team_.any(recompute.cheap), static_cast<int>(team_.most(recompute.blocks))},
+              team_.most(chunks)});
+    const auto part = [&](bool is_last) -> const Cost& {
+      return cost(largest_part(agreed.strategy), agreed.strategy, agreed.parts, is_last);
+    };
+    add_traffic(agreed.traffic, part(true).traffic);
+    if (agreed.parts > 1) add_traffic(agreed.traffic, part(false).traffic, agreed.parts - 1);
+    return agreed;
+  }
+
+ private:
   Plan choose(int64_t part_tokens) {
     const auto layers =
         static_cast<int>(model_.decoder.spec().layers.size() + model_.decoder.predictors());
@@ -104,7 +132,6 @@ class Planner {
     return leanest;
   }
 
- private:
   // What a budget does to the sampled steps.
   struct Cut {
     int64_t budget = 0;
@@ -112,15 +139,19 @@ class Planner {
     int64_t tokens = 0;
     int64_t largest_part = 0;
     int64_t smallest_part = INT64_MAX;
+    int64_t most_parts = 0;  // In a step.
   };
 
   Cut cut_to(int64_t budget) const {
     Cut result{budget};
     for (const std::vector<int64_t>& lengths : workload_.steps) {
-      for (const Part& part : cut(lengths, budget)) {
-        const int64_t padded = padded_length(part.tokens);
-        result = {budget, result.parts + 1, result.tokens + padded,
-                  std::max(result.largest_part, padded), std::min(result.smallest_part, padded)};
+      const std::vector<Round> rounds = team_.deal(lengths, budget);
+      result.most_parts = std::max(result.most_parts, std::ssize(rounds));
+      for (const Round& round : rounds) {
+        result.parts += 1;
+        result.tokens += round.tokens;
+        result.largest_part = std::max(result.largest_part, round.tokens);
+        result.smallest_part = std::min(result.smallest_part, round.tokens);
       }
     }
     return result;
@@ -139,39 +170,56 @@ class Planner {
     return cuts;
   }
 
-  const Cost& cost(int64_t tokens, const Recompute& recompute, int64_t expert_chunks = 1) {
-    const auto [entry, is_new] =
-        costs_.try_emplace({tokens, recompute.cheap, recompute.blocks, expert_chunks});
+  const Cost& cost(int64_t tokens, const Strategy& strategy, int64_t parts, bool is_last) {
+    const auto& [unused, recompute, chunks] = strategy;
+    if (team_.stages == nullptr) parts = 1;
+    const auto [entry, is_new] = costs_.try_emplace(
+        {tokens, recompute.cheap, recompute.blocks, chunks, parts, is_last || team_.size() == 1});
     if (is_new) {
       CompileOptions options = options_;
       options.recompute = recompute;
-      const Learning learning{optimizer_, side_losses_, expert_chunks};
+      const Learning learning{optimizer_, side_losses_, chunks};
       entry->second =
-          Engine(model_.decoder, *objective_, learning, options, tokens, workload_.rows())
-              .cost(tokens);
+          Engine(model_.decoder, *objective_, learning, options, tokens, workload_.rows(), team_)
+              .cost(tokens, parts, is_last);
     }
     return entry->second;
   }
 
-  // A part costs a fixed time, for reading the weights, and a time for each token.
+  // A part costs a fixed time, for reading the weights, and a time for each token. A pipeline also
+  // idles while it fills and drains.
   double seconds(const Cut& cut, const Recompute& recompute) {
+    const auto seconds_for = [&](int64_t tokens) {
+      const Cost& part = cost(tokens, {tokens, recompute}, 1, false);
+      double bytes = 0;
+      for (const auto& [name, sent] : part.traffic) bytes += static_cast<double>(sent.bytes);
+      return part.seconds + bytes / link_speed(recipe_, options_);
+    };
     const int64_t row = padded_length(workload_.longest_row);
-    const double one = cost(row, recompute).seconds;
-    const double per_token = (cost(2 * row, recompute).seconds - one) / row;
-    return cut.parts * (one - per_token * row) + cut.tokens * per_token;
+    const double one = seconds_for(row);
+    const double per_token = (seconds_for(2 * row) - one) / row;
+    const double busy = cut.parts * (one - per_token * row) + cut.tokens * per_token;
+    return busy / (1 - team_.pipeline(1).idle_share(cut.most_parts));
+  }
+
+  int64_t largest_part(const Strategy& strategy) const {
+    const int64_t own_batch = workload_.largest_batch / data_ranks(recipe_) +
+                              (data_ranks(recipe_) > 1 ? workload_.longest_row : 0);
+    return padded_length(std::clamp(strategy.part_tokens, workload_.longest_row, own_batch));
   }
 
   Plan plan(const Strategy& strategy) {
     const Cut cut = cut_to(strategy.part_tokens);
-    const int64_t tokens = padded_length(
-        std::clamp(strategy.part_tokens, workload_.longest_row, workload_.largest_batch));
-    const Cost& largest = cost(tokens, strategy.recompute, strategy.expert_chunks);
+    const int64_t tokens = largest_part(strategy);
+    const Cost& largest = cost(tokens, strategy, cut.most_parts, true);
     const int64_t programs =
         cut.smallest_part == cut.largest_part ? 1 : std::min<int64_t>(tokens / 16, 64);
     Plan result = base_;
     result.strategy = strategy;
     result.strategy.part_tokens = std::min(strategy.part_tokens, tokens);
-    result.memory.activations = std::max(largest.arena_bytes, least_arena_);
+    result.parts = cut.most_parts;
+    result.arena_bytes = std::max(largest.arena_bytes, least_arena_);
+    result.memory.activations = result.arena_bytes + largest.stash_bytes;
     if (is_on_host(options_)) result.memory.other += programs * largest.launches * kBytesPerLaunch;
     result.flops_per_token = largest.flops / tokens;
     return result;
@@ -202,6 +250,7 @@ class Planner {
   }
 
   const Recipe& recipe_;
+  Team& team_;
   const CompileOptions& options_;
   const Model& model_;
   const Optimizer& optimizer_;
@@ -210,7 +259,7 @@ class Planner {
   std::unique_ptr<Objective> objective_ = make_objective(recipe_, std::ssize(workload_.steps[0]));
   SideLosses side_losses_{model_.decoder, loss_weights(recipe_)};
   int64_t least_arena_ = 0;  // What the update and evaluation need.
-  std::map<std::tuple<int64_t, bool, int, int64_t>, Cost> costs_;
+  std::map<std::tuple<int64_t, bool, int, int64_t, int64_t, bool>, Cost> costs_;
 };
 
 }  // namespace
@@ -231,8 +280,9 @@ int64_t choose_scoring_part(const Recipe& recipe, const CompileOptions& options,
 }
 
 Plan choose_plan(const Recipe& recipe, const CompileOptions& options, const Model& model,
-                 const Optimizer& optimizer, const Workload& workload, int64_t part_tokens) {
-  return Planner(recipe, options, model, optimizer, workload).choose(part_tokens);
+                 const Optimizer& optimizer, const Workload& workload, int64_t part_tokens,
+                 Team& team) {
+  return Planner(recipe, options, model, optimizer, workload, team).agree(part_tokens);
 }
 
 std::string to_string(const Strategy& strategy) {

@@ -22,16 +22,20 @@ struct Plan {
   Strategy strategy;
   MemoryUse memory;
   int64_t budget = 0;
+  int64_t arena_bytes = 0;  // The activations, less a pipeline's stashes.
   double flops_per_token = 0;
+  int64_t parts = 1;  // That a data rank takes in a step, at most.
+  Traffic traffic;    // In a step of that many.
 
   bool fits() const { return memory.total() <= budget; }
 };
 
 // Chooses how to cut batches and what to recompute: of the plans that fit max_memory, the leanest
 // within 3% of the fastest. If none fits, gives the leanest. A non-zero `part_tokens` fixes the
-// cut. No parameter's value is touched.
+// cut. No parameter's value is touched. The memory is this rank's, and all ranks get one strategy.
 Plan choose_plan(const Recipe& recipe, const CompileOptions& options, const Model& model,
-                 const Optimizer& optimizer, const Workload& workload, int64_t part_tokens);
+                 const Optimizer& optimizer, const Workload& workload, int64_t part_tokens,
+                 Team& team = Team::alone());
 
 // The tokens to score at a time, when nothing is trained. Throws InputError if a row cannot fit.
 int64_t choose_scoring_part(const Recipe& recipe, const CompileOptions& options, const Model& model,

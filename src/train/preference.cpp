@@ -65,7 +65,8 @@ Tensor Preference::trace(const Batch& part, const Tensor& log_probs, Updates& su
                    shares({where(is_here, replies, -1), reference_, lengths_}, weights_), 0));
 }
 
-Score Preference::end() {
+Score Preference::end(const Team& team) {
+  team.add_scores(log_probs_.data<float>().first(2 * rows_.size()));
   if (is_taking_reference_) {
     const auto found = log_probs_.data<const std::array<float, 2>>();
     for (size_t i = 0; i < rows_.size(); ++i) known_[rows_[i]->identity] = found[i];

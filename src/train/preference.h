@@ -24,7 +24,7 @@ class Preference final : public Objective {
   bool takes_pairs() const override { return true; }
   void begin(Rows rows) override;
   Tensor trace(const Batch& part, const Tensor& log_probs, Updates& sums) const override;
-  Score end() override;
+  Score end(const Team& team) override;
 
  private:
   // [pairs]: what each adds to the batch's loss.

@@ -39,7 +39,8 @@ constexpr std::array kOutputFiles{kMetricsFile,
 
 Config read_record(const fs::path& file) {
   Config record = Config::read(file);
-  if (record.size("format_version") > kRunFormatVersion) {
+  const bool is_state = file.filename() == kStateFile;
+  if (record.size("format_version") > (is_state ? kCheckpointFormatVersion : kRunFormatVersion)) {
     record.reject("format_version", "a newer Proa wrote it; upgrade to go on with this run");
   }
   return record;
@@ -82,18 +83,24 @@ Checkpoint read_checkpoint(const fs::path& folder) {
           read_file(folder / kMetricsFile)};
 }
 
-void verify(const Checkpoint& checkpoint) {
+void verify(const Checkpoint& checkpoint, int rank, int ranks) {
   verify_checksums(checkpoint.folder,
-                   read_record(checkpoint.folder / kStateFile).object("checksums").json());
+                   read_record(checkpoint.folder / kStateFile).object("checksums").json(), rank,
+                   ranks);
 }
 
 RunFolder::RunFolder(const Recipe& recipe, const ModelSource& source, Identity identity,
-                     int64_t total_steps)
+                     int64_t total_steps, const Team& team)
     : recipe_(recipe),
+      team_(team),
       folder_(recipe.output_dir),
       identity_(std::move(identity)),
       total_steps_(total_steps),
       starts_afresh_(recipe.overwrite_output_dir && recipe.resume_from_checkpoint.empty()) {
+  if (!team.leads() && !fs::is_directory(folder_)) {
+    throw InputError("output_dir: rank {} does not see {}; choose a folder that all hosts share",
+                     team.mesh.rank, folder_.string());
+  }
   std::error_code error;
   fs::create_directories(folder_, error);
   if (error)
@@ -101,7 +108,7 @@ RunFolder::RunFolder(const Recipe& recipe, const ModelSource& source, Identity i
   lock_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   try {
     // Where the file system has no locks, the run goes on without one.
-    if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (team.leads() && flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
       throw InputError(
           "output_dir: another run is writing to {}; wait for it or choose another folder",
           folder_.string());
@@ -215,6 +222,8 @@ std::vector<Checkpoint> RunFolder::resumable() const {
 }
 
 void RunFolder::begin(const Checkpoint* checkpoint) {
+  team_.wait_for_all();
+  if (!team_.leads()) return;
   if (starts_afresh_) {
     for (const auto& [step, folder] : checkpoint_folders()) {
       if (fs::exists(folder / kStateFile)) remove_checkpoint(folder);
@@ -271,42 +280,59 @@ void RunFolder::write_reports(const fs::path& folder, const CardFacts& facts) co
 }
 
 void RunFolder::log_metrics(const Json& line) {
+  if (!team_.leads()) return;
   std::ofstream file(folder_ / kMetricsFile, std::ios::app);
   file << to_json_line(line) + "\n" << std::flush;
   if (!file) throw Error("{}: cannot write the file", (folder_ / kMetricsFile).string());
   if (events_) events_->add(line);
 }
 
-fs::path RunFolder::save_checkpoint(int64_t step, int64_t part_tokens, const Writer& write_state) {
-  fs::path target = folder_ / fmt::format("{}{}", kCheckpointPrefix, step);
-  if (fs::exists(target)) remove_checkpoint(target);  // Left by the attempt that this one replaces.
-  StagedFolder staged(target);
-  write_state(staged.path());
-  write_file(staged.path() / kMetricsFile, read_file(folder_ / kMetricsFile));
-  write_json(staged.path() / kStateFile, {{"format_version", kRunFormatVersion},
+fs::path RunFolder::checkpoint_path(int64_t step) const {
+  return folder_ / fmt::format("{}{}", kCheckpointPrefix, step);
+}
+
+std::unique_ptr<StagedFolder> RunFolder::stage_checkpoint(int64_t step) const {
+  std::unique_ptr<StagedFolder> staged;
+  if (team_.leads()) {
+    const fs::path target = checkpoint_path(step);
+    if (fs::exists(target)) remove_checkpoint(target);  // Left by the attempt that this replaces.
+    staged = std::make_unique<StagedFolder>(target);
+    write_file(staged->path() / kMetricsFile, read_file(folder_ / kMetricsFile));
+  }
+  team_.wait_for_all();
+  return staged;
+}
+
+void RunFolder::commit_checkpoint(StagedFolder& staged, int64_t step, int64_t part_tokens,
+                                  const Json& checksums) const {
+  write_json(staged.path() / kStateFile, {{"format_version", kCheckpointFormatVersion},
                                           {"step", step},
                                           {"total_steps", total_steps_},
                                           {"part_tokens", part_tokens},
-                                          {"checksums", checksums_of(staged.path())},
+                                          {"checksums", checksums},
                                           {"identity", identity_}});
   staged.commit();
-  return target;
 }
 
-void RunFolder::prune_checkpoints(int64_t step) const {
+void RunFolder::prune_checkpoints(int64_t step, int64_t best_step) const {
+  if (!team_.leads() || recipe_.save_total_limit == 0) return;
   auto earlier = checkpoint_folders();
   std::erase_if(earlier, [&](const auto& entry) { return entry.first > step; });
-  for (int64_t i = 0;
-       recipe_.save_total_limit > 0 && i + recipe_.save_total_limit < std::ssize(earlier); ++i) {
-    remove_checkpoint(earlier[i].second);
+  for (int64_t i = 0; i + recipe_.save_total_limit < std::ssize(earlier); ++i) {
+    if (earlier[i].first != best_step) remove_checkpoint(earlier[i].second);
   }
 }
 
 // The names are recorded before the files arrive, so a kill leaves nothing unaccounted for.
 void RunFolder::publish(const Writer& write) {
-  const StagedFolder staged(folder_ / "results");
-  write(staged.path());
-  const std::vector<fs::path> files(fs::directory_iterator(staged.path()),
+  const fs::path target = folder_ / "results";
+  std::optional<StagedFolder> staged;
+  if (team_.leads()) staged.emplace(target);
+  team_.wait_for_all();
+  write(target.string().append(kPartialSuffix));
+  team_.wait_for_all();
+  if (!staged) return;
+  const std::vector<fs::path> files(fs::directory_iterator(staged->path()),
                                     fs::directory_iterator());
   for (const fs::path& file : files) files_.insert(file.filename());
   write_record();
@@ -315,7 +341,7 @@ void RunFolder::publish(const Writer& write) {
 
 void RunFolder::mark_finished() {
   finished_steps_ = total_steps_;
-  write_record();
+  if (team_.leads()) write_record();
 }
 
 void RunFolder::write_record() const {

@@ -7,13 +7,16 @@
 #include "report/model_card.h"
 #include "report/tensorboard.h"
 #include "train/identity.h"
+#include "train/team.h"
 
 namespace proa {
 
-// The version of run.json and of a checkpoint's state.json.
+// The versions of run.json and of a checkpoint's state.json. From version 2, a checkpoint's
+// optimizer may be in shards or compressed.
 inline constexpr int64_t kRunFormatVersion = 1;
+inline constexpr int64_t kCheckpointFormatVersion = 2;
 
-// A checkpoint's own record. The folder also holds the model or adapter in float32 and the
+// A checkpoint's own record. The folder also holds the model or adapter and the
 // optimizer's moments.
 struct Checkpoint {
   fs::path folder;
@@ -26,21 +29,22 @@ struct Checkpoint {
 
 Checkpoint read_checkpoint(const fs::path& folder);
 
-// Throws InputError if its tensors are not as they were saved.
-void verify(const Checkpoint& checkpoint);
+// Throws InputError if its tensors are not as they were saved. Each rank reads a share.
+void verify(const Checkpoint& checkpoint, int rank, int ranks);
 
 // Whether `model` is that output folder or one of its checkpoints, however the two are spelled.
 bool is_run_output(const fs::path& model, const fs::path& output_dir);
 
-// A run's output folder. It holds a lock, and knows which of the files in it are Proa's.
+// A run's output folder. It holds a lock, and knows which of the files in it are Proa's. All ranks
+// read it, but only the first changes it.
 class RunFolder {
  public:
   using Writer = std::function<void(const fs::path& folder)>;
 
   // Throws InputError if the folder holds something that this run must not replace. Nothing in it
   // changes before begin().
-  RunFolder(const Recipe& recipe, const ModelSource& source, Identity identity,
-            int64_t total_steps);
+  RunFolder(const Recipe& recipe, const ModelSource& source, Identity identity, int64_t total_steps,
+            const Team& team);
   ~RunFolder();
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
@@ -56,13 +60,18 @@ class RunFolder {
 
   void log_metrics(const Json& line);
 
-  // The checkpoint appears whole or not at all.
-  fs::path save_checkpoint(int64_t step, int64_t part_tokens, const Writer& write_state);
+  fs::path checkpoint_path(int64_t step) const;
 
-  // Keeps the newest save_total_limit of the checkpoints up to this step.
-  void prune_checkpoints(int64_t step) const;
+  // A checkpoint appears whole or not at all. Only the first rank gets the folder to commit, which
+  // it may do on another thread.
+  std::unique_ptr<StagedFolder> stage_checkpoint(int64_t step) const;
+  void commit_checkpoint(StagedFolder& staged, int64_t step, int64_t part_tokens,
+                         const Json& checksums) const;
 
-  // Adds the files that `write` makes to the folder.
+  // Keeps the newest save_total_limit of the checkpoints up to this step, and that of `best_step`.
+  void prune_checkpoints(int64_t step, int64_t best_step) const;
+
+  // Adds the files that `write` makes, on all ranks, to the folder.
   void publish(const Writer& write);
 
   // Writes the loss plot and the model card into `folder`, unless someone else has those names
@@ -80,6 +89,7 @@ class RunFolder {
   void begin_events();
 
   const Recipe& recipe_;
+  const Team& team_;
   fs::path folder_;
   Identity identity_;
   int64_t total_steps_;

@@ -101,6 +101,12 @@ Tensor SideLosses::trace(const Tokens& tokens, const Tensor& targets, Tensor sta
   return total_of(weighted);
 }
 
+void SideLosses::end(const Team& team) const {
+  if (team.size() == 1) return;
+  team.add_scores(totals_.data<float>());
+  if (loads_) team.add_scores(loads_.data<float>());
+}
+
 std::span<const float> SideLosses::load_of(size_t router) const {
   return loads_.data<const float>().subspan(router * loads_.extent(1), loads_.extent(1));
 }
@@ -128,7 +134,8 @@ Figures SideLosses::figures() const {
 void SideLosses::balance_routers() const {
   const double rate = weights_.bias_rate;
   for (size_t router = 0; router < biases_.size() && rate > 0; ++router) {
-    if (biases_[router] == nullptr || !biases_[router]->state) continue;
+    if (biases_[router] == nullptr || !biases_[router]->state || !is_here(biases_[router]->state))
+      continue;
     const std::span<const float> load = load_of(router);
     const std::span<float> bias = biases_[router]->state.data<float>();
     const double mean = mean_of(load);

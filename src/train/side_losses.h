@@ -35,6 +35,9 @@ class SideLosses {
   Tensor trace(const Tokens& tokens, const Tensor& targets, Tensor states, Findings& findings,
                Updates& updates);
 
+  // After the last part: adds up the ranks' sums.
+  void end(const Team& team) const;
+
   // After a step: those that the model has, by their names in metrics.jsonl.
   Figures figures() const;
   double prediction_loss() const { return totals_.data<const float>()[0]; }

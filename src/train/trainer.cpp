@@ -4,32 +4,40 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "comm/launch.h"
+#include "compiler/evaluate.h"
 #include "compiler/profile.h"
 #include "core/host.h"
 #include "core/log.h"
 #include "core/random.h"
 #include "core/strings.h"
 #include "models/companions.h"
-#include "models/stored.h"
+#include "train/checkpoints.h"
+#include "train/layout.h"
 #include "train/learner.h"
+#include "train/parallelize.h"
 #include "train/plan.h"
 #include "train/preference_loss.h"
 #include "train/progress.h"
 #include "train/reference.h"
-#include "train/run_folder.h"
+#include "train/scoreboard.h"
 #include "train/scoring.h"
 #include "train/warnings.h"
 
 namespace proa {
 namespace {
 
-constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
-constexpr const char* kLossScale = "loss_scale";
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
 
 class Trainer {
  public:
-  Trainer(const Recipe& recipe, const TrainingHooks& hooks)
+  Trainer(const Recipe& recipe, const TrainingHooks& hooks, Team& team)
       : hooks_(hooks),
+        team_(team),
         job_(open_job(recipe)),
         model_(job_.open_for_training(weights_of(recipe))),
         data_(job_.train_data()),
@@ -39,7 +47,11 @@ class Trainer {
                                   std::max(schedule_.most_examples(), eval_data_.example_count()))),
         options_(compile_options(recipe, *model_)),
         optimizer_(tunable_parameters(*model_), optimizer_settings(recipe, options_)),
-        folder_(recipe_, job_.source, identity_of(recipe, *model_, data_), schedule_.steps()) {}
+        folder_(recipe_, job_.source, identity_of(recipe, *model_, data_), schedule_.steps(),
+                team) {
+    if (team.leads() && !folder_.is_finished()) warn_about_setup(job_, *model_, data_);
+    parallelize(*model_, optimizer_, team);
+  }
 
   void run() {
     if (folder_.is_finished()) {
@@ -50,11 +62,11 @@ class Trainer {
     try {
       finish();
     } catch (const DeviceError& error) {
+      const int64_t saved = newest_checkpoint(true);
       throw DeviceError("{}: {}; {}", options_.device->name, error.what(),
-                        last_checkpoint_.empty()
-                            ? "no checkpoint was saved yet"
-                            : fmt::format("the same command resumes from {}{}",
-                                          last_checkpoint_.string(), resume_caveat()));
+                        saved == 0 ? "no checkpoint was saved yet"
+                                   : fmt::format("the same command resumes from {}{}",
+                                                 path_of(saved).string(), resume_caveat()));
     }
   }
 
@@ -64,29 +76,56 @@ class Trainer {
   }
 
   void finish() {
-    const int64_t done = prepare();
+    int64_t step = prepare();
     std::optional<Profile> profile;
     if (recipe_.profile) profile.emplace();
     Progress progress(schedule_.steps(), recipe_.disable_tqdm);
     hooks_.on_first_step();
-    for (int64_t step = done + 1; step <= schedule_.steps(); ++step) {
-      take_step(step, progress);
-      trust_last_checkpoint(step);
+    while (step < schedule_.steps() && !scoreboard_.has_lost_patience()) {
+      take_step(++step, progress);
+      prune_checkpoints(false);
       after_step(step);
+    }
+    if (step < schedule_.steps()) {
+      inform("stopping early after step {}: {} evaluations have brought no gain in {}", step,
+             recipe_.early_stopping_patience, recipe_.metric_for_best_model);
     }
     const std::string trace = profile ? profile->chrome_trace() : "";
     if (profile) inform("{}", profile->table());
+    newest_checkpoint(true);
+    if (recipe_.load_best_model_at_end) go_back_to_best(step);
+    publish(trace);
+    prune_checkpoints(true);
+    inform("wrote the {} to {} (peak memory {}{})", model_->lora ? "adapter" : "model",
+           recipe_.output_dir, format_bytes(team_.most(peak_resident_memory())),
+           team_.size() > 1 ? " on a rank" : "");
+  }
+
+  void publish(const std::string& trace) {
     folder_.publish([&](const fs::path& folder) {
-      save_model(folder, false);
+      write_result(*model_, team_, folder);
+      if (!team_.leads()) return;
+      add_companions(folder);
       folder_.write_reports(folder, {fs::canonical(recipe_.output_dir).filename(),
                                      recipe_.continue_training ? job_.source.name : "",
                                      model_->lora.has_value(), to_yaml(recipe_)});
-      if (profile) write_file(folder / "trace.json", trace);
+      if (!trace.empty()) write_file(folder / "trace.json", trace);
     });
     folder_.mark_finished();
-    trust_last_checkpoint(schedule_.steps());
-    inform("wrote the {} to {} (peak memory {})", model_->lora ? "adapter" : "model",
-           recipe_.output_dir, format_bytes(peak_resident_memory()));
+  }
+
+  void go_back_to_best(int64_t last_step) {
+    const int64_t best = scoreboard_.best_step();
+    team_.wait_for_all();
+    if (best > 0 && best != last_step) {
+      if (!fs::exists(path_of(best))) {
+        return warn("{} had the best {} but is gone, so the result is that of the last step",
+                    path_of(best).string(), recipe_.metric_for_best_model);
+      }
+      checkpoints_.restore(read_checkpoint(path_of(best)));
+    }
+    inform("the result is that of step {}, whose {} was {:.4f}", best,
+           recipe_.metric_for_best_model, scoreboard_.best());
   }
 
   // Plans the run and loads its state. Returns the steps that are done already.
@@ -99,23 +138,28 @@ class Trainer {
     const int64_t longest =
         std::max(workload.longest_eval_row, objective_->takes_pairs() ? workload.longest_row : 0);
     scorer_.emplace(model_->decoder, *objective_, std::nullopt, options_, part_tokens_,
-                    AttentionPattern{0, longest});
+                    AttentionPattern{0, longest}, team_);
     learner_.emplace(model_->decoder, *objective_, optimizer_, options_, plan.strategy,
-                     workload.rows(), loss_weights(recipe_));
-    warn_about_setup(job_, *model_, data_);
+                     workload.rows(), loss_weights(recipe_), team_);
     job_.chat_template();  // A fault in it should not wait for the first save.
 
     const Checkpoint* checkpoint = restore_newest(checkpoints);
     folder_.begin(checkpoint);
-    last_checkpoint_ = checkpoint != nullptr ? checkpoint->folder : fs::path();
-    options_.device->arena.reserve(plan.memory.activations);  // Growing would fault it in again.
+    if (checkpoint != nullptr) resumed_ = *checkpoint;
+    for (const std::string& line : split_list(resumed_.metrics, '\n'))
+      scoreboard_.add(Json::parse(line, nullptr, /*allow_exceptions=*/false));
+    spare_bytes_ = options_.device->memory == nullptr ? plan.budget - plan.memory.total()
+                                                      : available_memory() / ranks_on_host();
+    options_.device->arena.reserve(plan.arena_bytes);  // Growing would fault it in again.
     if (needs_reference(recipe_)) take_reference(checkpoint);
     fill_working_copies(options_);
-    inform("training {} parameters for {} steps of {} rows on {}: {}, in about {}",
-           plan.memory.gradients / sizeof(float), schedule_.steps(), schedule_.batch_size(),
-           describe_placement(options_), to_string(plan.strategy),
-           format_bytes(plan.memory.total()));
-    return checkpoint != nullptr ? checkpoint->step : 0;
+    int64_t trained = 0;
+    for (const auto& [name, sum] : optimizer_.gradients()) trained += sum.type().elements();
+    if (team_.size() > 1) inform("{} ranks: {}", team_.size(), describe_layout(recipe_));
+    inform("training {} parameters for {} steps of {} rows on {}: {}, in about {}", trained,
+           schedule_.steps(), schedule_.batch_size(), describe_placement(options_),
+           to_string(plan.strategy), format_bytes(team_.most(plan.memory.total())));
+    return resumed_.step;
   }
 
   // The reference is the model as the run began, also when that is resumed.
@@ -132,15 +176,16 @@ class Trainer {
   Plan make_plan(const Workload& workload, int64_t earlier_cut) const {
     const bool keeps_cut = recipe_.micro_batch_tokens == 0 && earlier_cut > 0;
     Plan plan = choose_plan(recipe_, options_, *model_, optimizer_, workload,
-                            keeps_cut ? earlier_cut : recipe_.micro_batch_tokens);
-    if (!plan.fits() && keeps_cut)
-      plan = choose_plan(recipe_, options_, *model_, optimizer_, workload, 0);
+                            keeps_cut ? earlier_cut : recipe_.micro_batch_tokens, team_);
+    if (keeps_cut && team_.any(!plan.fits()))
+      plan = choose_plan(recipe_, options_, *model_, optimizer_, workload, 0, team_);
     if (!plan.fits()) throw InputError("{}", explain_misfit(plan, recipe_, workload));
     return plan;
   }
 
   const Checkpoint* restore_newest(const std::vector<Checkpoint>& checkpoints) {
     model_->initialize(recipe_.seed);
+    load_frozen_pieces(*model_);
     for (const Checkpoint& checkpoint : checkpoints) {
       try {
         restore_from(checkpoint);
@@ -154,14 +199,7 @@ class Trainer {
   }
 
   void restore_from(const Checkpoint& checkpoint) {
-    verify(checkpoint);
-    model_->restore_trained(checkpoint.folder);
-    const fs::path file = checkpoint.folder / kOptimizerFile;
-    const TensorMap saved = read_safetensors(file);
-    for (const auto& [name, moment] : optimizer_.moments()) restore(moment, name, saved, file);
-    if (optimizer_.loss_scale() && saved.contains(kLossScale)) {
-      restore(optimizer_.loss_scale()->state(), kLossScale, saved, file);
-    }
+    checkpoints_.restore(checkpoint);
     inform("resuming from {}", checkpoint.folder.string());
     if (checkpoint.total_steps != schedule_.steps()) {
       warn(
@@ -172,7 +210,8 @@ class Trainer {
   }
 
   void take_step(int64_t step, Progress& progress) {
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = Clock::now();
+    team_.mesh.traffic.clear();
     const std::vector<Example> examples = schedule_.examples_of(step);
     const std::vector<const Example*> rows = pointers_to(examples);
     const double learning_rate = schedule_.learning_rate(step);
@@ -181,23 +220,26 @@ class Trainer {
     const auto [score, gradient_norm] = learner_->step(rows, noise_key, step, learning_rate);
     require_finite("loss", score.loss, step);
     require_finite("gradient", gradient_norm, step);
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    const double elapsed = seconds_since(start);
 
     const bool is_logged =
         step == schedule_.steps() || schedule_.is_due(Interval::steps, recipe_.logging_steps, step);
-    progress.report(step, score.loss, score.tokens, elapsed.count(), is_logged);
+    progress.report(step, score.loss, score.tokens, elapsed, is_logged);
     if (!is_logged) return;
-    Json line{
-        {"step", step},
-        {"loss", score.loss},
-        {"grad_norm", gradient_norm},
-        {"learning_rate", learning_rate},
-        {"tokens", score.tokens},
-        {"trained_tokens", score.trained_tokens},
-        {"step_seconds",
-         elapsed.count() + (step <= reference_seconds_.size() ? reference_seconds_[step - 1] : 0)}};
-    if (optimizer_.loss_scale()) line[kLossScale] = optimizer_.loss_scale()->value();
+    Json line{{"step", step},
+              {"loss", score.loss},
+              {"grad_norm", gradient_norm},
+              {"learning_rate", learning_rate},
+              {"tokens", score.tokens},
+              {"trained_tokens", score.trained_tokens},
+              {"step_seconds",
+               elapsed + (step <= reference_seconds_.size() ? reference_seconds_[step - 1] : 0)}};
+    if (optimizer_.loss_scale()) line["loss_scale"] = optimizer_.loss_scale()->value();
     for (const auto& [name, value] : score.figures) line[std::string(name)] = value;
+    for (const auto& [name, sent] : recipe_.profile ? team_.mesh.traffic : Traffic()) {
+      line[fmt::format("calls/{}", name)] = sent.calls;
+      line[fmt::format("bytes/{}", name)] = sent.bytes;
+    }
     log(line);
   }
 
@@ -216,21 +258,36 @@ class Trainer {
         warn("step {}: the evaluation was interrupted, so it is not logged", step);
       }
     }
-    const bool stops = hooks_.should_stop() && !is_last;
-    if (stops || schedule_.is_due(recipe_.save_strategy, recipe_.save_steps, step))
-      save_checkpoint(step);
-    if (stops) {
-      throw Error("interrupted after step {}; saved {}, from which the same command resumes{}",
-                  step, last_checkpoint_.string(), resume_caveat());
+    const bool stops = team_.any(hooks_.should_stop()) && !is_last;
+    const bool is_best = recipe_.load_best_model_at_end && scoreboard_.best_step() == step;
+    if (stops || is_best || schedule_.is_due(recipe_.save_strategy, recipe_.save_steps, step)) {
+      prune_checkpoints(true);
+      checkpoints_.save(step, part_tokens_, spare_bytes_,
+                        [&](const fs::path& folder) { add_companions(folder); });
     }
+    if (!stops) return;
+    newest_checkpoint(true);
+    team_.wait_for_all();
+    throw Error("interrupted after step {}; saved {}, from which the same command resumes{}", step,
+                path_of(step).string(), resume_caveat());
+  }
+
+  int64_t newest_checkpoint(bool waits) {
+    return std::max(checkpoints_.saved_step(waits), resumed_.step);
+  }
+
+  fs::path path_of(int64_t step) const {
+    return step == resumed_.step ? resumed_.folder : folder_.checkpoint_path(step);
   }
 
   // Weights can be finite and still give no finite loss, so older checkpoints stay until a step has
-  // gone on from the newest.
-  void trust_last_checkpoint(int64_t step) {
-    if (good_checkpoint_ == last_checkpoint_) return;
-    good_checkpoint_ = last_checkpoint_;
-    folder_.prune_checkpoints(step);
+  // gone on from the newest. So does the best that has been saved.
+  void prune_checkpoints(bool waits) {
+    const int64_t newest = newest_checkpoint(waits);
+    if (recipe_.load_best_model_at_end && scoreboard_.best_step() <= newest)
+      best_checkpoint_ = scoreboard_.best_step();
+    if (std::exchange(good_checkpoint_, newest) != newest)
+      folder_.prune_checkpoints(newest, best_checkpoint_);
   }
 
   void require_finite(std::string_view what, double value, int64_t step) const {
@@ -239,36 +296,22 @@ class Trainer {
         "step {}: the {} is not finite ({}), so the run stops; {}. Try a lower learning_rate, and "
         "check the model's weights",
         step, what, value,
-        good_checkpoint_.empty() ? "no checkpoint has given a finite loss yet"
-                                 : good_checkpoint_.string() + " is kept");
+        good_checkpoint_ == 0 ? "no checkpoint has given a finite loss yet"
+                              : path_of(good_checkpoint_).string() + " is kept");
   }
 
   void log(const Json& line) {
     folder_.log_metrics(line);
-    hooks_.on_metrics(line);
+    scoreboard_.add(line);
+    if (team_.leads()) hooks_.on_metrics(line);
   }
 
-  void save_model(const fs::path& folder, bool exact) {
-    show_status("saving");
-    model_->save(folder, exact);
+  void add_companions(const fs::path& folder) {
     save_companions(job_.source, job_.tokenizer_folder(), job_.chat_template(), folder);
   }
 
-  void save_checkpoint(int64_t step) {
-    last_checkpoint_ = folder_.save_checkpoint(step, part_tokens_, [&](const fs::path& folder) {
-      save_model(folder, true);
-      std::vector<TensorSource> tensors;
-      std::map<std::string, Variable> state = optimizer_.moments();
-      if (optimizer_.loss_scale()) state[kLossScale] = optimizer_.loss_scale()->state();
-      tensors.reserve(state.size());
-      for (const auto& [name, variable] : state) {
-        tensors.push_back(source_of(name, variable.type(), [value = variable] { return value; }));
-      }
-      write_safetensors(folder / kOptimizerFile, tensors);
-    });
-  }
-
   const TrainingHooks& hooks_;
+  Team& team_;
   Job job_;
   const Recipe& recipe_ = job_.recipe;
   std::unique_ptr<Model> model_;
@@ -283,16 +326,34 @@ class Trainer {
   int64_t part_tokens_ = 0;
   std::optional<Learner> learner_;
   std::optional<Engine> scorer_;
-  fs::path last_checkpoint_;
-  fs::path good_checkpoint_;
+  Scoreboard scoreboard_{recipe_};
+  Checkpoints checkpoints_{recipe_, *model_, optimizer_, folder_, team_};
+  Checkpoint resumed_;
+  int64_t spare_bytes_ = 0;  // For a snapshot.
+  int64_t good_checkpoint_ = 0;
+  int64_t best_checkpoint_ = 0;
 };
 
 }  // namespace
 
-void train(const Recipe& recipe, const TrainingHooks& hooks) {
+Recipe laid_out(const Recipe& recipe) {
   if (recipe.output_dir.empty())
     throw InputError("there is nowhere to write the run; set output_dir");
-  Trainer(recipe, hooks).run();
+  check_layout(
+      recipe,
+      Job(recipe, recipe.lora_path.empty() ? ModelParts::config : ModelParts::all).source.spec());
+  if (recipe.nproc > 1 && is_eager())
+    throw InputError("PROA_EAGER works on one rank only; unset it, or set nproc=1");
+  return recipe;
+}
+
+void train(const Recipe& recipe, const TrainingHooks& hooks, Group* world) {
+  Team team(recipe, world != nullptr ? world->rank() : 0, world);
+  // The first rank downloads and tokenizes, and the others find that in the caches.
+  if (!team.leads()) team.wait_for_all();
+  Trainer trainer(recipe, hooks, team);
+  if (team.leads()) team.wait_for_all();
+  trainer.run();
 }
 
 }  // namespace proa

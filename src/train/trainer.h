@@ -15,8 +15,13 @@ struct TrainingHooks {
   std::function<void(const Json&)> on_metrics = [](const Json&) {};
 };
 
-// Runs a recipe to its end, from the newest checkpoint in its output folder if there is one.
-void train(const Recipe& recipe, const TrainingHooks& hooks);
+// The recipe with the layout that it will run in. Throws InputError for one that the model does not
+// allow, having read only its config.
+Recipe laid_out(const Recipe& recipe);
+
+// Runs such a recipe to its end, from the newest checkpoint in its output folder if there is one.
+// With several ranks, each calls it.
+void train(const Recipe& recipe, const TrainingHooks& hooks, Group* world = nullptr);
 
 // Scores the recipe's model, with its adapter if it names one, on the evaluation data.
 Score evaluate(const Recipe& recipe);

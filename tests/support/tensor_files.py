@@ -7,7 +7,7 @@ import numpy as np
 
 E4M3, E8M0 = np.dtype([("e4m3", "u1")]), np.dtype([("e8m0", "u1")])
 DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "F8_E4M3": E4M3, "F8_E8M0": E8M0}
-DTYPES |= {"I64": "<i8", "I32": "<i4", "I8": "i1", "U8": "u1"}
+DTYPES |= {"I64": "<i8", "I16": "<i2", "I32": "<i4", "I8": "i1", "U8": "u1"}
 NAMES = {np.dtype(code): name for name, code in DTYPES.items()}
 
 

@@ -23,9 +23,8 @@ struct Range {
 template <class Task>
 void for_each_tile(const int32_t* offsets, int64_t groups, int64_t rows, int64_t extent,
                    const Task& task) {
-  if (offsets[0] != 0 || offsets[groups] != rows ||
-      !std::is_sorted(offsets, offsets + groups + 1)) {
-    throw InputError("grouped product: the offsets do not rise from 0 to the {} rows", rows);
+  if (offsets[0] != 0 || offsets[groups] > rows || !std::is_sorted(offsets, offsets + groups + 1)) {
+    throw InputError("grouped product: the offsets do not rise from 0 within the {} rows", rows);
   }
   const int64_t tiles = ceil_div(extent, kTile);
   parallel_for(groups * tiles, [&](int64_t index) {

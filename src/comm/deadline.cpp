@@ -1,0 +1,39 @@
+#include "comm/deadline.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <thread>
+
+#include "comm/launch.h"
+#include "core/log.h"
+
+namespace proa {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+std::atomic<Clock::time_point> due = Clock::time_point::max();
+std::atomic<const char*> awaited = nullptr;
+
+[[noreturn]] void watch() {
+  while (Clock::now() < due.load()) std::this_thread::sleep_for(std::chrono::milliseconds(250));
+  log_line("error: ",
+           fmt::format("rank {} waited for {} for longer than ddp_timeout; another rank has "
+                       "stopped or is cut off. The same command resumes the run",
+                       launched_rank(), awaited.load()));
+  std::_Exit(1);
+}
+
+}  // namespace
+
+Deadline::Deadline(std::chrono::seconds limit, const char* what) {
+  [[maybe_unused]] static const bool kWatching = (std::thread(watch).detach(), true);
+  awaited = what;
+  due = Clock::now() + limit;
+}
+
+Deadline::~Deadline() {
+  due = Clock::time_point::max();
+}
+
+}  // namespace proa

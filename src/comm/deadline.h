@@ -1,0 +1,18 @@
+#pragma once
+
+#include <chrono>
+
+namespace proa {
+
+// Ends the process with status 1 if it lives for longer than `limit`. A call into a transport
+// cannot be interrupted, and the launcher stops the other ranks once one has failed.
+class Deadline {
+ public:
+  // `what` completes "waited for ...", and must be a literal.
+  Deadline(std::chrono::seconds limit, const char* what);
+  ~Deadline();
+  Deadline(const Deadline&) = delete;
+  Deadline& operator=(const Deadline&) = delete;
+};
+
+}  // namespace proa

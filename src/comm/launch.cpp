@@ -1,0 +1,120 @@
+#include "comm/launch.h"
+
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+#include <vector>
+
+#include "core/error.h"
+#include "core/host.h"
+#include "core/log.h"
+
+namespace proa {
+namespace {
+
+// Slurm sets its job's variables in a batch script too, but those of a step only under srun.
+int launcher_says(const char* open_mpi, const char* slurm, int otherwise) {
+  auto text = environment(open_mpi);
+  if (!text && environment("SLURM_STEP_NUM_TASKS")) text = environment(slurm);
+  return text ? static_cast<int>(std::strtol(text->c_str(), nullptr, 10)) : otherwise;
+}
+
+volatile std::sig_atomic_t launcher = 0;
+volatile std::sig_atomic_t has_asked = 0;
+
+// mpirun passes SIGUSR1 on, but answers SIGTERM by killing the ranks before they could save.
+void pass_on(int /*signal*/) {
+  kill(launcher, has_asked != 0 ? SIGTERM : SIGUSR1);
+  has_asked = 1;
+}
+
+[[noreturn]] void become_launcher(std::vector<std::string> command) {
+  setsid();  // Ctrl-C should reach only the parent.
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  for (const auto& [name, value] : {std::pair("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+                                    {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+                                    {"OMPI_MCA_pml", "ob1"},
+                                    {"OMPI_MCA_btl", "^tcp,openib,ofi,uct,usnic"},
+                                    {"OMPI_MCA_osc", "sm"},
+                                    {"OMPI_MCA_oob_tcp_if_include", "lo"},
+                                    {"OMPI_MCA_plm", "rsh"},
+                                    {"OMPI_MCA_plm_rsh_agent", "false"},
+                                    {"OMPI_MCA_ras", "^slurm,gridengine"},
+                                    {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"}}) {
+    setenv(name, value, 0);
+  }
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+  execvp(words[0], words.data());
+  log_line("error: ", fmt::format("nproc: cannot run mpirun ({}); install Open MPI (Debian's "
+                                  "openmpi-bin)",
+                                  std::strerror(errno)));
+  std::_Exit(1);
+}
+
+}  // namespace
+
+int launched_ranks() {
+  return launcher_says("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", 0);
+}
+
+int launched_rank() {
+  return launcher_says("OMPI_COMM_WORLD_RANK", "SLURM_PROCID", 0);
+}
+
+int ranks_on_host() {
+  return std::max(launcher_says("OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE", 1), 1);
+}
+
+int rank_on_host() {
+  return launcher_says("OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", 0);
+}
+
+int launch(int ranks, std::span<const std::string> arguments) {
+  std::vector<std::string> command{"mpirun",    "--quiet", "--oversubscribe",
+                                   "--bind-to", "none",    "--stdin",
+                                   "none",      "-n",      std::to_string(ranks)};
+  command.push_back(fs::read_symlink("/proc/self/exe"));
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child < 0) throw Error("nproc: cannot start a process: {}", std::strerror(errno));
+  if (child == 0) become_launcher(std::move(command));
+  launcher = child;
+  std::signal(SIGINT, pass_on);
+  std::signal(SIGTERM, pass_on);
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  if (code <= 2) return code;
+  throw Error("the job was ended by signal {}, in a rank or in mpirun; the same command resumes it",
+              code - 128);
+}
+
+void settle_as_rank() {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (launched_rank() > 0) log_errors_only();
+  if (const auto folder = environment("PROA_DUMP"))
+    setenv("PROA_DUMP", fmt::format("{}/rank-{}", *folder, launched_rank()).c_str(), 1);
+  // A rank that its launcher bound to some of the cores has those to itself.
+  cpu_set_t own;
+  cpu_set_t launchers;
+  const bool is_bound = sched_getaffinity(0, sizeof own, &own) == 0 &&
+                        sched_getaffinity(getppid(), sizeof launchers, &launchers) == 0 &&
+                        CPU_COUNT(&own) * ranks_on_host() <= CPU_COUNT(&launchers);
+  const int threads = std::max(available_cores() / (is_bound ? 1 : ranks_on_host()), 1);
+  setenv("PROA_NUM_THREADS", std::to_string(threads).c_str(), 0);
+}
+
+}  // namespace proa

@@ -1,0 +1,156 @@
+#include "train/checkpoints.h"
+
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "core/host.h"
+#include "core/log.h"
+#include "core/strings.h"
+#include "train/checksums.h"
+#include "train/moment_codes.h"
+
+namespace proa {
+namespace {
+
+constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
+constexpr const char* kLossScale = "loss_scale";
+constexpr int64_t kShardBytes = 5'000'000'000;
+
+// A rank's last file, which holds the checksums of its others.
+fs::path receipt_of(const fs::path& staged, int rank) {
+  return staged / fmt::format("rank-{}.json", rank);
+}
+
+// PEFT reads only one file.
+int writers_of(const ModelFiles& files, int64_t wanted) {
+  return files.weights_name == kWeightsFile ? static_cast<int>(wanted) : 1;
+}
+
+TensorMap read_optimizer(const fs::path& folder) {
+  const fs::path index = folder / fmt::format("{}.index.json", kOptimizerFile);
+  if (!fs::exists(index)) return read_safetensors(folder / kOptimizerFile);
+  std::set<std::string> shards;
+  for (const auto& [tensor, shard] : read_shard_index(index)) shards.insert(shard);
+  TensorMap tensors;
+  for (const std::string& shard : shards) tensors.merge(read_safetensors(folder / shard));
+  return tensors;
+}
+
+}  // namespace
+
+Checkpoints::Checkpoints(const Recipe& recipe, const Model& model, const Optimizer& optimizer,
+                         RunFolder& folder, const Team& team)
+    : recipe_(recipe), model_(model), optimizer_(optimizer), folder_(folder), team_(team) {}
+
+Checkpoints::~Checkpoints() {
+  is_ending_ = true;
+  if (saving_.valid()) saving_.wait();
+}
+
+std::vector<TensorFile> Checkpoints::tensor_files(ModelFiles& model_files) const {
+  for (SavedTensor& tensor : model_files.tensors) {
+    const Shape& shape = tensor.type.shape;
+    const bool is_matrix = shape.size() > 1 && shape[0] > 1;
+    if (recipe_.remove_master_weight && tensor.make && is_matrix && tensor.type.dtype == DType::f32)
+      tensor = source_of(tensor.name, {DType::bf16, shape}, tensor.make);
+  }
+  OptimizerState state = optimizer_.moments();
+  if (optimizer_.loss_scale()) state[kLossScale] = optimizer_.loss_scale()->state();
+  return {{model_files.weights_name, std::move(model_files.tensors),
+           writers_of(model_files, team_.size())},
+          {std::string(kOptimizerFile), saved_state(state, recipe_.ckpt_quant_stage),
+           state.empty() ? 1 : team_.size()}};
+}
+
+void Checkpoints::save(int64_t step, int64_t part_tokens, int64_t spare_bytes,
+                       const RunFolder::Writer& add_companions) {
+  show_status("saving");
+  saved_step(true);
+  const std::shared_ptr<StagedFolder> staged = folder_.stage_checkpoint(step);
+  const fs::path path = folder_.checkpoint_path(step).string().append(kPartialSuffix);
+  ModelFiles model_files = model_.files(true);
+  if (team_.leads()) {
+    model_files.write_config(path);
+    add_companions(path);
+  }
+  const auto share = std::make_shared<FileShare>(tensor_files(model_files), team_);
+  const bool lacks_room = team_.any(share->snapshot_bytes() > spare_bytes);
+  if (recipe_.async_save && lacks_room && saved_step_ == 0) {
+    inform("a snapshot of {} does not fit in memory, so training waits for each save",
+           format_bytes(share->snapshot_bytes()));
+  }
+  const bool is_in_background = recipe_.async_save && !lacks_room;
+  if (is_in_background) share->snapshot(snapshot_);
+
+  const auto write = [=, this] {
+    const Json checksums = checksums_of(path, share->write(path));
+    if (!team_.leads()) write_json(receipt_of(path, team_.mesh.rank), checksums);
+    if (staged)
+      folder_.commit_checkpoint(*staged, step, part_tokens, await_other_ranks(path, checksums));
+    return step;
+  };
+  saving_ = std::async(is_in_background ? std::launch::async : std::launch::deferred, write);
+  if (!is_in_background) saved_step(true);
+}
+
+// Through the files, because the training thread has the transport.
+Json Checkpoints::await_other_ranks(const fs::path& staged, Json checksums) const {
+  using Clock = std::chrono::steady_clock;
+  auto due = Clock::now() + std::chrono::seconds(recipe_.ddp_timeout);
+  for (int rank = 1; rank < team_.size(); ++rank) {
+    const fs::path receipt = receipt_of(staged, rank);
+    while (!fs::exists(receipt)) {
+      if (is_ending_) due = std::min(due, Clock::now() + std::chrono::seconds(2));
+      if (Clock::now() > due) {
+        throw Error(
+            "{}: rank {} has not written its share within ddp_timeout; all ranks must see the same "
+            "output_dir",
+            staged.string(), rank);
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+    checksums.update(read_json_object(receipt));
+    fs::remove(receipt);
+  }
+  return checksums;
+}
+
+int64_t Checkpoints::saved_step(bool waits) {
+  if (saving_.valid() &&
+      (waits || saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)) {
+    saved_step_ = saving_.get();
+  }
+  return saved_step_;
+}
+
+void Checkpoints::restore(const Checkpoint& checkpoint) const {
+  std::string fault;
+  try {
+    verify(checkpoint, team_.mesh.rank, team_.size());
+    model_.restore_trained(checkpoint.folder);
+    const TensorMap saved = read_optimizer(checkpoint.folder);
+    OptimizerState state = optimizer_.moments();
+    if (optimizer_.loss_scale() && saved.contains(kLossScale))
+      state[kLossScale] = optimizer_.loss_scale()->state();
+    restore_state(state, saved, checkpoint.folder / kOptimizerFile);
+  } catch (const InputError& error) {
+    fault = error.what();
+  }
+  for (const std::string& each : team_.share(fault)) {
+    if (!each.empty()) throw InputError("{}", each);
+  }
+}
+
+void write_result(const Model& model, const Team& team, const fs::path& folder) {
+  show_status("saving");
+  ModelFiles files = model.files(false);
+  if (team.size() == 1) return files.write(folder);
+  int64_t bytes = 0;
+  for (const SavedTensor& tensor : files.tensors) bytes += tensor.type.bytes();
+  const int writers =
+      writers_of(files, std::min<int64_t>(ceil_div(bytes, kShardBytes), team.size()));
+  FileShare({{files.weights_name, std::move(files.tensors), writers}}, team).write(folder);
+  if (team.leads()) files.write_config(folder);
+}
+
+}  // namespace proa

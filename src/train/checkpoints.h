@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <future>
+
+#include "nn/optimizer.h"
+#include "train/run_folder.h"
+#include "train/tensor_files.h"
+
+namespace proa {
+
+// Saves a run's state, and reads it back. All ranks make the same calls.
+class Checkpoints {
+ public:
+  Checkpoints(const Recipe& recipe, const Model& model, const Optimizer& optimizer,
+              RunFolder& folder, const Team& team);
+  ~Checkpoints();  // Lets a save end.
+  Checkpoints(const Checkpoints&) = delete;
+  Checkpoints& operator=(const Checkpoints&) = delete;
+
+  // Returns after a snapshot if one fits in `spare_bytes`, and otherwise when all is written.
+  // `add_companions` writes the tokenizer and the like.
+  void save(int64_t step, int64_t part_tokens, int64_t spare_bytes,
+            const RunFolder::Writer& add_companions);
+
+  // The step of the newest save that has ended, or 0. Throws what a save threw.
+  int64_t saved_step(bool waits);
+
+  // Throws InputError on all ranks if any finds it damaged.
+  void restore(const Checkpoint& checkpoint) const;
+
+ private:
+  std::vector<TensorFile> tensor_files(ModelFiles& model_files) const;
+  Json await_other_ranks(const fs::path& staged, Json checksums) const;
+
+  const Recipe& recipe_;
+  const Model& model_;
+  const Optimizer& optimizer_;
+  RunFolder& folder_;
+  const Team& team_;
+  Workspace snapshot_;
+  std::atomic<bool> is_ending_ = false;
+  std::future<int64_t> saving_;
+  int64_t saved_step_ = 0;
+};
+
+// Writes the finished model or adapter, with the types that it came with.
+void write_result(const Model& model, const Team& team, const fs::path& folder);
+
+}  // namespace proa

@@ -1,0 +1,221 @@
+#include "train/parallelize.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "compiler/evaluate.h"
+#include "core/strings.h"
+#include "parallel/movement.h"
+
+namespace proa {
+namespace {
+
+// What is known of a parameter from its layer.
+struct Facts {
+  Placement tensor;  // For a shape whose last axes are as in the file.
+  bool is_stack = false;
+};
+
+// The leaf that holds a frozen tensor, which may be read through a cast.
+Tensor leaf_under(Tensor& x) {
+  if (x.node().op == &op::cast && x.node().inputs[0].node().op == nullptr)
+    return x.node().inputs[0];
+  if (x.node().op != nullptr) x = constant(x.type(), bytes_of(x));
+  return x;
+}
+
+// The same pieces, of a tensor with the same elements in rows. It is whole where they cannot be.
+Marks in_rows(Marks marks, Shape from, int64_t rows) {
+  Shape to{rows, element_count(from) / rows};
+  bool follows = true;
+  for (auto& [axis, placement] : marks) {
+    if (placement.kind != Placement::shard) continue;
+    const std::optional<Placement> same = reshaped(placement, from, to, axis->size);
+    follows = follows && same && same->axis == 0;
+    from = piece_shape(placement, from, axis->size);
+    placement = follows ? *same : kReplicate;
+    to = piece_shape(placement, to, axis->size);
+  }
+  return marks;
+}
+
+class Marker {
+ public:
+  Marker(Model& model, const Team& team, const SplitPlan& plan)
+      : model_(model),
+        spec_(model.decoder.spec()),
+        team_(team),
+        pipeline_(team.pipeline(std::ssize(spec_.layers))) {
+    for (const Linear& layer : model.decoder.linears) learn(layer, style_of(layer, plan));
+    for (const Parameter* table : {&model.decoder.embedding(), &model.decoder.head()})
+      facts_[table] = {shard(0)};
+    for (const Parameter& parameter : model.decoder.parameters) {
+      if (parameter.replacement != nullptr) facts_[parameter.replacement] = facts_[&parameter];
+    }
+  }
+
+  void mark(Parameter& parameter) {
+    if (parameter.replacement != nullptr) return;
+    const bool is_sharded = team_.sharding == Sharding::weights;
+    if (parameter.state)
+      return shard_tensor(parameter.state, marks(parameter, parameter.shape, is_sharded));
+    if (parameter.quantized) {
+      const Placement placement = of_codes(parameter);
+      for (Tensor* part : {&parameter.quantized->codes, &parameter.quantized->scales})
+        shard_tensor(leaf_under(*part), marks(parameter, part->shape(), is_sharded, placement));
+      return;
+    }
+    const bool is_in_file = !parameter.is_edited && !model_.stored.entries().empty();
+    shard_tensor(leaf_under(parameter.stored), marks(parameter, parameter.shape, is_sharded),
+                 is_in_file ? bytes_in(pieces_of(model_.stored.entries_of(parameter)))
+                            : std::vector<std::string_view>());
+  }
+
+  void mark(const Optimizer& optimizer) {
+    const std::map<std::string, Variable> gradients = optimizer.gradients();
+    const std::map<std::string, Variable> moments = optimizer.moments();
+    for (const Parameter& parameter : tunable_parameters(model_)) {
+      if (!parameter.trainable) continue;
+      const Shape& shape = parameter.shape;
+      shard_tensor(gradients.at(parameter.name),
+                   marks(parameter, shape, team_.sharding >= Sharding::gradients));
+      const Marks kept = marks(parameter, shape, team_.sharding >= Sharding::optimizer);
+      const std::string prefix = parameter.name + "/";
+      for (auto each = moments.lower_bound(prefix);
+           each != moments.end() && each->first.starts_with(prefix); ++each) {
+        const Variable& moment = each->second;
+        shard_tensor(moment,
+                     moment.shape() == shape ? kept : in_rows(kept, shape, moment.extent(0)));
+      }
+    }
+  }
+
+ private:
+  Style style_of(const Linear& layer, const SplitPlan& plan) const {
+    const std::vector<std::string> names = split_list(layer.name, '.');
+    const auto match = std::ranges::find_if(
+        plan, [&](const auto& entry) { return std::ranges::count(names, entry.first) > 0; });
+    const std::optional<Outputs>& outputs = layer.weight->outputs;
+    const bool is_one_head = outputs && outputs->head_size == layer.outputs();
+    return match == plan.end() || is_one_head ? Style::whole : match->second;
+  }
+
+  void learn(const Linear& layer, Style style) {
+    const bool is_stack = layer.kind == Linear::Kind::stack;
+    const int64_t first = is_stack ? 1 : 0;
+    const Shape parts = layer.weight->outputs ? layer.weight->outputs->projections : Shape();
+    const auto learn_of = [&](const Parameter* parameter, int64_t outputs, int64_t inputs) {
+      Facts& facts = facts_[parameter] = {kReplicate, is_stack && parameter != layer.bias};
+      if (style == Style::by_outputs && outputs >= 0) facts.tensor = shard(first + outputs, parts);
+      if (style == Style::by_inputs && inputs >= 0) facts.tensor = shard(first + inputs);
+    };
+    const int64_t turned = layer.weight->in_by_out ? 1 : 0;
+    learn_of(layer.weight, turned, 1 - turned);
+    if (layer.bias != nullptr) learn_of(layer.bias, 0, -1);
+    if (!layer.lora) return;
+    learn_of(layer.lora->a, -1, 1);
+    learn_of(layer.lora->b, 0, -1);
+  }
+
+  // Codes are [out, in], and their inputs split only between blocks.
+  Placement of_codes(const Parameter& parameter) {
+    Placement placement = facts_[&parameter].tensor;
+    if (placement == kReplicate || team_.tensor == nullptr) return kReplicate;
+    const int64_t last = std::ssize(parameter.shape) - 1;
+    const int64_t each = parameter.shape[placement.axis] / team_.tensor->size;
+    if (parameter.in_by_out) placement.axis = 2 * last - 1 - placement.axis;
+    return placement.axis == last && each % parameter.quantized->block != 0 ? kReplicate
+                                                                            : placement;
+  }
+
+  Shape stages_of(const Parameter& parameter) const {
+    const std::string_view name = parameter.name;
+    const auto has = [&](const std::string& module) {
+      return !module.empty() && name.find(spec_.names.body + module + ".") != std::string::npos;
+    };
+    const int last = pipeline_.stages - 1;
+    if (has(spec_.names.layers)) {
+      const std::string layers = spec_.names.body + spec_.names.layers + ".";
+      int block = 0;
+      std::from_chars(name.data() + name.find(layers) + layers.size(), name.end(), block);
+      return {pipeline_.stage_of(block)};
+    }
+    if (!has(spec_.names.embedding)) return {has(spec_.names.positions) ? 0 : last};
+    return spec_.tied_head || model_.decoder.predictors() > 0 ? Shape{0, last} : Shape{0};
+  }
+
+  Marks marks(const Parameter& parameter, const Shape& shape, bool is_sharded) {
+    return marks(parameter, shape, is_sharded, facts_[&parameter].tensor);
+  }
+
+  // What does not divide stays whole.
+  Marks marks(const Parameter& parameter, Shape shape, bool is_sharded, const Placement& tensor) {
+    const bool is_moved_by_host = parameter.role == Role::balancing;
+    Marks result;
+    for (Axis* axis : team_.axes()) {
+      std::vector<Placement> choices;
+      if (axis == team_.stages) choices = {{Placement::staged, 0, stages_of(parameter)}};
+      if (axis == team_.tensor) choices = {tensor};
+      if (axis == team_.experts && facts_[&parameter].is_stack) choices = {shard(0)};
+      if (axis->use.batches && is_sharded && !is_moved_by_host) {
+        for (int64_t each = 0; each < std::ssize(shape); ++each) choices.push_back(shard(each));
+      }
+      choices.push_back(kReplicate);
+      const Placement& chosen = *std::ranges::find_if(
+          choices, [&](const Placement& each) { return divides(each, shape, axis->size); });
+      result.push_back({axis, chosen});
+      shape = piece_shape(chosen, shape, axis->size);
+    }
+    return result;
+  }
+
+  Model& model_;
+  const DecoderSpec& spec_;
+  const Team& team_;
+  Pipeline pipeline_;
+  std::map<const Parameter*, Facts> facts_;
+};
+
+}  // namespace
+
+const SplitPlan& usual_split_plan() {
+  using enum Style;
+  static const SplitPlan kPlan{
+      {"indexer", whole},        {"compressor", whole},        {"q_proj", by_outputs},
+      {"k_proj", by_outputs},    {"v_proj", by_outputs},       {"qkv_proj", by_outputs},
+      {"c_attn", by_outputs},    {"q_b_proj", by_outputs},     {"kv_b_proj", by_outputs},
+      {"o_a_proj", by_outputs},  {"in_proj_qkvz", by_outputs}, {"in_proj_ba", by_outputs},
+      {"gate_proj", by_outputs}, {"up_proj", by_outputs},      {"gate_up_proj", by_outputs},
+      {"c_fc", by_outputs},      {"o_proj", by_inputs},        {"o_b_proj", by_inputs},
+      {"out_proj", by_inputs},   {"down_proj", by_inputs},     {"c_proj", by_inputs}};
+  return kPlan;
+}
+
+void parallelize(Model& model, const Optimizer& optimizer, const Team& team,
+                 const SplitPlan& plan) {
+  if (team.size() == 1) return;
+  Marker marker(model, team, plan);
+  for (Parameters* group : {&model.decoder.parameters, &model.lora_parameters}) {
+    for (Parameter& parameter : *group) marker.mark(parameter);
+  }
+  marker.mark(optimizer);
+}
+
+void load_frozen_pieces(const Model& model) {
+  for (const Parameter& parameter : model.decoder.parameters) {
+    if (parameter.state || parameter.replacement != nullptr) continue;
+    bool is_cut = false;
+    const Tensor value = parameter.value();
+    for (const Node* node : ancestors({value})) {
+      const Shape& shape = node->types[0].shape;
+      if (piece_shape(marks_of(*node), shape) == shape || node->values[0]->size() == 0) continue;
+      node->values[0]->data(Access::read);
+      is_cut = true;
+    }
+    if (!is_cut || parameter.is_edited) continue;
+    for (const StoredTensor& piece : pieces_of(model.stored.entries_of(parameter)))
+      piece.file->release(piece.bytes);
+  }
+}
+
+}  // namespace proa

@@ -1,0 +1,134 @@
+"""Starting, stopping and resuming a job of several ranks."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from commands import command_line, eval_loss, metrics, parse_lines, refusal, succeed
+from layouts import SGD, assert_same_metrics, assert_same_run, laid_out, make_model
+
+ADAMW = dict(optim="adamw", learning_rate=0.01, adam_epsilon=1e-3, lr_scheduler_type="constant")
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    return SGD | ADAMW | make_model(tmp_path_factory.mktemp("model"), "qwen3_moe")
+
+
+def test_a_run_continues_on_any_number_of_ranks(keys, tmp_path):
+    keys = keys | dict(max_steps=5, save_strategy="steps", save_steps=3)
+    succeed("train", **keys, **laid_out("tensor_pipeline"), output_dir=tmp_path / "whole")
+    checkpoint = tmp_path / "whole/checkpoint-3"
+    assert len(list(checkpoint.glob("optimizer-*-of-00004.safetensors"))) == 4
+    assert eval_loss(checkpoint, keys["train_dataset_path"]) > 0
+    for ranks in (1, 3):
+        layout = laid_out(dict(nproc=ranks, sharding="stage3"))
+        output = tmp_path / str(ranks)
+        succeed("train", **keys, **layout, output_dir=output, resume_from_checkpoint=checkpoint)
+        assert_same_run(output, tmp_path / "whole", keys["model_name_or_path"])
+
+
+@pytest.mark.parametrize("changes", [{}, dict(fine_tuning="lora"), dict(async_save=False)])
+def test_one_rank_s_checkpoint_opens_on_several_and_theirs_repeat(changes, keys, tmp_path):
+    keys = keys | changes | dict(max_steps=4, save_strategy="steps", save_steps=1)
+    succeed("train", **keys, **laid_out("one"), output_dir=tmp_path / "one")
+    keys |= laid_out("expert_data")
+    for name, start in [("first", "one/checkpoint-1"), ("second", "first/checkpoint-2")]:
+        succeed("train", **keys, output_dir=tmp_path / name, resume_from_checkpoint=tmp_path / start)
+    assert_same_run(tmp_path / "first", tmp_path / "one")
+    assert metrics(tmp_path / "second") == metrics(tmp_path / "first")
+
+
+def test_compressed_moments_resume_alike_on_any_layout(keys, tmp_path):
+    keys = keys | dict(max_steps=4, save_strategy="steps", save_steps=2, ckpt_quant_stage="O2")
+    succeed("train", **keys, **laid_out("zero2"), output_dir=tmp_path / "whole")
+    keys["resume_from_checkpoint"] = tmp_path / "whole/checkpoint-2"
+    for layout in ("one", "tensor_pipeline"):
+        succeed("train", **keys, **laid_out(layout), output_dir=tmp_path / layout)
+    assert_same_run(tmp_path / "tensor_pipeline", tmp_path / "one")
+
+
+def test_damage_to_any_rank_s_file_falls_back(keys, tmp_path):
+    keys = keys | laid_out("zero1") | dict(save_strategy="steps", save_steps=1, output_dir=tmp_path)
+    succeed("train", **keys)
+    file = tmp_path / "checkpoint-3/optimizer-00002-of-00002.safetensors"
+    file.write_bytes(file.read_bytes()[:-1] + b"\x01")
+    log = succeed("train", **keys | dict(max_steps=4)).stderr
+    assert log.count("its checksum is wrong") == 1 and f"from {tmp_path}/checkpoint-2" in log
+
+
+def test_the_same_command_runs_under_mpirun(keys, tmp_path):
+    succeed("train", **keys, **laid_out("one"), output_dir=tmp_path / "one")
+    mpirun = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca pml ob1"
+    mpirun += " --mca oob_tcp_if_include lo --mca plm isolated -n 3"
+    line = command_line("train", "--json", **keys, per_device_train_batch_size=4, output_dir=tmp_path / "three")
+    result = subprocess.run(mpirun.split() + line, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert [line["step"] for line in parse_lines(result.stdout)] == [1, 2, 3]
+    assert_same_metrics(tmp_path / "three", tmp_path / "one")
+
+
+def test_bad_input_is_reported_once(keys, tmp_path):
+    (tmp_path / "rows.jsonl").write_text("{\n")
+    changes = dict(train_dataset_path=tmp_path / "rows.jsonl", output_dir=tmp_path / "out", nproc=3)
+    assert "rows.jsonl:1" in refusal("train", **keys | changes)
+
+
+def processes_of(folder):
+    """Those whose command names the folder: the parent, mpirun and the ranks."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if str(folder).encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+    return found
+
+
+def rank_of(folder, number):
+    wanted = f"OMPI_COMM_WORLD_RANK={number}".encode()
+    [pid] = [
+        pid
+        for pid in processes_of(folder)
+        if wanted in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    ]
+    return pid
+
+
+STOPS = {
+    "asked": (None, signal.SIGTERM, "interrupted after step"),
+    "parent_killed": (None, signal.SIGKILL, ""),
+    "rank_killed": (1, signal.SIGKILL, "the same command resumes"),
+    "first_rank_killed": (0, signal.SIGKILL, "the same command resumes"),
+    "rank_hangs": (1, signal.SIGSTOP, "for longer than ddp_timeout"),
+}
+
+
+@pytest.mark.parametrize("stop", STOPS)
+def test_a_stopped_job_leaves_no_process_and_resumes(stop, keys, tmp_path):
+    rank, number, message = STOPS[stop]
+    keys = keys | laid_out("zero2") | dict(save_strategy="steps", save_steps=1, save_total_limit=2)
+    stopped = tmp_path / "stopped"
+    endless = dict(max_steps=10**6, ddp_timeout=8 if stop == "rank_hangs" else 120)
+    line = command_line("train", "--json", **keys | endless, output_dir=stopped)
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            for _ in range(3):
+                assert process.stdout.readline()
+            os.kill(process.pid if rank is None else rank_of(stopped, rank), number)
+            log = process.communicate(timeout=100)[1].decode()
+        finally:
+            process.kill()
+    assert process.returncode in (1, -signal.SIGKILL) and message in log
+    due = time.monotonic() + 30
+    while processes_of(stopped) and time.monotonic() < due:
+        time.sleep(0.1)
+    assert processes_of(stopped) == []
+    saved = max(int(path.name.split("-")[1]) for path in stopped.glob("checkpoint-*[0-9]"))
+    keys["max_steps"] = saved + 2
+    succeed("train", **keys, output_dir=stopped)
+    succeed("train", **keys | dict(save_strategy="no"), output_dir=tmp_path / "whole")
+    assert metrics(stopped) == metrics(tmp_path / "whole")
