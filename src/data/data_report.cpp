@@ -13,6 +13,7 @@ namespace proa {
 namespace {
 
 constexpr size_t kPlacesShown = 3;
+constexpr uint64_t kLargestCount = uint64_t{1} << 48;
 
 using Report = DatasetReport;
 constexpr std::array kSums{&Report::rows, &Report::examples, &Report::tokens,
@@ -62,6 +63,10 @@ std::string to_text(const DatasetReport& report) {
 
 DatasetReport parse_report(std::string_view text) {
   const Json fields = parse_json(text, "its report");
+  const auto is_no_count = [](const Json& field) {
+    return field.is_number() && (!field.is_number_unsigned() || field > kLargestCount);
+  };
+  if (std::ranges::any_of(fields, is_no_count)) throw InputError("its report has a bad count");
   DatasetReport report;
   try {
     size_t next = 0;

@@ -1,5 +1,7 @@
 #include "data/row_mapping.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -52,8 +54,8 @@ std::vector<std::string> RowMapping::rename(std::span<const std::string> names) 
 std::string RowMapping::hint() const {
   std::string text;
   for (const auto& [ours, theirs] : columns) {
-    if (ours != theirs)
-      text += (text.empty() ? "; here, " : ", ") + ours + " is the column " + theirs;
+    if (ours == theirs) continue;
+    text += fmt::format("{} {} is the column {}", text.empty() ? "; here," : ",", ours, theirs);
   }
   return text;
 }

@@ -73,9 +73,8 @@ void warn_about_setup(Job& job, const Model& model, const Dataset& data) {
   }
   if (recipe.evaluation_strategy != Interval::never && !recipe.do_eval) {
     warn("evaluation_strategy has no effect: {}",
-         recipe.eval_dataset_path.empty() && !holds_out_rows(recipe)
-             ? "eval_dataset_path is not set"
-             : "do_eval is false");
+         !names_eval_data(recipe) && !holds_out_rows(recipe) ? "eval_dataset_path is not set"
+                                                             : "do_eval is false");
   }
   if (model.lora && !recipe.continue_training) {
     warn(

@@ -38,6 +38,12 @@ TEST(PreparedFile, NoChangedOrMissingByteGoesUnnoticed) {
   }
 }
 
+TEST(PreparedFile, AReportHoldsOnlyCounts) {
+  for (const char* number : {"2.3e89", "-1", "18446744073709551615"}) {
+    EXPECT_THROW(parse_report(to_text({}).replace(1, 1, number)), InputError) << number;
+  }
+}
+
 TEST(TokenCache, DropsTheLeastRecentlyUsedOfItsOwnFiles) {
   const TempDir folder;
   const auto aged = [&](const std::string& name, int days) {
