@@ -63,6 +63,7 @@ if(PROA_TESTS)
   # These tests run and differentiate what they build.
   target_link_libraries(ops_test PRIVATE proa_autodiff proa_compiler)
   target_link_libraries(compiler_test PRIVATE proa_autodiff)
+  target_link_libraries(parallel_test PRIVATE proa_compiler)
   add_subdirectory(tests/cuda)
 
   proa_test(races proa_check)  # A process of its own, because it has its own OpenCL driver.

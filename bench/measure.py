@@ -101,11 +101,19 @@ class Job:
         )
         return plan
 
-    def torch(self, setup: str) -> Result:
+    def torch(self, setup: str, ranks: int = 0) -> Result:
+        """With `ranks`, each has one thread, and several use DistributedDataParallel."""
         python = self.openblas_python if "openblas" in setup else sys.executable
         peer = "trl_peer.py" if self.workload.stage == "DPO" else "torch_peer.py"
         command = [python, str(HERE / peer), *self._peer_arguments(), setup]
-        return measure(command, TUNED_ALLOCATOR if "tuned" in setup else None)
+        environment = TUNED_ALLOCATOR if "tuned" in setup else {}
+        if ranks > 0:
+            threads = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+            environment = environment | dict.fromkeys(threads, "1") | {"GLOO_SOCKET_IFNAME": "lo"}
+        if ranks > 1:
+            launcher = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
+            command[1:1] = [*launcher, f"--nproc-per-node={ranks}"]
+        return measure(command, environment)
 
     def paddle(self, python: str) -> Result:
         threads = str(len(os.sched_getaffinity(0)))

@@ -9,11 +9,13 @@ from statistics import median
 
 from gemm import compare_gemm
 from measure import GIB, PROA, Job, Result, RunFailed, kernel_rate
+from ranks import report_ranks
+from saves import report_saves
 from scaling import measure_scaling
 from workloads import IGNORE, LORA_RANK, SHAPES, WORKLOADS, model_folder, read_batches
 
 SETUPS = "rows,rows+tuned,batch+tuned"
-REPORTS = ["gemm", "passes", "scaling"]
+REPORTS = ["gemm", "passes", "ranks", "saves", "scaling"]
 
 
 def useful_flops_per_token(job: Job) -> float:
@@ -153,6 +155,10 @@ def main() -> None:
     if "passes" in options.names:
         model = model_folder("smollm2-fifth", options.work)
         subprocess.run([f"{PROA}_bench_passes", model], check=True)
+    for name in ("lora", "full") if "ranks" in options.names else ():
+        report_ranks(Job(name, options.work), options.ddp_setup, options.rounds)
+    if "saves" in options.names:
+        report_saves(Job("full", options.work), options.rounds)
     if "scaling" in options.names:
         measure_scaling(Job("lora", options.work))
     if "gemm" in options.names:  # Last: importing PyTorch would count in the children's memory.

@@ -1,6 +1,8 @@
 """Trains one workload with PyTorch, transformers and PEFT, printing a line for each step."""
 
+import contextlib
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -101,6 +103,11 @@ def main(name: str, folder: str, data: str, output: str, setup: str) -> None:
     workload = WORKLOADS[name]
     options = setup.split("+")
     model = build_model(workload, folder, options)
+    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    saved = model
+    if ranks > 1:
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=LEARNING_RATE, weight_decay=0, fused=True)
 
@@ -108,18 +115,25 @@ def main(name: str, folder: str, data: str, output: str, setup: str) -> None:
         start = time.perf_counter()
         labelled = sum(label != IGNORE for row in batch for label in row["labels"][1:])
         total = 0.0
-        for rows in [[row] for row in batch] if "rows" in options else [batch]:
-            with torch.autocast("cpu", torch.bfloat16, enabled=workload.bf16):
-                loss = summed_loss(model, rows) / labelled
-            loss.backward()
+        own = batch[rank::ranks]
+        parts = [[row] for row in own] if "rows" in options else [own]
+        for rows in parts:
+            waits = ranks > 1 and rows is not parts[-1]
+            with model.no_sync() if waits else contextlib.nullcontext():
+                with torch.autocast("cpu", torch.bfloat16, enabled=workload.bf16):
+                    loss = summed_loss(model, rows) * ranks / labelled
+                loss.backward()
             total += loss.item()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
         optimizer.zero_grad()
         tokens = sum(len(row["input_ids"]) for row in batch)
         seconds = time.perf_counter() - start
-        print(json.dumps({"loss": total, "tokens": tokens, "step_seconds": seconds}), flush=True)
-    model.save_pretrained(output)
+        line = {"loss": total, "tokens": tokens, "step_seconds": seconds}
+        if rank == 0:
+            print(json.dumps(line), flush=True)
+    if rank == 0:
+        saved.save_pretrained(output)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ case "${1:-}" in
                    libhwy-dev libopenmpi-dev openmpi-bin
                    libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
                    libzstd-dev nlohmann-json3-dev opencl-c-headers zlib1g-dev" ;;
-  test)  packages="oclgrind pocl-opencl-icd python3-numpy python3-pytest zstd" ;;
+  test)  packages="iproute2 oclgrind pocl-opencl-icd python3-numpy python3-pytest zstd" ;;
   lint)  packages="clang-format-19 clang-tidy-19 python3-venv" ;;
   peers) packages="python3-dev python3-venv" ;;
   arrow) packages="python3-pip" ;;

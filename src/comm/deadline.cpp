@@ -21,6 +21,7 @@ std::atomic<const char*> awaited = nullptr;
            fmt::format("rank {} waited for {} for longer than ddp_timeout; another rank has "
                        "stopped or is cut off. The same command resumes the run",
                        launched_rank(), awaited.load()));
+  limit_launchers_wait();
   std::_Exit(1);
 }
 

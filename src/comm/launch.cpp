@@ -1,7 +1,9 @@
 #include "comm/launch.h"
 
+#include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,7 +12,8 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
-#include <thread>
+#include <fstream>
+#include <utility>
 #include <vector>
 
 #include "core/error.h"
@@ -27,13 +30,30 @@ int launcher_says(const char* open_mpi, const char* slurm, int otherwise) {
   return text ? static_cast<int>(std::strtol(text->c_str(), nullptr, 10)) : otherwise;
 }
 
-volatile std::sig_atomic_t launcher = 0;
-volatile std::sig_atomic_t has_asked = 0;
+std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> children;
+  for (const fs::path& process : fs::directory_iterator("/proc")) {
+    std::string line;
+    std::getline(std::ifstream(process / "stat"), line);  // "PID (NAME) STATE PARENT ..."
+    const size_t name_end = line.rfind(") ");
+    if (name_end != std::string::npos && std::stoi(line.substr(name_end + 4)) == parent)
+      children.push_back(std::stoi(line));
+  }
+  return children;
+}
 
-// mpirun passes SIGUSR1 on, but answers SIGTERM by killing the ranks before they could save.
-void pass_on(int /*signal*/) {
-  kill(launcher, has_asked != 0 ? SIGTERM : SIGUSR1);
-  has_asked = 1;
+// The first signal goes to the ranks themselves, because mpirun would kill them before they saved.
+int supervise(pid_t launcher, const sigset_t& signals) {
+  int status = 0;
+  for (bool has_asked = false; waitpid(launcher, &status, WNOHANG) == 0;) {
+    const timespec pause{1, 0};
+    const int signal = sigtimedwait(&signals, nullptr, &pause);
+    if (signal != SIGINT && signal != SIGTERM) continue;
+    std::vector<pid_t> targets = children_of(launcher);
+    if (std::exchange(has_asked, true) || targets.empty()) targets = {launcher};
+    for (const pid_t target : targets) kill(target, SIGTERM);
+  }
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
 [[noreturn]] void become_launcher(std::vector<std::string> command) {
@@ -45,8 +65,7 @@ void pass_on(int /*signal*/) {
                                     {"OMPI_MCA_btl", "^tcp,openib,ofi,uct,usnic"},
                                     {"OMPI_MCA_osc", "sm"},
                                     {"OMPI_MCA_oob_tcp_if_include", "lo"},
-                                    {"OMPI_MCA_plm", "rsh"},
-                                    {"OMPI_MCA_plm_rsh_agent", "false"},
+                                    {"OMPI_MCA_plm", "isolated"},
                                     {"OMPI_MCA_ras", "^slurm,gridengine"},
                                     {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"}}) {
     setenv(name, value, 0);
@@ -87,19 +106,37 @@ int launch(int ranks, std::span<const std::string> arguments) {
   command.push_back(fs::read_symlink("/proc/self/exe"));
   command.insert(command.end(), arguments.begin(), arguments.end());
   std::fflush(nullptr);
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGINT, SIGTERM, SIGCHLD}) sigaddset(&signals, signal);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
   const pid_t child = fork();
   if (child < 0) throw Error("nproc: cannot start a process: {}", std::strerror(errno));
-  if (child == 0) become_launcher(std::move(command));
-  launcher = child;
-  std::signal(SIGINT, pass_on);
-  std::signal(SIGTERM, pass_on);
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  if (child == 0) {
+    sigprocmask(SIG_UNBLOCK, &signals, nullptr);
+    become_launcher(std::move(command));
   }
-  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  const int code = supervise(child, signals);
   if (code <= 2) return code;
   throw Error("the job was ended by signal {}, in a rank or in mpirun; the same command resumes it",
               code - 128);
+}
+
+void limit_launchers_wait() {
+  constexpr int kMilliseconds = 5000;
+  std::error_code unknown;
+  const fs::path program = fs::read_symlink(fmt::format("/proc/{}/exe", getppid()), unknown);
+  if (!program.filename().string().starts_with("orte") &&
+      !program.filename().string().starts_with("prte"))
+    return;
+  pollfd launcher{static_cast<int>(syscall(SYS_pidfd_open, getppid(), 0)), POLLIN, 0};
+  if (launcher.fd < 0 || fork() != 0) return;
+  setsid();
+  close_range(0, launcher.fd - 1, 0);
+  close_range(launcher.fd + 1, ~0U, 0);
+  if (poll(&launcher, 1, kMilliseconds) == 0)
+    syscall(SYS_pidfd_send_signal, launcher.fd, SIGKILL, nullptr, 0);
+  std::_Exit(0);
 }
 
 void settle_as_rank() {

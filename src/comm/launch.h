@@ -15,9 +15,13 @@ int ranks_on_host();
 int rank_on_host();
 
 // Runs this program with `arguments` as so many ranks of this host, and gives the job's exit
-// status. The ranks talk through shared memory. SIGINT and SIGTERM reach them as SIGUSR1, and a
-// second one ends the job at once. They do not outlive this process.
+// status. The ranks talk through shared memory, and do not outlive this process. SIGINT or SIGTERM
+// is passed on to them, and a second one ends the job at once.
 int launch(int ranks, std::span<const std::string> arguments);
+
+// Open MPI's launchers wait without end for a host that is cut off. This leaves a process behind
+// that kills this rank's launcher, if it has not ended in a few seconds.
+void limit_launchers_wait();
 
 // Gives this rank its share of the host's cores, and ends it when its launcher does. Only the first
 // rank reports progress.

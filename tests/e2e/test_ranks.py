@@ -1,15 +1,13 @@
 """Starting, stopping and resuming a job of several ranks."""
 
-import contextlib
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 from commands import command_line, eval_loss, metrics, parse_lines, refusal, succeed
-from layouts import SGD, assert_same_metrics, assert_same_run, laid_out, make_model
+from layouts import (SGD, assert_all_end, assert_same_metrics, assert_same_run, laid_out, make_model, newest_step, processes_of)
 
 ADAMW = dict(optim="adamw", learning_rate=0.01, adam_epsilon=1e-3, lr_scheduler_type="constant")
 
@@ -78,16 +76,6 @@ def test_bad_input_is_reported_once(keys, tmp_path):
     assert "rows.jsonl:1" in refusal("train", **keys | changes)
 
 
-def processes_of(folder):
-    """Those whose command names the folder: the parent, mpirun and the ranks."""
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            if str(folder).encode() in path.read_bytes():
-                found.append(int(path.parent.name))
-    return found
-
-
 def rank_of(folder, number):
     wanted = f"OMPI_COMM_WORLD_RANK={number}".encode()
     [pid] = [
@@ -123,12 +111,8 @@ def test_a_stopped_job_leaves_no_process_and_resumes(stop, keys, tmp_path):
         finally:
             process.kill()
     assert process.returncode in (1, -signal.SIGKILL) and message in log
-    due = time.monotonic() + 30
-    while processes_of(stopped) and time.monotonic() < due:
-        time.sleep(0.1)
-    assert processes_of(stopped) == []
-    saved = max(int(path.name.split("-")[1]) for path in stopped.glob("checkpoint-*[0-9]"))
-    keys["max_steps"] = saved + 2
+    assert_all_end(lambda: processes_of(stopped))
+    keys["max_steps"] = newest_step(stopped) + 2
     succeed("train", **keys, output_dir=stopped)
     succeed("train", **keys | dict(save_strategy="no"), output_dir=tmp_path / "whole")
     assert metrics(stopped) == metrics(tmp_path / "whole")

@@ -1,6 +1,9 @@
 """Layouts of ranks, and small models whose sizes they divide."""
 
+import contextlib
 import json
+import time
+from pathlib import Path
 
 import numpy as np
 from commands import metrics, succeed, weights, write_rows
@@ -92,3 +95,24 @@ def assert_same_run(actual, wanted, start=None, tolerance=1e-4):
         moved = np.linalg.norm(value - before.get(name, 0))
         last_bits = 2 * np.linalg.norm(value) * np.finfo("f4").eps + 1e-8
         assert np.linalg.norm(found[name] - value) <= tolerance * moved + last_bits, name
+
+
+def processes_of(folder):
+    """Those whose command names the folder: the parent, mpirun and the ranks."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if str(folder).encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+    return found
+
+
+def assert_all_end(find_processes):
+    due = time.monotonic() + 30
+    while find_processes() and time.monotonic() < due:
+        time.sleep(0.1)
+    assert find_processes() == []
+
+
+def newest_step(folder):
+    return max(int(path.name.split("-")[1]) for path in folder.glob("checkpoint-*[0-9]"))

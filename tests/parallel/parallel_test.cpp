@@ -1,0 +1,121 @@
+#include <gmock/gmock.h>
+
+#include <numeric>
+#include <set>
+
+#include "compiler/evaluate.h"
+#include "compiler/program.h"
+#include "ops/ops.h"
+#include "parallel/movement.h"
+#include "parallel/partition.h"
+#include "parallel/pipeline.h"
+
+namespace proa {
+namespace {
+
+using ::testing::ElementsAre;
+
+Tensor counting(const Shape& shape) {
+  return reshape(iota(element_count(shape)), shape);
+}
+
+std::vector<int32_t> places_in(const Marks& marks, const Shape& shape, int rank) {
+  std::vector<int32_t> places(element_count(piece_shape(marks, shape)));
+  for_each_run(marks, shape, rank, [&](int64_t first, int64_t at, int64_t count) {
+    std::iota(places.begin() + at, places.begin() + at + count, first);
+  });
+  return places;
+}
+
+TEST(Placement, EachPartIsSplitEvenly) {
+  Mesh mesh(4, 0, nullptr);
+  const Marks marks{{&mesh.add_axis("a", 2, 1), shard(1, {4, 2})},
+                    {&mesh.add_axis("b", 2, 2), shard(0)}};
+  EXPECT_THAT(places_in(marks, {2, 6}, 0), ElementsAre(0, 1, 4));
+  EXPECT_THAT(places_in(marks, {2, 6}, 3), ElementsAre(8, 9, 11));
+}
+
+TEST(Placement, OpsCutAndJoinThePiecesThatTheHostDoes) {
+  Mesh mesh(2, 0, nullptr);
+  Axis& axis = mesh.add_axis("a", 2, 1);
+  const Shape shape{4, 12, 2};
+  for (const Placement& placement : {shard(0), shard(1), shard(2), shard(1, {4, 4, 4}),
+                                     shard(1, {8, 2, 2}), shard(1, {2, 4, 2, 4})}) {
+    const Tensor all = stack_pieces(counting(shape), placement, 2);
+    for (const int rank : {0, 1}) {
+      const std::vector<int32_t> wanted = places_in({{&axis, placement}}, shape, rank);
+      EXPECT_EQ(to_vector<int32_t>(take_piece(counting(shape), placement, 2, rank)), wanted);
+      EXPECT_EQ(to_vector<int32_t>(slice(all, 0, rank, rank + 1)), wanted);
+      for (const Shape& other : {Shape{96}, Shape{48, 2}, Shape{2, 2, 3, 8}, Shape{4, 24}}) {
+        const std::optional<Placement> same = reshaped(placement, shape, other, 2);
+        EXPECT_TRUE(same || other.size() == 4);
+        EXPECT_EQ(same ? places_in({{&axis, *same}}, other, rank) : wanted, wanted);
+      }
+    }
+    EXPECT_EQ(to_vector<int32_t>(join_pieces(all, placement)), to_vector<int32_t>(counting(shape)));
+  }
+}
+
+TEST(Partition, ASumIsTakenOnlyWhenSomethingNeedsIt) {
+  Mesh mesh(4, 1, nullptr);
+  Axis& axis = mesh.add_axis("model", 4, 1);
+  const Variable x({DType::f32, {8, 16}});
+  const Variable up({DType::f32, {32, 16}});
+  const Variable down({DType::f32, {16, 32}});
+  shard_tensor(up, {{&axis, shard(0)}});
+  shard_tensor(down, {{&axis, shard(1)}});
+  const Tensor hidden = linear(x, up);
+  const Tensor y = linear(tanh(hidden), down) * 2 + linear(sigmoid(hidden), down);
+  const Cost cost = Program({{x, tanh(y)}}, {}, KnownValues::recompute).cost();
+  ASSERT_EQ(cost.traffic.size(), 1);
+  EXPECT_EQ(cost.traffic.at("model/all_reduce").calls, 1);
+  EXPECT_EQ(cost.traffic.at("model/all_reduce").bytes, 2 * 8 * 16 * 4 * 3 / 4);
+  EXPECT_EQ(cost.flops, 3 * 2 * 8 * 16 * 32 / 4);
+}
+
+TEST(Partition, ReshardGathersAShard) {
+  Mesh mesh(2, 0, nullptr);
+  Axis& axis = mesh.add_axis("model", 2, 1);
+  const Variable x({DType::f32, {8, 6}});
+  shard_tensor(x, {{&axis, shard(1)}});
+  const auto traffic_of = [&](const Tensor& value) {
+    return Program({{x, exp(value)}}, {}, KnownValues::recompute).cost().traffic;
+  };
+  EXPECT_TRUE(traffic_of(x).empty());
+  EXPECT_EQ(traffic_of(reshard(x, axis, kReplicate)).at("model/all_gather").bytes, 8 * 3 * 4);
+}
+
+// Each turn takes one tick, and needs the turn before it to have ended.
+int64_t ticks_of(int ranks, int stages, int64_t parts) {
+  std::vector<std::vector<Turn>> waiting;
+  for (int rank = 0; rank < ranks; ++rank) {
+    Mesh mesh(ranks, rank, nullptr);
+    waiting.push_back(turns_of({&mesh.add_axis("pipeline", ranks, 1), stages, stages}, parts));
+  }
+  std::set<std::pair<int64_t, int>> done;  // By part, and place in its journey.
+  int64_t ticks = 0;
+  for (auto before = done; std::ssize(done) < 2 * parts * stages; before = done, ++ticks) {
+    for (std::vector<Turn>& turns : waiting) {
+      if (turns.empty()) continue;
+      const int place = turns[0].is_backward ? 2 * stages - 1 - turns[0].stage : turns[0].stage;
+      if (place > 0 && !before.contains({turns[0].part, place - 1})) continue;
+      done.emplace(turns[0].part, place);
+      turns.erase(turns.begin());
+    }
+    if (done == before) return -1;
+  }
+  return ticks;
+}
+
+TEST(Pipeline, NoScheduleStallsOrIdlesForLongerThanItsBubble) {
+  for (const int ranks : {2, 3, 4}) {
+    for (const int rounds : {1, 2, 3}) {
+      const int step = rounds == 1 ? 1 : ranks;
+      for (int64_t parts = step; parts <= 12; parts += step)
+        EXPECT_EQ(ticks_of(ranks, ranks * rounds, parts), 2 * (parts * rounds + ranks - 1));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace proa
