@@ -3,7 +3,8 @@
 #include "ops/quantized.h"
 
 // Products over rows that are sorted into groups, as an expert layer's are. `offsets` is int32
-// [groups + 1] and rises from 0 to the number of rows; a group may be empty.
+// [groups + 1] and rises from 0; a group may be empty. Rows past the last offset are not read, and
+// their results are undefined.
 namespace proa {
 
 namespace op {

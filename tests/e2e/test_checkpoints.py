@@ -28,7 +28,9 @@ FULLY = dict(ckpt_quant_stage="O2", remove_master_weight=True)
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
     sizes = dict(hidden_size=64, intermediate_size=128)
-    keys = dict(optim="adamw", learning_rate=3e-3, max_steps=12, save_strategy="steps", save_steps=6)
+    keys = dict(
+        optim="adamw", learning_rate=3e-3, max_steps=12, save_strategy="steps", save_steps=6
+    )
     return SGD | keys | make_model(tmp_path_factory.mktemp("model"), "mistral", **sizes)
 
 
@@ -74,7 +76,9 @@ def test_full_compression_saves_three_quarters_also_after_a_resume(keys, tmp_pat
     parameters = sum(tensor.size for tensor in weights(tmp_path / "whole").values())
     for folder in (start, tmp_path / "rest/checkpoint-12"):
         assert sum(file.stat().st_size for file in folder.iterdir()) <= 14 * parameters / 4
-    whole, rest = ([line["loss"] for line in metrics(tmp_path / name)] for name in ("whole", "rest"))
+    whole, rest = (
+        [line["loss"] for line in metrics(tmp_path / name)] for name in ("whole", "rest")
+    )
     assert rest[:6] == whole[:6] and rest != whole
     assert abs(rest[-1] - whole[-1]) < (whole[5] - whole[-1]) / 10
 
@@ -85,7 +89,9 @@ def test_a_stored_compressed_and_sharded_checkpoint_resumes(tmp_path):
     keys = recipe(FIXTURES / "phi3", "full_adamw", tmp_path / "out")
     succeed("train", **keys, resume_from_checkpoint=stored)
     succeed("train", **keys | dict(output_dir=tmp_path / "whole"))
-    found, wanted = ([line["loss"] for line in metrics(tmp_path / name)] for name in ("out", "whole"))
+    found, wanted = (
+        [line["loss"] for line in metrics(tmp_path / name)] for name in ("out", "whole")
+    )
     np.testing.assert_allclose(found, wanted, rtol=1e-3)
     edit_json(stored / "state.json", format_version=3)
     assert "a newer Proa wrote it" in refusal("train", **keys, resume_from_checkpoint=stored)
@@ -160,5 +166,7 @@ def test_a_run_whose_disk_fills_ends_as_an_unbroken_one(kilobytes, tmp_path):
     result = subprocess.run([*own_mounts, "sh", "-c", script], capture_output=True, text=True)
     assert result.returncode == 0 and "No space left" in result.stderr, result.stderr
     succeed("train", **keys | dict(output_dir=tmp_path / "whole"))
-    assert weights_file(tmp_path / "out").read_bytes() == weights_file(tmp_path / "whole").read_bytes()
+    assert (
+        weights_file(tmp_path / "out").read_bytes() == weights_file(tmp_path / "whole").read_bytes()
+    )
     assert metrics(tmp_path / "out") == metrics(tmp_path / "whole")

@@ -138,7 +138,9 @@ def traffic(keys, layout, folder):
 
 
 def weight_bytes(keys, having=""):
-    return sum(t.nbytes for name, t in weights(keys["model_name_or_path"]).items() if having in name)
+    return sum(
+        t.nbytes for name, t in weights(keys["model_name_or_path"]).items() if having in name
+    )
 
 
 def wanted_traffic(layout, size, norms):

@@ -7,7 +7,16 @@ from pathlib import Path
 
 import pytest
 from commands import command_line, eval_loss, metrics, parse_lines, refusal, succeed
-from layouts import (SGD, assert_all_end, assert_same_metrics, assert_same_run, laid_out, make_model, newest_step, processes_of)
+from layouts import (
+    SGD,
+    assert_all_end,
+    assert_same_metrics,
+    assert_same_run,
+    laid_out,
+    make_model,
+    newest_step,
+    processes_of,
+)
 
 ADAMW = dict(optim="adamw", learning_rate=0.01, adam_epsilon=1e-3, lr_scheduler_type="constant")
 
@@ -36,7 +45,9 @@ def test_one_rank_s_checkpoint_opens_on_several_and_theirs_repeat(changes, keys,
     succeed("train", **keys, **laid_out("one"), output_dir=tmp_path / "one")
     keys |= laid_out("expert_data")
     for name, start in [("first", "one/checkpoint-1"), ("second", "first/checkpoint-2")]:
-        succeed("train", **keys, output_dir=tmp_path / name, resume_from_checkpoint=tmp_path / start)
+        succeed(
+            "train", **keys, output_dir=tmp_path / name, resume_from_checkpoint=tmp_path / start
+        )
     assert_same_run(tmp_path / "first", tmp_path / "one")
     assert metrics(tmp_path / "second") == metrics(tmp_path / "first")
 
@@ -63,7 +74,9 @@ def test_the_same_command_runs_under_mpirun(keys, tmp_path):
     succeed("train", **keys, **laid_out("one"), output_dir=tmp_path / "one")
     mpirun = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca pml ob1"
     mpirun += " --mca oob_tcp_if_include lo --mca plm isolated -n 3"
-    line = command_line("train", "--json", **keys, per_device_train_batch_size=4, output_dir=tmp_path / "three")
+    line = command_line(
+        "train", "--json", **keys, per_device_train_batch_size=4, output_dir=tmp_path / "three"
+    )
     result = subprocess.run(mpirun.split() + line, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert [line["step"] for line in parse_lines(result.stdout)] == [1, 2, 3]

@@ -29,7 +29,9 @@ LAYOUTS = {
     "expert_data": dict(nproc=4, sharding="stage3", **{EXPERT: 2}),
     "tensor_pipeline": dict(nproc=4, **SEQUENCE, **{PIPELINE: 2}),
     "data_tensor_pipeline": dict(nproc=8, sharding="stage2", **SEQUENCE, **{PIPELINE: 2}),
-    "expert_context_tensor": dict(nproc=8, sharding="stage1", **SEQUENCE, **{CONTEXT: 2, EXPERT: 2}),
+    "expert_context_tensor": dict(
+        nproc=8, sharding="stage1", **SEQUENCE, **{CONTEXT: 2, EXPERT: 2}
+    ),
 }
 
 VOCABULARY, WIDTH, LAYERS = 40, 16, 4
@@ -63,7 +65,9 @@ def make_model(folder, family, **changes):
     (folder / "config/config.json").write_text(json.dumps(config))
     random = np.random.RandomState(0)
     rows = [random.randint(VOCABULARY, size=length).tolist() for length in ROW_LENGTHS]
-    data = [dict(input_ids=ids, labels=[-100] * (len(ids) // 3) + ids[len(ids) // 3 :]) for ids in rows]
+    data = [
+        dict(input_ids=ids, labels=[-100] * (len(ids) // 3) + ids[len(ids) // 3 :]) for ids in rows
+    ]
     keys = dict(train_dataset_path=write_rows(folder / "rows.jsonl", data), max_steps=1)
     keys |= dict(model_name_or_path=folder / "config", continue_training=False, learning_rate=0)
     succeed("train", **SGD | keys, output_dir=folder / "model")
