@@ -89,6 +89,7 @@ class Job:
             "random_shuffle=false",
             "logging_steps=1",
             "overwrite_output_dir=true",
+            "data_cache=off",
         ]
 
     def proa(self, *keys: str) -> Result:

@@ -1,6 +1,7 @@
 """One rank against two, each with one thread, for Proa and for PyTorch's DDP."""
 
 import statistics
+from collections.abc import Callable
 
 from measure import PROA, Job, measure
 
@@ -13,7 +14,7 @@ def proa_rate(job: Job, ranks: int) -> float:
 
 def report_ranks(job: Job, setup: str, rounds: int) -> None:
     """The global batch is the same for one rank and for two."""
-    trainers = {
+    trainers: dict[str, Callable[[int], float]] = {
         "Proa": lambda ranks: proa_rate(job, ranks),
         f"PyTorch DDP, {setup}": lambda ranks: job.torch(setup, ranks).tokens_per_second,
     }

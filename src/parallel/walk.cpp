@@ -15,7 +15,7 @@ Tensors walk(const Tensors& roots, const Stop& stop) {
   };
   std::ranges::for_each(roots, visit);
   for (size_t next = 0; next < found.size();) {
-    const Tensor x = found[next++];
+    const Tensor& x = found[next++];
     if (!stop(x)) std::ranges::for_each(x.node().inputs, visit);
   }
   std::ranges::sort(found, {}, key_of);

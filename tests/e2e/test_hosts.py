@@ -27,7 +27,7 @@ def mpirun(tmp_path):
     if subprocess.run([IP, "netns", "add", NAMES[0]], capture_output=True).returncode != 0:
         pytest.skip("this user may not make network namespaces")
     ip("netns", "add", NAMES[1])
-    ip("-n", NAMES[0], *"link add cable type veth peer name cable netns".split(), NAMES[1])
+    ip(*f"-n {NAMES[0]} link add cable type veth peer name cable netns {NAMES[1]}".split())
     for name, address in zip(NAMES, ADDRESSES, strict=True):
         ip("-n", name, "address", "add", f"{address}/24", "dev", "cable")
         for link in ("lo", "cable"):
