@@ -89,6 +89,23 @@ def test_both_of_paddleformers_spellings_are_one_run(stage, model, tmp_path):
     )
 
 
+SWITCHES_ON = "clear_every_step_cache split_param tp_sync_param sync_grad tp_delay_scale_loss"
+SWITCHES_ON += " pp_delay_scale_loss pp_release_grads variable_seq_lengths apply_rope_fusion"
+SWITCHES_OFF = "partial_send_recv moe_router_force_load_balancing eval_with_do_generation"
+
+
+def test_paddleformers_communication_switches_change_nothing(model, tmp_path):
+    rows = write_rows(tmp_path / "a.jsonl", [ERNIEKIT["SFT"]] * 3)
+    keys = dict(model_name_or_path=model, train_dataset_path=rows, max_steps=1, nproc=2)
+    keys["pipeline_parallel_degree"] = 2
+    switches = dict.fromkeys(SWITCHES_ON.split(), True) | dict.fromkeys(SWITCHES_OFF.split(), False)
+    succeed("train", **keys, output_dir=tmp_path / "plain")
+    log = succeed("train", **keys, **switches, output_dir=tmp_path / "tuned").stderr
+    assert "have no effect here: clear_every_step_cache" in log
+    assert metrics(tmp_path / "tuned") == metrics(tmp_path / "plain")
+    assert "is not implemented" in refusal("train", **keys, moe_router_force_load_balancing=True)
+
+
 @pytest.fixture
 def define(tmp_path):
     """Makes the dataset `mine`, and gives the keys that name it."""
