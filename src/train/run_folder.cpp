@@ -12,6 +12,7 @@
 #include "core/log.h"
 #include "core/random.h"
 #include "core/strings.h"
+#include "formats/safetensors.h"
 #include "report/loss_plot.h"
 #include "train/checksums.h"
 
@@ -334,6 +335,13 @@ void RunFolder::publish(const Writer& write) {
   if (!staged) return;
   const std::vector<fs::path> files(fs::directory_iterator(staged->path()),
                                     fs::directory_iterator());
+  // An extended run's earlier result may have been in other shards, if it had another layout.
+  for (const std::string& name : std::set(files_)) {
+    if (!name.ends_with(".safetensors") && name != kShardIndexFile) continue;
+    if (fs::exists(staged->path() / name)) continue;
+    fs::remove(folder_ / name);
+    files_.erase(name);
+  }
   for (const fs::path& file : files) files_.insert(file.filename());
   write_record();
   for (const fs::path& file : files) rename_durably(file, folder_ / file.filename());

@@ -18,6 +18,7 @@ from commands import (
     edit_json,
     metrics,
     printed,
+    read_json,
     refusal,
     run,
     succeed,
@@ -113,6 +114,16 @@ def test_a_finished_run_whose_result_was_removed_writes_it_again(finished):
     weights_file(finished).unlink()
     succeed("train", **keys_for(finished))
     assert weights_file(finished).exists() and outcome(finished) == wanted
+
+
+def test_an_extended_run_leaves_no_shard_of_its_earlier_result(finished):
+    earlier = ["model-00001-of-00001.safetensors", "model.safetensors.index.json"]
+    for name in [*earlier, "mine.safetensors"]:
+        (finished / name).write_text("")
+    edit_json(finished / "run.json", files=read_json(finished / "run.json")["files"] + earlier)
+    succeed("train", **keys_for(finished, max_steps=8))
+    left = {path.name for path in finished.glob("*.safetensors*")}
+    assert left == {"adapter_model.safetensors", "mine.safetensors"}
 
 
 @pytest.mark.parametrize(
