@@ -9,4 +9,4 @@
 
 srun --mpi=pmix --kill-on-bad-exit proa train "$@" \
     tensor_model_parallel_size=4 sequence_parallel=true pipeline_model_parallel_size=2 \
-    sharding=stage1
+    sharding=stage1 overwrite_output_dir=false

@@ -17,10 +17,12 @@ std::atomic<const char*> awaited = nullptr;
 
 [[noreturn]] void watch() {
   while (Clock::now() < due.load()) std::this_thread::sleep_for(std::chrono::milliseconds(250));
-  log_line("error: ",
-           fmt::format("rank {} waited for {} for longer than ddp_timeout; another rank has "
-                       "stopped or is cut off. The same command resumes the run",
-                       launched_rank(), awaited.load()));
+  log_line(
+      "error: ",
+      fmt::format(
+          "rank {} waited for {} for longer than ddp_timeout; another rank has "
+          "stopped or is cut off. The same command resumes the run, without overwrite_output_dir",
+          launched_rank(), awaited.load()));
   limit_launchers_wait();
   std::_Exit(1);
 }

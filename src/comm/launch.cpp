@@ -118,8 +118,10 @@ int launch(int ranks, std::span<const std::string> arguments) {
   }
   const int code = supervise(child, signals);
   if (code <= 2) return code;
-  throw Error("the job was ended by signal {}, in a rank or in mpirun; the same command resumes it",
-              code - 128);
+  throw Error(
+      "the job was ended by signal {}, in a rank or in mpirun; the same command resumes it, "
+      "without overwrite_output_dir",
+      code - 128);
 }
 
 void limit_launchers_wait() {
