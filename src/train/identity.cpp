@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 
 #include "core/strings.h"
 #include "models/quantize.h"
@@ -150,6 +151,25 @@ std::string describe_difference(const Identity& earlier, const Identity& now) {
     }
   }
   return "";
+}
+
+void require_agreement(const Team& team, const Identity& own) {
+  const std::vector<std::string> all = team.share(to_json_line(Json(own)));
+  const Json first = Json::parse(all[0]);
+  for (size_t rank = 1; rank < all.size(); ++rank) {
+    if (all[rank] == all[0]) continue;
+    const Json other = Json::parse(all[rank]);
+    Json both = first;
+    both.update(other);
+    for (const auto& entry : both.items()) {
+      const auto value = [&](const Json& run) { return run.value(entry.key(), "unset"); };
+      if (value(first) == value(other)) continue;
+      throw InputError(
+          "ranks 0 and {} differ in {}: {} and {}; give every host the same recipe, files and kind "
+          "of device",
+          rank, entry.key(), value(first), value(other));
+    }
+  }
 }
 
 }  // namespace proa

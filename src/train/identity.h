@@ -4,6 +4,7 @@
 #include <string>
 
 #include "train/job.h"
+#include "train/team.h"
 
 namespace proa {
 
@@ -15,5 +16,9 @@ Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& da
 
 // Such as "learning_rate was 0.001 and is now 0.01"; empty if they are the same run.
 std::string describe_difference(const Identity& earlier, const Identity& now);
+
+// Hosts may have different files under one name. All ranks call this, and throw InputError unless
+// they found the same.
+void require_agreement(const Team& team, const Identity& own);
 
 }  // namespace proa

@@ -49,6 +49,8 @@ class RunFolder {
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
 
+  const Identity& identity() const { return identity_; }
+
   // Whether the run reached its end, and its weights are still there.
   bool is_finished() const;
 

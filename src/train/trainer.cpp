@@ -1,11 +1,15 @@
 #include "train/trainer.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "comm/launch.h"
 #include "compiler/evaluate.h"
+#include "compiler/passes.h"
 #include "compiler/profile.h"
 #include "core/host.h"
 #include "core/log.h"
@@ -128,9 +132,23 @@ class Trainer {
            recipe_.metric_for_best_model, scoreboard_.best());
   }
 
+  // What this rank made of the recipe, the files and the device that it sees.
+  Identity findings(const std::vector<Checkpoint>& checkpoints) const {
+    Identity found = folder_.identity();
+    found["the evaluation data's checksum"] = fmt::format("{:016x}", eval_data_.checksum());
+    found["the layout"] = describe_layout(recipe_);
+    found["the number of steps"] = std::to_string(schedule_.steps());
+    found["the precision"] = name_of(stores_narrow(options_) ? options_.precision : DType::f32);
+    std::vector<int64_t> steps(checkpoints.size());
+    std::ranges::transform(checkpoints, steps.begin(), &Checkpoint::step);
+    found["the usable checkpoints"] = fmt::format("[{}]", fmt::join(steps, ", "));
+    return found;
+  }
+
   // Plans the run and loads its state. Returns the steps that are done already.
   int64_t prepare() {
     const std::vector<Checkpoint> checkpoints = folder_.resumable();
+    if (team_.size() > 1) require_agreement(team_, findings(checkpoints));
     Workload workload = workload_of(schedule_);
     workload.add_evaluation(eval_data_);
     const Plan plan = make_plan(workload, checkpoints.empty() ? 0 : checkpoints[0].part_tokens);

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from commands import command_line, eval_loss, metrics, parse_lines, refusal, succeed
+from commands import command_line, eval_loss, metrics, parse_lines, refusal, succeed, write_rows
 from layouts import (
     SGD,
     assert_all_end,
@@ -70,17 +70,38 @@ def test_damage_to_any_rank_s_file_falls_back(keys, tmp_path):
     assert log.count("its checksum is wrong") == 1 and f"from {tmp_path}/checkpoint-2" in log
 
 
+MPIRUN = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca pml ob1"
+MPIRUN += " --mca oob_tcp_if_include lo --mca plm isolated"
+
+
 def test_the_same_command_runs_under_mpirun(keys, tmp_path):
     succeed("train", **keys, **laid_out("one"), output_dir=tmp_path / "one")
-    mpirun = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca pml ob1"
-    mpirun += " --mca oob_tcp_if_include lo --mca plm isolated -n 3"
     line = command_line(
         "train", "--json", **keys, per_device_train_batch_size=4, output_dir=tmp_path / "three"
     )
-    result = subprocess.run(mpirun.split() + line, capture_output=True, text=True)
+    result = subprocess.run([*MPIRUN.split(), "-n", "3", *line], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert [line["step"] for line in parse_lines(result.stdout)] == [1, 2, 3]
     assert_same_metrics(tmp_path / "three", tmp_path / "one")
+
+
+@pytest.mark.parametrize(
+    ("key", "what"),
+    [
+        ("train_dataset_path", "the tokenized data's checksum"),
+        ("eval_dataset_path", "the evaluation data's checksum"),
+        ("seed", "seed: 42 and 7"),
+        ("sharding", "the layout"),
+    ],
+)
+def test_hosts_that_see_different_runs_are_refused(key, what, keys, tmp_path):
+    keys = keys | dict(eval_dataset_path=keys["train_dataset_path"], output_dir=tmp_path / "out")
+    rows = write_rows(tmp_path / "other.jsonl", [dict(input_ids=[1, 2], labels=[1, 2])] * 18)
+    other = {key: dict(seed=7, sharding="stage2").get(key, rows)}
+    first, second = (["-n", "1", *command_line("train", **keys | each)] for each in ({}, other))
+    result = subprocess.run([*MPIRUN.split(), *first, ":", *second], capture_output=True, text=True)
+    assert result.returncode == 2 and f"ranks 0 and 1 differ in {what}" in result.stderr
+    assert list((tmp_path / "out").iterdir()) == []
 
 
 def test_bad_input_is_reported_once(keys, tmp_path):
@@ -102,7 +123,7 @@ def rank_of(folder, number):
 STOPS = {
     "asked": (None, signal.SIGTERM, "interrupted after step"),
     "parent_killed": (None, signal.SIGKILL, ""),
-    "rank_killed": (1, signal.SIGKILL, "the same command resumes"),
+    "rank_killed": (1, signal.SIGKILL, "resumes it, without overwrite_output_dir"),
     "first_rank_killed": (0, signal.SIGKILL, "the same command resumes"),
     "rank_hangs": (1, signal.SIGSTOP, "for longer than ddp_timeout"),
 }
