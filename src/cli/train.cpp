@@ -6,6 +6,8 @@
 #include "comm/launch.h"
 #include "comm/mpi.h"
 #include "core/error.h"
+#include "core/files.h"
+#include "recipe/settings.h"
 #include "train/trainer.h"
 
 namespace proa {
@@ -22,21 +24,32 @@ void catch_interrupts() {
   sigaction(SIGTERM, &action, nullptr);
 }
 
+// Each rank reads the recipe again, and would find this process's standard input empty.
+std::string as_ranks_see_it(const std::string& recipe_file) {
+  std::error_code unknown;
+  const fs::path file = fs::canonical(recipe_file, unknown);
+  if (!fs::is_regular_file(file, unknown))
+    throw InputError("{}: several ranks cannot read one pipe; save it as a file", recipe_file);
+  return file;
+}
+
 }  // namespace
 
 void run_train(const RecipeOptions& options) {
-  Recipe recipe = parse_recipe(options.arguments);
+  std::vector<std::string> arguments(options.arguments.begin(), options.arguments.end());
+  if (launched_ranks() > 0) arguments.push_back(fmt::format("nproc={}", launched_ranks()));
+  Recipe recipe = parse_recipe(arguments);
   if (!recipe.do_train) {
     if (!recipe.do_eval)
       throw InputError("do_train and do_eval are both false; there is nothing to do");
     return launched_rank() == 0 ? run_eval(options) : void();
   }
-  if (launched_ranks() > 0) recipe.nproc = launched_ranks();
   recipe = laid_out(recipe);
   if (recipe.nproc > 1 && launched_ranks() == 0) {
     std::vector<std::string> words{"train"};
     if (options.json) words.emplace_back("--json");
-    words.insert(words.end(), options.arguments.begin(), options.arguments.end());
+    if (starts_with_file(arguments)) arguments[0] = as_ranks_see_it(arguments[0]);
+    words.insert(words.end(), arguments.begin(), arguments.end());
     std::exit(launch(static_cast<int>(recipe.nproc), words));
   }
   TrainingHooks hooks{.should_stop = [] { return interrupted != 0; },

@@ -172,7 +172,7 @@ Sharding zero_stage(const Setting& deepspeed) {
   throw InputError("zero_optimization.stage is {:.80}; expected 0, 1, 2 or 3", stage);
 }
 
-// A launcher may yet start more ranks than nproc, so a stage that can be read is always kept.
+// The run's recipe.yaml may be used on more ranks, so a stage that can be read is always kept.
 void read_deepspeed(const Setting& deepspeed, Recipe& recipe) {
   try {
     recipe.sharding = zero_stage(deepspeed);

@@ -109,11 +109,15 @@ bool spells_null(std::string_view text) {
   return text == "~" || text == "None" || lower_case(text) == "null";
 }
 
+bool starts_with_file(std::span<const std::string> arguments) {
+  std::error_code not_a_file;
+  return !arguments.empty() && (arguments.front().find('=') == std::string::npos ||
+                                fs::is_regular_file(arguments.front(), not_a_file));
+}
+
 std::vector<Setting> read_settings(std::span<const std::string> arguments) {
   std::vector<Setting> settings;
-  std::error_code not_a_file;
-  if (!arguments.empty() && (arguments.front().find('=') == std::string::npos ||
-                             fs::is_regular_file(arguments.front(), not_a_file))) {
+  if (starts_with_file(arguments)) {
     settings = from_file(arguments.front());
     arguments = arguments.subspan(1);
   }

@@ -26,6 +26,9 @@ inline constexpr int64_t kMaxRecipeBytes = 1 << 20;
 
 bool spells_null(std::string_view text);
 
+// Whether the first argument is a recipe's file rather than a setting.
+bool starts_with_file(std::span<const std::string> arguments);
+
 // The settings of the file that the first argument may name, then those of the other arguments.
 std::vector<Setting> read_settings(std::span<const std::string> arguments);
 

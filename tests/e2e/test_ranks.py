@@ -104,6 +104,23 @@ def test_hosts_that_see_different_runs_are_refused(key, what, keys, tmp_path):
     assert list((tmp_path / "out").iterdir()) == []
 
 
+def test_the_launcher_s_ranks_need_the_deepspeed_file(keys, tmp_path):
+    line = command_line("train", **keys, deepspeed=tmp_path / "zero.json", output_dir=tmp_path)
+    result = subprocess.run([*MPIRUN.split(), "-n", "2", *line], capture_output=True, text=True)
+    assert result.returncode == 2 and "zero.json: cannot read" in result.stderr
+
+
+def test_a_recipe_on_standard_input_is_not_lost(keys, tmp_path):
+    keys = keys | dict(nproc=2, output_dir=tmp_path / "out")
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text("seed: 7\n")
+    piped = dict(input=recipe.read_text())
+    assert "cannot read one pipe" in refusal("train", "/dev/stdin", **keys, options=piped)
+    with recipe.open() as file:
+        succeed("train", "/dev/stdin", **keys, options=dict(stdin=file))
+    assert "seed: 7\n" in (tmp_path / "out/recipe.yaml").read_text()
+
+
 def test_bad_input_is_reported_once(keys, tmp_path):
     (tmp_path / "rows.jsonl").write_text("{\n")
     changes = dict(train_dataset_path=tmp_path / "rows.jsonl", output_dir=tmp_path / "out", nproc=3)
