@@ -4,6 +4,7 @@
 #include <array>
 
 #include "check/compare.h"
+#include "comm/launch.h"
 #include "core/log.h"
 #include "core/strings.h"
 #include "device/cache.h"
@@ -59,10 +60,36 @@ std::vector<FoundDevice> devices_of(const Backend& backend) {
   }
 }
 
+// The ranks of a host take its accelerators in turn, or else whatever the back end has.
+std::vector<size_t> in_own_order(const std::vector<FoundDevice>& found) {
+  std::vector<size_t> order;
+  const bool has_accelerator = std::ranges::any_of(found, &FoundDevice::is_accelerator);
+  for (size_t i = 0; i < found.size(); ++i) {
+    if (found[i].is_accelerator || !has_accelerator) order.push_back(i);
+  }
+  if (!order.empty())
+    std::ranges::rotate(order, order.begin() + rank_on_host() % std::ssize(order));
+  return order;
+}
+
+Device& own_device(std::string_view name) {
+  if (ranks_on_host() == 1) return open_device(name);
+  for (const Backend& backend : backends()) {
+    if (backend.name != lower_case(name)) continue;
+    try {
+      const std::vector<size_t> order = in_own_order(backend.find());
+      if (!order.empty()) return open_device(fmt::format("{}:{}", name, order[0]));
+    } catch (const DeviceError&) {
+      break;  // open_device explains.
+    }
+  }
+  return open_device(name);
+}
+
 Device& best_device() {
   for (const Backend& backend : backends()) {
     const std::vector<FoundDevice> found = devices_of(backend);
-    for (size_t i = 0; i < found.size(); ++i) {
+    for (const size_t i : in_own_order(found)) {
       if (!found[i].is_accelerator) continue;
       if (Device* device = if_sound(fmt::format("{}:{}", backend.name, i), found[i]))
         return *device;
@@ -74,7 +101,7 @@ Device& best_device() {
 }  // namespace
 
 Device& choose_device(std::string_view name) {
-  if (lower_case(name) != "auto") return open_device(name);
+  if (lower_case(name) != "auto") return own_device(name);
   Device& device = best_device();
   inform("device auto chose {} ({})", device.name, device.description());
   return device;

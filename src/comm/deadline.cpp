@@ -14,6 +14,7 @@ using Clock = std::chrono::steady_clock;
 
 std::atomic<Clock::time_point> due = Clock::time_point::max();
 std::atomic<const char*> awaited = nullptr;
+std::atomic<std::chrono::seconds> last_limit = std::chrono::seconds(1800);
 
 [[noreturn]] void watch() {
   while (Clock::now() < due.load()) std::this_thread::sleep_for(std::chrono::milliseconds(250));
@@ -31,9 +32,12 @@ std::atomic<const char*> awaited = nullptr;
 
 Deadline::Deadline(std::chrono::seconds limit, const char* what) {
   [[maybe_unused]] static const bool kWatching = (std::thread(watch).detach(), true);
+  last_limit = limit;
   awaited = what;
   due = Clock::now() + limit;
 }
+
+Deadline::Deadline(const char* what) : Deadline(last_limit, what) {}
 
 Deadline::~Deadline() {
   due = Clock::time_point::max();

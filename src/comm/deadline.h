@@ -10,6 +10,7 @@ class Deadline {
  public:
   // `what` completes "waited for ...", and must be a literal.
   Deadline(std::chrono::seconds limit, const char* what);
+  explicit Deadline(const char* what);  // With the limit that was last given: the job's.
   ~Deadline();
   Deadline(const Deadline&) = delete;
   Deadline& operator=(const Deadline&) = delete;

@@ -1,5 +1,6 @@
 #include "comm/mesh.h"
 
+#include "comm/nccl.h"
 #include "device/device.h"
 
 namespace proa {
@@ -51,6 +52,7 @@ Group& Axis::group(Device& device) {
   if (!host_) throw Error("the {} axis is only planned, and has no ranks to talk to", name);
   if (device.memory == nullptr) return *host_;
   std::unique_ptr<Group>& group = on_devices_[&device];
+  if (!group) group = through_nccl(*host_, *device.memory);
   if (!group) group = through_host(*host_, *device.memory);
   return *group;
 }

@@ -13,7 +13,7 @@ target_compile_options(mock_cuda PUBLIC -O0)
 add_library(mock_blas MODULE mock_blas.cpp)
 target_link_libraries(mock_blas PRIVATE mock_cuda CUDA::cublasLt)
 
-# Proa finds the driver on the loader's path, and cuBLASLt under CUDA_HOME.
+# Proa finds the driver on the loader's path, and cuBLASLt and NCCL under CUDA_HOME.
 set(here ${CMAKE_CURRENT_BINARY_DIR})
 file(MAKE_DIRECTORY ${here}/driver ${here}/lib64)
 file(CREATE_LINK ../libmock_cuda.so ${here}/driver/libcuda.so.1 SYMBOLIC)
@@ -25,5 +25,17 @@ target_compile_definitions(cuda_test PRIVATE PROA_FIXTURES="${PROJECT_SOURCE_DIR
 target_link_libraries(cuda_test PRIVATE proa_train proa_infer mock_cuda CUDA::nvrtc
                                         GTest::gmock GTest::gtest_main)
 add_dependencies(cuda_test mock_blas)
+
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(NCCL_INCLUDE_DIR)
+  add_library(mock_nccl MODULE mock_nccl.cpp)
+  target_link_libraries(mock_nccl PRIVATE mock_cuda fmt::fmt)
+  file(CREATE_LINK ../libmock_nccl.so ${here}/lib64/libnccl.so.2 SYMBOLIC)
+  target_include_directories(mock_cuda SYSTEM PUBLIC ${NCCL_INCLUDE_DIR})
+  target_sources(cuda_test PRIVATE nccl_test.cpp)
+  target_compile_definitions(cuda_test PRIVATE PROA_HAS_NCCL)
+  add_dependencies(cuda_test mock_nccl)
+endif()
+
 add_test(NAME cuda COMMAND cuda_test)
 set_tests_properties(cuda PROPERTIES ENVIRONMENT "CUDA_HOME=${here};LD_LIBRARY_PATH=${here}/driver")

@@ -1,4 +1,4 @@
-// Holds cuda/abi.h against the toolkit's headers. If this file compiles, they agree.
+// Holds cuda/abi.h and nccl_abi.h against the toolkit's headers. If this file compiles, they agree.
 #include "device/gpu/cuda/abi.h"
 
 #include <cublasLt.h>
@@ -7,6 +7,12 @@
 
 #include <string_view>
 #include <type_traits>
+
+#include "comm/nccl_abi.h"
+
+#ifdef PROA_HAS_NCCL
+#include <nccl.h>
+#endif
 
 namespace proa::cuda {
 namespace {
@@ -17,7 +23,7 @@ constexpr bool kIsOneOf = (std::is_same_v<T, Candidates> || ...);
 // A type of the toolkit as abi.h writes it.
 template <class T>
 constexpr auto written() {
-  if constexpr (kIsOneOf<T, CUcontext, CUstream, CUmodule, CUfunction, nvrtcProgram,
+  if constexpr (kIsOneOf<T, CUcontext, CUstream, CUevent, CUmodule, CUfunction, nvrtcProgram,
                          cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t,
                          cublasLtMatmulPreference_t>) {
     return std::type_identity<Handle>();
@@ -32,6 +38,12 @@ constexpr auto written() {
     return std::type_identity<Algorithm>();
   } else if constexpr (std::is_same_v<T, cublasLtMatmulHeuristicResult_t>) {
     return std::type_identity<Heuristic>();
+#ifdef PROA_HAS_NCCL
+  } else if constexpr (std::is_same_v<T, ncclUniqueId>) {
+    return std::type_identity<UniqueId>();
+  } else if constexpr (std::is_same_v<T, ncclComm>) {
+    return std::type_identity<void>();
+#endif
   } else {
     return std::type_identity<T>();
   }
@@ -58,6 +70,14 @@ PROA_CUDA_BLAS_FUNCTIONS(CHECK_FUNCTION)
 #define CHECK_CONSTANT(NAME, VALUE) static_assert(::NAME == (VALUE), #NAME);
 PROA_CUDA_CONSTANTS(CHECK_CONSTANT)
 static_assert(CUDA_SUCCESS == 0 && NVRTC_SUCCESS == 0 && CUBLAS_STATUS_SUCCESS == 0);
+
+#ifdef PROA_HAS_NCCL
+PROA_NCCL_FUNCTIONS(CHECK_FUNCTION)
+PROA_NCCL_CONSTANTS(CHECK_CONSTANT)
+static_assert(ncclSuccess == 0);
+static_assert(sizeof(UniqueId) == sizeof(ncclUniqueId) &&
+              alignof(UniqueId) == alignof(ncclUniqueId));
+#endif
 
 using Found = cublasLtMatmulHeuristicResult_t;
 static_assert(sizeof(Algorithm) == sizeof(cublasLtMatmulAlgo_t));

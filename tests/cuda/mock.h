@@ -26,11 +26,19 @@ struct State {
   Launch last_launch;
   int frees_under_queued_work = 0;
   int heuristics = 0;
+
+  std::vector<std::string> calls;     // NCCL's, and the waits between streams.
+  const void* last_buffer = nullptr;  // That NCCL was given.
+  int streams_made = 0;
+  char next_id = 'a';  // Of a communicator.
 };
 
 State& state();
 
 // What a call returns if it is made on this stream, in the calling thread's context.
 CUresult status_on(CUstream stream);
+
+// The count of streams that were made before it.
+int name_of(CUstream stream);
 
 }  // namespace proa::mock

@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <utility>
 
 #include "cuda/mock.h"
@@ -10,6 +11,13 @@ struct CUctx_st {};
 
 struct CUstream_st {
   CUcontext context;
+  int name;
+};
+
+// It has passed once any stream has been synchronized since it was recorded.
+struct CUevent_st {
+  CUstream stream;
+  int recorded_at;
 };
 
 namespace {
@@ -20,7 +28,7 @@ using proa::mock::state;
 using proa::mock::status_on;
 
 std::array<CUctx_st, kCapabilities.size()> contexts;
-std::array<CUstream_st, kCapabilities.size()> streams;
+int synchronizations = 0;
 thread_local CUcontext current = nullptr;
 
 CUresult status() {
@@ -48,6 +56,10 @@ proa::mock::State& proa::mock::state() {
 
 CUresult proa::mock::status_on(CUstream stream) {
   return stream == nullptr || stream->context != current ? CUDA_ERROR_INVALID_HANDLE : status();
+}
+
+int proa::mock::name_of(CUstream stream) {
+  return stream->name;
 }
 
 // clang-format off
@@ -80,10 +92,40 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute name, CUdevice devi
 
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
   if (status() != CUDA_SUCCESS) return status();
-  return give(stream, &(streams.at(current - contexts.data()) = {current}));
+  static auto* const streams = new std::deque<CUstream_st>;
+  return give(stream, &streams->emplace_back(CUstream_st{current, state().streams_made++}));
+}
+
+CUresult cuDeviceGetPCIBusId(char* text, int size, CUdevice device) {
+  std::snprintf(text, size, "0000:%02d:00.0", device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  static auto* const events = new std::deque<CUevent_st>;
+  return give(event, &events->emplace_back(), status());
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  return give(event, CUevent_st{stream, synchronizations}, status_on(stream));
+}
+
+CUresult cuEventQuery(CUevent event) {
+  return event->recorded_at < synchronizations ? status() : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+  state().calls.push_back(std::to_string(stream->name) + " waits for " +
+                          std::to_string(event->stream->name));
+  return status_on(stream);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  return queue_copy(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), size, stream);
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
+  ++synchronizations;
   for (const auto& work : std::exchange(state().stream, {})) work();
   return status_on(stream);
 }

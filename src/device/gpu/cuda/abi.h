@@ -29,6 +29,8 @@ struct Heuristic {
   X(CUDA_ERROR_NO_DEVICE, 100)                        \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
+  X(CUDA_ERROR_NOT_READY, 600)                        \
+  X(CU_EVENT_DISABLE_TIMING, 2)                       \
   X(CU_STREAM_NON_BLOCKING, 1)                        \
   X(CUDA_R_32F, 0)                                    \
   X(CUDA_R_16F, 2)                                    \
@@ -56,9 +58,13 @@ struct Heuristic {
   X(cuDeviceGetAttribute, int(int*, int, int))                                              \
   X(cuDeviceGetCount, int(int*))                                                            \
   X(cuDeviceGetName, int(char*, int, int))                                                  \
+  X(cuDeviceGetPCIBusId, int(char*, int, int))                                              \
   X(cuDevicePrimaryCtxRetain, int(Handle*, int))                                            \
   X(cuDeviceTotalMem_v2, int(size_t*, int))                                                 \
   X(cuDriverGetVersion, int(int*))                                                          \
+  X(cuEventCreate, int(Handle*, unsigned))                                                  \
+  X(cuEventQuery, int(Handle))                                                              \
+  X(cuEventRecord, int(Handle, Handle))                                                     \
   X(cuGetErrorString, int(int, const char**))                                               \
   X(cuInit, int(unsigned))                                                                  \
   X(cuLaunchKernel, int(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
@@ -67,12 +73,14 @@ struct Heuristic {
   X(cuMemFree_v2, int(DevicePointer))                                                       \
   X(cuMemGetInfo_v2, int(size_t*, size_t*))                                                 \
   X(cuMemHostAlloc, int(void**, size_t, unsigned))                                          \
+  X(cuMemcpyDtoDAsync_v2, int(DevicePointer, DevicePointer, size_t, Handle))                \
   X(cuMemcpyDtoHAsync_v2, int(void*, DevicePointer, size_t, Handle))                        \
   X(cuMemcpyHtoDAsync_v2, int(DevicePointer, const void*, size_t, Handle))                  \
   X(cuModuleGetFunction, int(Handle*, Handle, const char*))                                 \
   X(cuModuleLoadData, int(Handle*, const void*))                                            \
   X(cuStreamCreate, int(Handle*, unsigned))                                                 \
-  X(cuStreamSynchronize, int(Handle))
+  X(cuStreamSynchronize, int(Handle))                                                       \
+  X(cuStreamWaitEvent, int(Handle, Handle, unsigned))
 
 #define PROA_CUDA_COMPILER_FUNCTIONS(X)                                                  \
   X(nvrtcCompileProgram, int(Handle, int, const char* const*))                           \

@@ -10,10 +10,12 @@ namespace {
 using gpu::Address;
 
 // Like the device, it lasts as long as the process.
-class Driver final : public gpu::Driver {
+class Driver final : public gpu::Driver, public Streams {
  public:
   Driver(int device, gpu::Hardware hardware)
-      : hardware_(std::move(hardware)), architecture_(architecture_for(capability_of(device))) {
+      : device_(device),
+        hardware_(std::move(hardware)),
+        architecture_(architecture_for(capability_of(device))) {
     cu().check(cu().cuDevicePrimaryCtxRetain(&context_, device), "open the device");
     call("open the device", cu().cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
     products_.emplace(stream_);
@@ -37,9 +39,11 @@ class Driver final : public gpu::Driver {
 
   // cuMemFree need not wait for the stream. A fault found here is found again by the next call.
   void release(Address address) noexcept override {
-    cu().cuCtxSetCurrent(context_);
-    cu().cuStreamSynchronize(stream_);
-    cu().cuMemFree_v2(address);
+    watched([&] {
+      cu().cuCtxSetCurrent(context_);
+      cu().cuStreamSynchronize(stream_);
+      cu().cuMemFree_v2(address);
+    });
   }
 
   std::byte* allocate_pinned(int64_t size) override {
@@ -86,7 +90,57 @@ class Driver final : public gpu::Driver {
     guarded("multiply matrices", [&] { products_->queue(gemm); });
   }
 
+  std::string bus_id() override {
+    std::array<char, 32> text{};
+    call("describe a device", cu().cuDeviceGetPCIBusId, text.data(), text.size(), device_);
+    return text.data();
+  }
+
+  Handle main() const override { return stream_; }
+
+  Handle new_stream() override {
+    Handle stream = nullptr;
+    call("make a stream", cu().cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    return stream;
+  }
+
+  Handle new_event() override {
+    Handle event = nullptr;
+    call("make an event", cu().cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+    return event;
+  }
+
+  void record(Handle event, Handle stream) override {
+    call("order two streams", cu().cuEventRecord, event, stream);
+  }
+
+  void await(Handle stream, Handle event) override {
+    call("order two streams", cu().cuStreamWaitEvent, stream, event, 0);
+  }
+
+  bool has_passed(Handle event) override {
+    int status = 0;
+    guarded("ask after an event", [&] {
+      status = cu().cuEventQuery(event);
+      if (status != CUDA_ERROR_NOT_READY) cu().check(status, "ask after an event");
+    });
+    return status == 0;
+  }
+
+  void copy(std::byte* to, const std::byte* from, int64_t size) override {
+    call("copy on the device", cu().cuMemcpyDtoDAsync_v2, reinterpret_cast<Address>(to),
+         reinterpret_cast<Address>(from), size, stream_);
+  }
+
+  void in_context(const Work& work) override { guarded("talk to other devices", work); }
+  void watch_calls(std::function<void(const Work&)> watch) override { watch_ = std::move(watch); }
+
  private:
+  template <class Call>
+  void watched(const Call& work) const {
+    watch_ ? watch_(std::cref(work)) : work();
+  }
+
   template <class Function, class... Args>
   void call(std::string_view action, Function function, Args... args) const {
     guarded(action, [&] { cu().check(function(args...), action); });
@@ -94,24 +148,29 @@ class Driver final : public gpu::Driver {
 
   // The current context belongs to the thread, which may be new or may last have used another GPU.
   // A fault in queued work surfaces in some later call, and from then on the stream fails for good.
-  template <class Work>
-  void guarded(std::string_view action, const Work& work) const {
-    try {
-      cu().check(cu().cuCtxSetCurrent(context_), action);
-      work();
-    } catch (const DeviceError&) {
-      if (stream_ == nullptr) throw;
-      cu().check(cu().cuStreamSynchronize(stream_), fmt::format("{}: the device was lost", action));
-      throw;
-    }
+  template <class Call>
+  void guarded(std::string_view action, const Call& work) const {
+    watched([&] {
+      try {
+        cu().check(cu().cuCtxSetCurrent(context_), action);
+        work();
+      } catch (const DeviceError&) {
+        if (stream_ == nullptr) throw;
+        cu().check(cu().cuStreamSynchronize(stream_),
+                   fmt::format("{}: the device was lost", action));
+        throw;
+      }
+    });
   }
 
+  int device_;
   gpu::Hardware hardware_;
   int architecture_;
   Handle context_ = nullptr;
   Handle stream_ = nullptr;
   std::optional<Products> products_;
   std::vector<void*> values_;
+  std::function<void(const Work&)> watch_;
 };
 
 }  // namespace
