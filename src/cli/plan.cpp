@@ -1,14 +1,50 @@
-#include "train/plan.h"
-
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
 #include "core/log.h"
+#include "core/quiet.h"
 #include "core/strings.h"
-#include "train/job.h"
+#include "train/layout.h"
+#include "train/ranking.h"
 
 namespace proa {
 namespace {
+
+constexpr size_t kListedLayouts = 8;
+
+struct Report {
+  Recipe layout;
+  int64_t parameters = 0;
+  int64_t trainable = 0;
+  std::vector<Plan> plans;  // By place in the pipeline.
+  std::vector<Estimate> ranked;
+
+  const Plan& largest() const {
+    return *std::ranges::max_element(plans, {},
+                                     [](const Plan& plan) { return plan.memory.total(); });
+  }
+
+  // On all the ranks that share a token.
+  double flops_per_token() const {
+    double total = 0;
+    for (const Plan& plan : plans) total += plan.flops_per_token;
+    return total * layout.tensor_model_parallel_size * layout.context_parallel_size;
+  }
+
+  // Of each kind, the most that any rank sends.
+  Traffic traffic() const {
+    Traffic most;
+    for (const Plan& plan : plans) {
+      for (const auto& [name, sent] : plan.traffic) {
+        if (sent.bytes >= most[name].bytes) most[name] = sent;
+      }
+    }
+    return most;
+  }
+
+  double bubble() const { return Team(layout, 0, nullptr).pipeline(1).idle_share(plans[0].parts); }
+};
 
 int64_t count(const Parameters& parameters, bool (*counts)(const Parameter&)) {
   int64_t total = 0;
@@ -16,68 +52,128 @@ int64_t count(const Parameters& parameters, bool (*counts)(const Parameter&)) {
   return total;
 }
 
-// A plan is often made away from the data, or from config.json alone.
-Workload expected_workload(Job& job, const DecoderSpec& spec) {
-  try {
-    const Dataset data = job.train_data();
-    Schedule schedule(job.recipe, data);
-    Workload workload = workload_of(schedule);
-    if (job.recipe.do_eval) workload.add_evaluation(job.eval_data());
-    return workload;
-  } catch (const InputError& error) {
-    Workload workload = workload_of(job.recipe, spec);
-    inform("every row is taken to have {} tokens, because {}", workload.longest_row, error.what());
-    return workload;
+std::vector<std::pair<std::string, int64_t>> kinds_of(const MemoryUse& memory) {
+  return {{"weights", memory.weights},
+          {"gradients", memory.gradients},
+          {"optimizer", memory.optimizer},
+          {"activations", memory.activations},
+          {"other", memory.other}};
+}
+
+Json json_of(const MemoryUse& memory) {
+  Json by_kind;
+  for (const auto& [kind, bytes] : kinds_of(memory)) by_kind[kind] = bytes;
+  return by_kind;
+}
+
+void add_ranks(Json& line, const Report& report) {
+  line["layout"] = describe_layout(report.layout);
+  line["global_batch_size"] = global_batch_size(report.layout);
+  line["bubble"] = report.bubble();
+  for (const Plan& plan : report.plans) line["stages"].push_back(json_of(plan.memory));
+  for (const auto& [name, sent] : report.traffic())
+    line["traffic"][name] = {{"calls", sent.calls}, {"bytes", sent.bytes}};
+  for (const Estimate& each : report.ranked) {
+    line["layouts"].push_back(
+        {{"layout", describe_layout(each.layout)},
+         {"keys", each.keys()},
+         {"global_batch_size", global_batch_size(each.layout)},
+         {"fits", each.fits},
+         {"peak_memory", each.memory},
+         {"sent_bytes", static_cast<int64_t>(each.sent)},
+         {"bubble", each.bubble},
+         {"relative_speed", each.tokens_per_second / report.ranked[0].tokens_per_second},
+         {"micro_batch_tokens", each.strategy.part_tokens},
+         {"recomputed_layers", each.strategy.recompute.blocks}});
   }
+}
+
+void print_json(const Report& report) {
+  const Plan& plan = report.largest();
+  Json line{{"parameters", report.parameters},
+            {"trainable_parameters", report.trainable},
+            {"flops_per_token", report.flops_per_token()},
+            {"peak_memory", plan.memory.total()},
+            {"memory", json_of(plan.memory)},
+            {"fits", plan.fits()},
+            {"micro_batch_tokens", plan.strategy.part_tokens},
+            {"recomputed_layers", plan.strategy.recompute.blocks},
+            {"expert_chunks", plan.strategy.expert_chunks}};
+  if (report.layout.nproc > 1) add_ranks(line, report);
+  fmt::print("{}\n", to_json_line(line));
+}
+
+void print_ranking(std::span<const Estimate> ranked) {
+  fmt::print("\nthe best of {} layouts, estimated:\n", ranked.size());
+  constexpr std::string_view kRow = "{:>2} {:>6} {:>11} {:>11} {:>7} {:>6}  {}\n";
+  fmt::print(kRow, "", "speed", "memory", "sent", "bubble", "batch", "layout");
+  for (size_t i = 0; i < std::min(ranked.size(), kListedLayouts); ++i) {
+    const Estimate& each = ranked[i];
+    const double speed = each.tokens_per_second / ranked[0].tokens_per_second;
+    fmt::print(kRow, i + 1, each.fits ? fmt::format("{:.2f}", speed) : "no fit",
+               format_bytes(each.memory), format_bytes(static_cast<int64_t>(each.sent)),
+               fmt::format("{:.0f}%", 100 * each.bubble), global_batch_size(each.layout),
+               describe_layout(each.layout));
+    fmt::print("{:4}{}\n", "", each.keys());
+  }
+}
+
+void print_text(const Report& report, const Device& device) {
+  const Plan& plan = report.largest();
+  const Recipe& layout = report.layout;
+  const bool has_ranks = layout.nproc > 1;
+  fmt::print("parameters     {} ({} trainable)\n", report.parameters, report.trainable);
+  fmt::print("work           {:.3g} GFLOP a token\n", report.flops_per_token() / 1e9);
+  if (has_ranks) {
+    fmt::print("layout         {}; {} rows a step\n", describe_layout(layout),
+               global_batch_size(layout));
+  }
+  fmt::print("strategy       {}\n", to_string(plan.strategy));
+  fmt::print("peak memory    {} of {}{}\n", format_bytes(plan.memory.total()),
+             format_bytes(plan.budget), has_ranks ? ", on a rank" : "");
+  for (const auto& [kind, bytes] : kinds_of(plan.memory))
+    fmt::print("  {:<12} {}\n", kind, format_bytes(bytes));
+  if (!has_ranks) return;
+  if (report.plans.size() > 1) {
+    fmt::print("pipeline       idle for {:.0f}% of a step of {} parts\n", 100 * report.bubble(),
+               plan.parts);
+    for (size_t place = 0; place < report.plans.size(); ++place)
+      fmt::print("  stage {:<6} {}\n", place, format_bytes(report.plans[place].memory.total()));
+  }
+  fmt::print("traffic        from a rank in a step, on links of {}/s\n",
+             format_bytes(static_cast<int64_t>(link_speed(layout, device))));
+  for (const auto& [name, sent] : report.traffic())
+    fmt::print("  {:<24} {} in {} calls\n", name, format_bytes(sent.bytes), sent.calls);
+  print_ranking(report.ranked);
 }
 
 }  // namespace
 
 void run_plan(const RecipeOptions& options) {
-  const Recipe recipe = parse_recipe(options.arguments);
-  Job job(recipe, !recipe.lora_path.empty() ? ModelParts::all
-                  : !recipe.train_dataset_path.empty() || !recipe.dataset.empty()
-                      ? ModelParts::tokenizer
-                      : ModelParts::config);
-  const auto model =
-      job.open_for_training(recipe.continue_training ? Weights::assumed : Weights::random);
-  const Workload workload = expected_workload(job, model->decoder.spec());
-  const CompileOptions placement = compile_options(recipe, *model);
-  const Optimizer optimizer(tunable_parameters(*model), optimizer_settings(recipe, placement));
-  const Plan plan =
-      choose_plan(recipe, placement, *model, optimizer, workload, recipe.micro_batch_tokens);
-
-  const int64_t parameters =
-      count(model->decoder.parameters, [](const Parameter& each) { return !each.is_buffer; });
-  const int64_t trainable =
-      count(tunable_parameters(*model), [](const Parameter& each) { return each.trainable; });
-  const MemoryUse& memory = plan.memory;
-  const std::vector<std::pair<std::string, int64_t>> kinds{{"weights", memory.weights},
-                                                           {"gradients", memory.gradients},
-                                                           {"optimizer", memory.optimizer},
-                                                           {"activations", memory.activations},
-                                                           {"other", memory.other}};
-  if (options.json) {
-    Json by_kind;
-    for (const auto& [kind, bytes] : kinds) by_kind[kind] = bytes;
-    fmt::print("{}\n", to_json_line({{"parameters", parameters},
-                                     {"trainable_parameters", trainable},
-                                     {"flops_per_token", plan.flops_per_token},
-                                     {"peak_memory", memory.total()},
-                                     {"memory", by_kind},
-                                     {"fits", plan.fits()},
-                                     {"micro_batch_tokens", plan.strategy.part_tokens},
-                                     {"recomputed_layers", plan.strategy.recompute.blocks},
-                                     {"expert_chunks", plan.strategy.expert_chunks}}));
-  } else {
-    fmt::print("parameters     {} ({} trainable)\n", parameters, trainable);
-    fmt::print("work           {:.3g} GFLOP a token\n", plan.flops_per_token / 1e9);
-    fmt::print("strategy       {}\n", to_string(plan.strategy));
-    fmt::print("peak memory    {} of {}\n", format_bytes(memory.total()),
-               format_bytes(plan.budget));
-    for (const auto& [kind, bytes] : kinds) fmt::print("  {:<12} {}\n", kind, format_bytes(bytes));
+  const Recipe given = parse_recipe(options.arguments);
+  const Recipe recipe = given.parallel_auto ? with_layout(given, Recipe()) : given;
+  Job job(recipe, parts_to_plan_with(recipe));
+  check_layout(recipe, job.source.spec());
+  Device& device = device_to_plan_for(recipe);
+  Report report{recipe};
+  {
+    const Rehearsal first(job, recipe, 0, device);
+    report.parameters = count(first.model->decoder.parameters,
+                              [](const Parameter& each) { return !each.is_buffer; });
+    report.trainable = count(tunable_parameters(*first.model),
+                             [](const Parameter& each) { return each.trainable; });
   }
-  if (!plan.fits()) warn("{}", explain_misfit(plan, recipe, workload));
+  Workload workload = expected_workload(job);
+  if (recipe.nproc > 1) report.ranked = rank_layouts(job, device, workload);
+  if (recipe.nproc > 1 && recipe.parallel_auto) {
+    const Quiet quiet;
+    report.layout = with_keys(recipe, report.ranked[0].keys());
+    Job chosen(report.layout, parts_to_plan_with(recipe));
+    workload = expected_workload(chosen);
+  }
+  report.plans = plan_ranks(job, report.layout, device, workload);
+  options.json ? print_json(report) : print_text(report, device);
+  if (!report.largest().fits()) warn("{}", explain_misfit(report.largest(), recipe, workload));
 }
 
 }  // namespace proa

@@ -4,6 +4,9 @@
 
 #include <cstdio>
 #include <string>
+#include <utility>
+
+#include "core/quiet.h"
 
 namespace proa {
 namespace {
@@ -26,6 +29,12 @@ bool stderr_is_terminal() {
 
 void log_errors_only() {
   errors_only = true;
+}
+
+Quiet::Quiet() : was_quiet_(std::exchange(errors_only, true)) {}
+
+Quiet::~Quiet() {
+  errors_only = was_quiet_;
 }
 
 void show_status(std::string_view text) {

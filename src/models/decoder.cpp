@@ -106,7 +106,10 @@ Tensor Decoder::operator()(const Tokens& tokens, CacheAccess* cache, Findings* f
   if (spec_.streams) {
     x = broadcast_to(expand_dims(x, 1), {tokens.count(), spec_.streams->count, spec_.width});
   }
-  for (const Block& block : blocks_) x = block(x, pass);
+  for (size_t layer = 0; layer < blocks_.size(); ++layer) {
+    const bool is_last = layer + 1 == blocks_.size();  // It gives the head its stage.
+    if (is_last || only_layer.value_or(layer) == layer) x = blocks_[layer](x, pass);
+  }
   if (last_reading_) x = last_reading_->read(x).input;
   return final_norm_(x) * spec_.logit_scale;
 }

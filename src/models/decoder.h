@@ -40,6 +40,9 @@ class Decoder : public Modules {
   // NEFTune's alpha. Training adds noise of up to alpha / sqrt(row length * width) to embeddings.
   double embedding_noise = 0;
 
+  // For estimates, which want one layer's cost without the time to trace the rest.
+  std::optional<size_t> only_layer;
+
   int64_t predictors() const { return std::ssize(predictors_); }
   const Parameter& embedding() const { return *embedding_; }
   const Parameter& head() const { return *head_; }

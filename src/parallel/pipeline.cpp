@@ -127,4 +127,14 @@ std::vector<Turn> turns_of(const Pipeline& pipeline, int64_t parts) {
   return turns;
 }
 
+std::map<int, int64_t> most_waiting(const Pipeline& pipeline, int64_t parts) {
+  std::map<int, int64_t> waiting;
+  std::map<int, int64_t> most;
+  for (const Turn& turn : turns_of(pipeline, parts)) {
+    waiting[turn.stage] += turn.is_backward ? -1 : 1;
+    most[turn.stage] = std::max(most[turn.stage], waiting[turn.stage]);
+  }
+  return most;
+}
+
 }  // namespace proa

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "parallel/placement.h"
 
 namespace proa {
@@ -57,5 +59,8 @@ struct Turn {
 // This rank's turns: after a start that fills the pipeline, one forward and one backward. With more
 // stages than ranks, the parts must be a multiple of the ranks.
 std::vector<Turn> turns_of(const Pipeline& pipeline, int64_t parts);
+
+// By stage, the most parts that have gone forward in those turns and not yet back.
+std::map<int, int64_t> most_waiting(const Pipeline& pipeline, int64_t parts);
 
 }  // namespace proa

@@ -80,17 +80,12 @@ Updates Engine::trace(const Batch& batch, int stage, bool is_last) const {
 
 Cost Engine::cost(int64_t tokens, int64_t parts, bool is_last) {
   Sized& sized = sized_for(team_.padded(tokens));
-  std::map<int, int64_t> waiting;
-  std::map<int, int64_t> most_waiting;
-  for (const Turn& turn : turns_of(pipeline_, parts)) {
-    waiting[turn.stage] += turn.is_backward ? -1 : 1;
-    most_waiting[turn.stage] = std::max(most_waiting[turn.stage], waiting[turn.stage]);
-  }
+  std::map<int, int64_t> waiting = most_waiting(pipeline_, parts);
   Cost total;
   for (int stage = pipeline_.index(); stage < pipeline_.stages; stage += pipeline_.ranks()) {
     const Cost& own = program_for(sized, stage, is_last).cost();
     total.arena_bytes = std::max(total.arena_bytes, own.arena_bytes);
-    total.stash_bytes += own.stash_bytes * most_waiting[stage];
+    total.stash_bytes += own.stash_bytes * waiting[stage];
     total.launches += own.launches;
     total.flops += own.flops;
     total.seconds += own.seconds;

@@ -14,6 +14,8 @@ struct Strategy {
   int64_t part_tokens = 0;
   Recompute recompute;
   int64_t expert_chunks = 1;  // As in Tokens.
+
+  bool operator==(const Strategy&) const = default;
 };
 
 // What an engine needs in order to train.

@@ -164,6 +164,24 @@ void check_layout(const Recipe& recipe, const DecoderSpec& spec) {
                    list_choices(std::vector<std::string_view>(remedies.begin(), remedies.end())));
 }
 
+Recipe with_layout(Recipe recipe, const Recipe& other) {
+  for (const auto& [key, size] : kSizes) recipe.*size = other.*size;
+  recipe.sequence_parallel = other.sequence_parallel;
+  recipe.sharding = other.sharding;
+  return recipe;
+}
+
+std::string layout_keys(const Recipe& recipe) {
+  std::vector<std::string> words;
+  for (const auto& [key, size] : kSizes) {
+    if (recipe.*size > 1) words.push_back(fmt::format("{}={}", key, recipe.*size));
+  }
+  if (recipe.sequence_parallel) words.emplace_back("sequence_parallel=true");
+  if (recipe.sharding != Sharding::none)
+    words.push_back(fmt::format("sharding=stage{}", static_cast<int>(recipe.sharding)));
+  return fmt::format("{}", fmt::join(words, " "));
+}
+
 std::string describe_layout(const Recipe& recipe) {
   std::vector<std::string> factors;
   for (const auto& [name, size] : {std::pair("data", data_ranks(recipe)),

@@ -12,6 +12,12 @@ std::vector<Recipe> possible_layouts(const Recipe& recipe, const DecoderSpec& sp
 // Throws InputError with the cause and the nearest layouts that divide.
 void check_layout(const Recipe& recipe, const DecoderSpec& spec);
 
+// The recipe with the other's sizes, ZeRO stage and sequence parallelism, on its own nproc.
+Recipe with_layout(Recipe recipe, const Recipe& other);
+
+// The overrides that turn plain data parallelism into this layout.
+std::string layout_keys(const Recipe& recipe);
+
 // "data 2 x tensor 2 x pipeline 2, ZeRO stage 1"
 std::string describe_layout(const Recipe& recipe);
 

@@ -13,7 +13,8 @@ CompileOptions recomputing(CompileOptions options, const Recompute& recompute) {
   return options;
 }
 
-// The first stage and the last each have a copy of a tied embedding, and a term of its gradient.
+}  // namespace
+
 Updates sums_of_both_ends(const Optimizer& optimizer, const Team& team) {
   Updates updates;
   for (const auto& [name, gradient] : optimizer.gradients()) {
@@ -24,8 +25,6 @@ Updates sums_of_both_ends(const Optimizer& optimizer, const Team& team) {
   }
   return updates;
 }
-
-}  // namespace
 
 Learner::Learner(const Decoder& decoder, Objective& objective, const Optimizer& optimizer,
                  const CompileOptions& options, const Strategy& strategy,

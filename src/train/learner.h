@@ -4,6 +4,9 @@
 
 namespace proa {
 
+// The first stage and the last each have a copy of a tied embedding, and a term of its gradient.
+Updates sums_of_both_ends(const Optimizer& optimizer, const Team& team);
+
 // Takes optimizer steps. The host waits for the device only to read a step's loss and gradient
 // norm.
 class Learner {

@@ -76,7 +76,11 @@ MuonSettings muon_settings(const Recipe& recipe) {
 }  // namespace
 
 CompileOptions compile_options(const Recipe& recipe, const Model& model) {
-  CompileOptions options{.device = &choose_device(recipe.device),
+  return compile_options(recipe, model, choose_device(recipe.device));
+}
+
+CompileOptions compile_options(const Recipe& recipe, const Model& model, Device& device) {
+  CompileOptions options{.device = &device,
                          .disabled_passes = split_list(recipe.disable_passes),
                          .precision = recipe.bf16   ? DType::bf16
                                       : recipe.fp16 ? DType::f16

@@ -8,8 +8,9 @@
 // From a recipe to where, and in what precision, a model is computed.
 namespace proa {
 
-// Opens the recipe's device. Working copies take no memory until they are filled.
+// Opens the recipe's device, unless given one. Working copies take no memory until they are filled.
 CompileOptions compile_options(const Recipe& recipe, const Model& model);
+CompileOptions compile_options(const Recipe& recipe, const Model& model, Device& device);
 
 // Call it whenever the host has set the weights.
 void fill_working_copies(const CompileOptions& options);

@@ -4,6 +4,7 @@
 
 #include "comm/launch.h"
 #include "core/strings.h"
+#include "train/learner.h"
 
 namespace proa {
 namespace {
@@ -17,29 +18,13 @@ constexpr int64_t kProcessBytes = 40 << 20;
 constexpr int64_t kBytesPerLaunch = 900;
 constexpr int64_t kTransportBytes = 24 << 20;
 
-std::vector<Recompute> allowed_recomputation(const Recipe& recipe, int layers) {
-  using enum RecomputeGranularity;
-  const RecomputeGranularity granularity = recipe.recompute_granularity;
-  if (granularity == selective || granularity == core_attn) return {{.cheap = true}};
-  if (granularity != full && !recipe.recompute) return {{}, {.cheap = true}};
-  if (recipe.recompute_method == RecomputeMethod::uniform) return {{true, layers}};
-  return {{true, static_cast<int>(std::min<int64_t>(layers, recipe.recompute_num_layers))}};
-}
-
 bool is_on_host(const CompileOptions& options) {
   return options.device->memory == nullptr;
 }
 
-double link_speed(const Recipe& recipe, const CompileOptions& options) {
-  if (recipe.link_speed > 0) return static_cast<double>(recipe.link_speed);
-  return is_on_host(options) ? 2e9 : 25e9;
-}
-
 Plan without_activations(const Recipe& recipe, const CompileOptions& options, const Model& model,
-                         const Workload& workload) {
-  const int sharers = is_on_host(options) ? ranks_on_host() : 1;
-  Plan plan{.budget = recipe.max_memory > 0 ? recipe.max_memory
-                                            : options.device->available_memory() / sharers};
+                         const Workload& workload, int ranks = 1) {
+  Plan plan{.budget = memory_budget(recipe, *options.device, ranks)};
   for (const Parameters* group : {&model.decoder.parameters, &model.lora_parameters}) {
     for (const Parameter& parameter : *group) plan.memory.weights += parameter.bytes();
   }
@@ -49,7 +34,7 @@ Plan without_activations(const Recipe& recipe, const CompileOptions& options, co
         weight.node().is_variable || &weight.node() == &model.decoder.embedding().value().node();
     plan.memory.weights += copy.type().bytes() - (is_read ? 0 : weight.type().bytes());
   }
-  if (is_on_host(options)) plan.memory.other = kProcessBytes + workload.data_bytes;
+  plan.memory.other = process_bytes(*options.device, workload, ranks);
   return plan;
 }
 
@@ -71,14 +56,20 @@ class Planner {
         model_(model),
         optimizer_(optimizer),
         workload_(workload),
-        base_(without_activations(recipe, options, model, workload)) {
+        base_(without_activations(recipe, options, model, workload, team.size())) {
     MemoryUse& memory = base_.memory;
     for (const auto& moment : optimizer.moments()) memory.optimizer += held_bytes(moment.second);
     for (const auto& sum : optimizer.gradients()) memory.gradients += held_bytes(sum.second);
-    if (is_on_host(options) && team.size() > 1) memory.other += kTransportBytes;
-    const Cost update = Compiled([&] { return optimizer.step(); }, options).cost();
-    least_arena_ = update.arena_bytes;
-    base_.traffic = update.traffic;
+    const auto once_a_step = [&](const std::function<Updates()>& trace) {
+      const Cost cost = Compiled(trace, options).cost();
+      least_arena_ = std::max(least_arena_, cost.arena_bytes);
+      add_traffic(base_.traffic, cost.traffic);
+    };
+    once_a_step([&] { return optimizer.step(); });
+    if (team.size() > 1) {
+      once_a_step([&] { return optimizer.measure(); });
+      once_a_step([&] { return sums_of_both_ends(optimizer, team); });
+    }
     if (workload.longest_eval_row > 0) {
       least_arena_ = std::max(
           least_arena_, scoring_bytes(options, model, workload, workload.longest_eval_row, team));
@@ -90,10 +81,14 @@ class Planner {
     Plan own = choose(part_tokens);
     if (team_.size() == 1) return own;
     const auto& [tokens, recompute, chunks] = own.strategy;
-    Plan agreed =
-        plan({-team_.most(-tokens),
-              {team_.any(recompute.cheap), static_cast<int>(team_.most(recompute.blocks))},
-              team_.most(chunks)});
+    return with_traffic(
+        {-team_.most(-tokens),
+         {team_.any(recompute.cheap), static_cast<int>(team_.most(recompute.blocks))},
+         team_.most(chunks)});
+  }
+
+  Plan with_traffic(const Strategy& strategy) {
+    Plan agreed = plan(strategy);
     const auto part = [&](bool is_last) -> const Cost& {
       return cost(largest_part(agreed.strategy), agreed.strategy, agreed.parts, is_last);
     };
@@ -104,12 +99,19 @@ class Planner {
 
  private:
   Plan choose(int64_t part_tokens) {
+    const int64_t depth = std::ssize(model_.decoder.spec().layers);
     const auto layers =
-        static_cast<int>(model_.decoder.spec().layers.size() + model_.decoder.predictors());
+        static_cast<int>((team_.stages != nullptr ? layers_of_a_stage(recipe_, depth) : depth) +
+                         model_.decoder.predictors());
     const std::vector<Recompute> allowed = allowed_recomputation(recipe_, layers);
     const std::vector<Cut> cuts =
         part_tokens > 0 ? std::vector{cut_to(part_tokens)} : possible_cuts();
-    if (!base_.fits()) return fewest_chunks(plan({cuts[0].budget, {true, layers}}));
+    if (!base_.fits()) {
+      const Plan least = plan({cuts[0].budget, {true, layers}});
+      return team_.size() > 1 ? least : fewest_chunks(least);  // A team tries other layouts first.
+    }
+    if (cuts.size() == 1 && allowed.size() == 1)
+      return made_to_fit({cuts[0].budget, allowed[0]}, layers);
     std::vector<std::pair<double, Strategy>> by_time;
     for (const Recompute& recompute : allowed) {
       for (const Cut& cut : cuts)
@@ -118,8 +120,7 @@ class Planner {
     std::ranges::stable_sort(by_time, {}, [](const auto& entry) { return entry.first; });
     const auto fastest =
         std::ranges::find_if(by_time, [&](const auto& entry) { return plan(entry.second).fits(); });
-    if (fastest == by_time.end())
-      return fewest_chunks(fewest_blocks({cuts[0].budget, allowed.back()}, layers));
+    if (fastest == by_time.end()) return made_to_fit({cuts[0].budget, allowed.back()}, layers);
 
     Plan leanest = plan(fastest->second);
     for (const Recompute& recompute : allowed) {
@@ -193,7 +194,7 @@ class Planner {
       const Cost& part = cost(tokens, {tokens, recompute}, 1, false);
       double bytes = 0;
       for (const auto& [name, sent] : part.traffic) bytes += static_cast<double>(sent.bytes);
-      return part.seconds + bytes / link_speed(recipe_, options_);
+      return part.seconds + bytes / link_speed(recipe_, *options_.device);
     };
     const int64_t row = padded_length(workload_.longest_row);
     const double one = seconds_for(row);
@@ -223,6 +224,11 @@ class Planner {
     if (is_on_host(options_)) result.memory.other += programs * largest.launches * kBytesPerLaunch;
     result.flops_per_token = largest.flops / tokens;
     return result;
+  }
+
+  Plan made_to_fit(const Strategy& strategy, int layers) {
+    const Plan as_given = plan(strategy);
+    return as_given.fits() ? as_given : fewest_chunks(fewest_blocks(strategy, layers));
   }
 
   // Recomputes as few whole layers as will fit, or else all of them.
@@ -264,6 +270,45 @@ class Planner {
 
 }  // namespace
 
+std::vector<Recompute> allowed_recomputation(const Recipe& recipe, int layers) {
+  using enum RecomputeGranularity;
+  const RecomputeGranularity granularity = recipe.recompute_granularity;
+  if (granularity == selective || granularity == core_attn) return {{.cheap = true}};
+  if (granularity != full && !recipe.recompute) return {{}, {.cheap = true}};
+  if (recipe.recompute_method == RecomputeMethod::uniform) return {{true, layers}};
+  return {{true, static_cast<int>(std::min<int64_t>(layers, recipe.recompute_num_layers))}};
+}
+
+int layers_of_a_stage(const Recipe& recipe, int64_t layers) {
+  const int64_t places = recipe.pipeline_model_parallel_size;
+  const int64_t stages = places > 1 ? places * recipe.virtual_pipeline_model_parallel_size : 1;
+  return static_cast<int>(ceil_div(layers, stages));
+}
+
+// Ranks that are only planned are those that nproc would start on this host.
+int64_t memory_budget(const Recipe& recipe, Device& device, int64_t ranks) {
+  if (recipe.max_memory > 0) return recipe.max_memory;
+  if (device.memory != nullptr) return device.available_memory();
+  return device.available_memory() / (launched_ranks() > 0 ? ranks_on_host() : ranks);
+}
+
+int64_t process_bytes(const Device& device, const Workload& workload, int64_t ranks) {
+  if (device.memory != nullptr) return 0;
+  return kProcessBytes + workload.data_bytes + (ranks > 1 ? kTransportBytes : 0);
+}
+
+double link_speed(const Recipe& recipe, const Device& device) {
+  if (recipe.link_speed > 0) return static_cast<double>(recipe.link_speed);
+  return device.memory == nullptr ? 2e9 : 25e9;
+}
+
+Strategy most_frugal(const Strategy& a, const Strategy& b) {
+  return {
+      std::min(a.part_tokens, b.part_tokens),
+      {a.recompute.cheap || b.recompute.cheap, std::max(a.recompute.blocks, b.recompute.blocks)},
+      std::max(a.expert_chunks, b.expert_chunks)};
+}
+
 int64_t choose_scoring_part(const Recipe& recipe, const CompileOptions& options, const Model& model,
                             const Workload& workload) {
   Plan plan = without_activations(recipe, options, model, workload);
@@ -283,6 +328,11 @@ Plan choose_plan(const Recipe& recipe, const CompileOptions& options, const Mode
                  const Optimizer& optimizer, const Workload& workload, int64_t part_tokens,
                  Team& team) {
   return Planner(recipe, options, model, optimizer, workload, team).agree(part_tokens);
+}
+
+Plan plan_of(const Strategy& strategy, const Recipe& recipe, const CompileOptions& options,
+             const Model& model, const Optimizer& optimizer, const Workload& workload, Team& team) {
+  return Planner(recipe, options, model, optimizer, workload, team).with_traffic(strategy);
 }
 
 std::string to_string(const Strategy& strategy) {
@@ -317,6 +367,7 @@ std::string explain_misfit(const Plan& plan, const Recipe& recipe, const Workloa
             : fmt::format("a max_seq_len below the longest row's {} tokens",
                           std::max(workload.longest_row, workload.longest_eval_row)));
   }
+  if (recipe.nproc > 1 && !recipe.parallel_auto) remedies.emplace_back("parallel=auto");
   remedies.emplace_back("a smaller model");
   const std::vector<std::string_view> choices(remedies.begin(), remedies.end());
   return fmt::format(

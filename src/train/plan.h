@@ -37,6 +37,22 @@ Plan choose_plan(const Recipe& recipe, const CompileOptions& options, const Mode
                  const Optimizer& optimizer, const Workload& workload, int64_t part_tokens,
                  Team& team = Team::alone());
 
+// The plan of one rank for a strategy that is settled.
+Plan plan_of(const Strategy& strategy, const Recipe& recipe, const CompileOptions& options,
+             const Model& model, const Optimizer& optimizer, const Workload& workload, Team& team);
+
+// What two ranks agree on.
+Strategy most_frugal(const Strategy& a, const Strategy& b);
+
+// The choices that the recipe leaves, from the fastest. More layers are recomputed if none fits.
+std::vector<Recompute> allowed_recomputation(const Recipe& recipe, int layers);
+int layers_of_a_stage(const Recipe& recipe, int64_t layers);
+
+// For each of a job's ranks.
+int64_t memory_budget(const Recipe& recipe, Device& device, int64_t ranks);
+int64_t process_bytes(const Device& device, const Workload& workload, int64_t ranks);
+double link_speed(const Recipe& recipe, const Device& device);
+
 // The tokens to score at a time, when nothing is trained. Throws InputError if a row cannot fit.
 int64_t choose_scoring_part(const Recipe& recipe, const CompileOptions& options, const Model& model,
                             const Workload& workload);

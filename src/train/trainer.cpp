@@ -23,6 +23,7 @@
 #include "train/plan.h"
 #include "train/preference_loss.h"
 #include "train/progress.h"
+#include "train/ranking.h"
 #include "train/reference.h"
 #include "train/scoreboard.h"
 #include "train/scoring.h"
@@ -358,14 +359,15 @@ Recipe laid_out(const Recipe& recipe) {
   if (recipe.output_dir.empty())
     throw InputError("there is nowhere to write the run; set output_dir");
   check_layout(
-      recipe,
+      recipe.parallel_auto ? with_layout(recipe, Recipe()) : recipe,
       Job(recipe, recipe.lora_path.empty() ? ModelParts::config : ModelParts::all).source.spec());
   if (recipe.nproc > 1 && is_eager())
     throw InputError("PROA_EAGER works on one rank only; unset it, or set nproc=1");
   return recipe;
 }
 
-void train(const Recipe& recipe, const TrainingHooks& hooks, Group* world) {
+void train(const Recipe& given, const TrainingHooks& hooks, Group* world) {
+  const Recipe recipe = with_chosen_layout(given, world);
   Team team(recipe, world != nullptr ? world->rank() : 0, world);
   // The first rank downloads and tokenizes, and the others find that in the caches.
   if (!team.leads()) team.wait_for_all();

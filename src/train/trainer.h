@@ -21,7 +21,7 @@ Recipe laid_out(const Recipe& recipe);
 
 // Runs such a recipe to its end, from the newest checkpoint in its output folder if there is one.
 // With several ranks, each calls it.
-void train(const Recipe& recipe, const TrainingHooks& hooks, Group* world = nullptr);
+void train(const Recipe& given, const TrainingHooks& hooks, Group* world = nullptr);
 
 // Scores the recipe's model, with its adapter if it names one, on the evaluation data.
 Score evaluate(const Recipe& recipe);

@@ -39,3 +39,17 @@ def test_a_config_as_transformers_writes_it(family, tmp_path):
 )
 def test_a_published_config(file):
     check(file.parent)
+
+
+@pytest.mark.parametrize(
+    "name, devices", [("DeepSeek-V3", 128), ("DeepSeek-V4-Flash", 128), ("Qwen3-235B-A22B", 64)]
+)
+def test_a_large_model_gets_a_layout_that_fits(name, devices):
+    folder = Path(os.environ.get("PROA_CONFIGS", "")) / name
+    if not folder.exists():
+        pytest.skip(f"PROA_CONFIGS has no {name}")
+    keys = dict(nproc=devices, parallel="auto", device="cuda", max_memory="140GiB", bf16=True)
+    [plan] = printed("plan", model_name_or_path=folder, fine_tuning="full", **keys)
+    assert plan["fits"]
+    assert plan["peak_memory"] * devices > 16 * count_parameters(folder)
+    assert plan["layouts"][0]["peak_memory"] == pytest.approx(plan["peak_memory"], rel=0.15)

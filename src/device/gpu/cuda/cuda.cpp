@@ -55,6 +55,21 @@ std::vector<FoundDevice> find_devices() {
 
 }  // namespace
 
+Device& assumed_cuda_device() {
+  constexpr int64_t kMemory = int64_t{80} << 30;
+  static Device* const device =
+      gpu::make_absent_device("cuda",
+                              {.description = fmt::format(
+                                   "a GPU of the A100's class ({}, {:.0f} TFLOP/s)",
+                                   format_bytes(kMemory), kTensorCoreRates.flops_per_second / 1e12),
+                               .rates = kTensorCoreRates,
+                               .has_float64 = true,
+                               .narrow_operands = {DType::f16, DType::bf16}},
+                              kMemory)
+          .release();
+  return *device;
+}
+
 Backend cuda_backend() {
   return {"cuda", find_devices};
 }

@@ -7,4 +7,7 @@ namespace proa {
 // NVIDIA's GPUs through the driver API, with NVRTC for the kernels and cuBLASLt for the products.
 Backend cuda_backend();
 
+// A typical one, for planning where there is none.
+Device& assumed_cuda_device();
+
 }  // namespace proa
