@@ -34,7 +34,8 @@ Workload workload_of(Schedule& schedule) {
 Workload workload_of(const Recipe& recipe, const DecoderSpec& spec) {
   const int64_t length =
       spec.longest_row > 0 ? std::min(spec.longest_row, recipe.max_seq_len) : recipe.max_seq_len;
-  const int64_t rows = std::min(global_batch_size(recipe), kLargestPart);
+  const int64_t own_rows = recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps;
+  const int64_t rows = std::min(own_rows, kLargestPart) * data_ranks(recipe);
   return {{std::vector(rows, length)}, rows * length, length, length};
 }
 

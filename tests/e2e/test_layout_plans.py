@@ -128,6 +128,12 @@ def test_a_gpu_is_assumed_where_there_is_none(tmp_path):
     assert narrow["memory"]["activations"] < wide["memory"]["activations"]
 
 
+def test_a_large_global_batch_is_planned_whole(tmp_path):
+    keys = config_in(tmp_path) | dict(nproc=128, max_seq_len=16, micro_batch_tokens=16)
+    [plan] = printed("plan", **keys, per_device_train_batch_size=299, **{PIPELINE: 2})
+    assert plan["bubble"] == pytest.approx(1 / 300)
+
+
 def test_a_layout_that_does_not_divide_is_not_planned(tmp_path):
     assert "nearest layouts" in refusal("plan", **config_in(tmp_path), nproc=3, **{TENSOR: 3})
 
