@@ -2,7 +2,7 @@
 
 #include "train/rehearsal.h"
 
-// Comparing layouts by estimates, and choosing one.
+// Comparing layouts by estimates.
 namespace proa {
 
 // A step in one layout, on the rank that needs the most of each.
@@ -25,9 +25,5 @@ std::vector<Estimate> rank_layouts(const Job& job, Device& device, const Workloa
 
 // The recipe with a layout's keys, and with those of its strategy if they are among them.
 Recipe with_keys(const Recipe& recipe, std::string_view keys);
-
-// With parallel=auto, the layout of the run in output_dir if that is to go on, or else the first
-// in rank. All ranks call it, and the first decides.
-Recipe with_chosen_layout(const Recipe& recipe, Group* world);
 
 }  // namespace proa

@@ -182,7 +182,9 @@ TEST_F(Nccl, AWaitForTheDeviceEndsWithTheJobsTimeout) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   join();
   const auto hang = [&] {
-    Deadline(std::chrono::seconds(1), "the other ranks to start");
+    {
+      const Deadline sets_the_limit(std::chrono::seconds(1), "the other ranks to start");
+    }
     state().stream.emplace_back([] { std::this_thread::sleep_for(std::chrono::seconds(60)); });
     queue_.driver().wait();
   };
