@@ -28,7 +28,7 @@ proa_module(infer     proa_models proa_text)
 proa_module(recipe    proa_core PkgConfig::yaml)
 proa_module(report    proa_core)
 proa_module(train     proa_models proa_data proa_recipe proa_check proa_report)
-proa_module(convert   proa_models)
+proa_module(convert   proa_models proa_text proa_recipe)
 
 # Each file in src/models/families is a model_type, and defines a function of that name.
 proa_sources(families src/models/families)
@@ -36,6 +36,7 @@ list(TRANSFORM families REPLACE ".*/(.*)\\.cpp" "PROA_FAMILY(\\1)\n")
 string(JOIN "" families ${families})
 file(CONFIGURE OUTPUT generated/families.inc CONTENT "${families}")
 target_include_directories(proa_models PRIVATE ${PROJECT_BINARY_DIR}/generated)
+target_include_directories(proa_convert PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 # Cached tokens are keyed by the code that made them too.
 file(GLOB_RECURSE readers CONFIGURE_DEPENDS src/data/* src/text/* src/parquet/*)

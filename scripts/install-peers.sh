@@ -26,8 +26,14 @@ if ! has torch; then
   fi
 fi
 
-set -- transformers peft trl tensorboard pytest scipy_openblas32
+set -- transformers peft trl gguf tensorboard pytest scipy_openblas32
 if ! has "$@"; then
   echo "Installing $* in $peers" >&2
   "$python" -m pip install -q "$@"
+fi
+
+# Without micromamba, the comparisons with llama.cpp use one on the PATH or are skipped.
+if [ ! -x "$peers-llama.cpp/bin/llama-perplexity" ] && command -v micromamba >/dev/null; then
+  echo "Installing llama.cpp in $peers-llama.cpp" >&2
+  micromamba create -y -q -p "$peers-llama.cpp" -c conda-forge 'llama.cpp=*=cpu*'
 fi

@@ -43,6 +43,7 @@ struct GenerateOptions {
 // Each command reports failure by throwing.
 void run_train(const RecipeOptions& options);
 void run_eval(const RecipeOptions& options);
+void run_merge(const RecipeOptions& options);
 void run_data(const RecipeOptions& options);
 void run_plan(const RecipeOptions& options);
 void run_export(const RecipeOptions& options);

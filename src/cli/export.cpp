@@ -1,12 +1,26 @@
 #include "convert/export.h"
 
 #include "cli/commands.h"
+#include "convert/gguf_export.h"
 #include "core/log.h"
+#include "core/strings.h"
 #include "models/adapter.h"
 #include "train/job.h"
 #include "train/run_folder.h"
 
 namespace proa {
+namespace {
+
+GgufType gguf_type(QuantType type) {
+  switch (type) {
+    case QuantType::q8_0: return GgufType::q8_0;
+    case QuantType::q4_0: return GgufType::q4_0;
+    case QuantType::q4_k: return GgufType::q4_k;
+    default: return GgufType::f16;
+  }
+}
+
+}  // namespace
 
 void run_export(const RecipeOptions& options) {
   Recipe recipe = parse_recipe(options.arguments);
@@ -27,10 +41,17 @@ void run_export(const RecipeOptions& options) {
     recipe.export_path = run / "export";
   }
   Job job(recipe, ModelParts::all);
-  export_model(job.source, job.tokenizer_folder(), job.chat_template(), recipe.export_path);
+  std::string result = recipe.export_path;
+  if (recipe.export_format == ExportFormat::gguf) {
+    const fs::path file = export_gguf(job.source, job.tokenizer_folder(), job.chat_template(),
+                                      gguf_type(recipe.quant_type), recipe.export_path);
+    result = fmt::format("{} ({})", file.string(),
+                         format_bytes(static_cast<int64_t>(fs::file_size(file))));
+  } else {
+    export_model(job.source, job.tokenizer_folder(), job.chat_template(), recipe.export_path);
+  }
   inform("wrote {}{} to {}", job.source.name,
-         job.source.adapter.empty() ? "" : " merged with " + job.source.adapter.string(),
-         recipe.export_path);
+         job.source.adapter.empty() ? "" : " merged with " + job.source.adapter.string(), result);
 }
 
 }  // namespace proa

@@ -82,7 +82,9 @@ int run(int argc, char** argv) {
   add_recipe_command(app, "eval", "Score eval_dataset_path", run_eval);
   add_recipe_command(app, "data", "Show rows as the model sees them", run_data);
   add_recipe_command(app, "plan", "Predict a run's memory and work from config.json", run_plan);
-  add_recipe_command(app, "export", "Merge an adapter into its model", run_export);
+  add_recipe_command(app, "export", "Write a model with its adapter merged, as safetensors or GGUF",
+                     run_export);
+  add_recipe_command(app, "merge", "Merge several models or adapters into one", run_merge);
   add_tokenize_command(app);
   add_devices_command(app);
 

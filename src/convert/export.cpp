@@ -4,20 +4,25 @@
 
 namespace proa {
 
+void require_vacant(std::string_view key, const fs::path& path) {
+  if (fs::exists(path) && (!fs::is_directory(path) || !fs::is_empty(path))) {
+    throw InputError("{}: {} is not an empty folder; remove it or choose another", key,
+                     path.string());
+  }
+  std::error_code error;
+  fs::create_directories(fs::absolute(path).parent_path(), error);
+  if (error) throw InputError("{}: cannot create {}: {}", key, path.string(), error.message());
+}
+
+ModelSource as_exported(ModelSource source) {
+  if (source.adapter.empty()) source.coding = Coding::none;
+  return source;
+}
+
 void export_model(const ModelSource& source, const fs::path& tokenizer_folder,
                   const std::optional<std::string>& chat_template, const fs::path& folder) {
-  if (fs::exists(folder) && (!fs::is_directory(folder) || !fs::is_empty(folder))) {
-    throw InputError("export_path: {} is not an empty folder; remove it or choose another",
-                     folder.string());
-  }
-  // Only an adapter needs the base as it was quantized.
-  ModelSource read = source;
-  if (source.adapter.empty()) read.coding = Coding::none;
-  const Model model(read, Weights::stored);
-  std::error_code error;
-  fs::create_directories(fs::absolute(folder).parent_path(), error);
-  if (error)
-    throw InputError("export_path: cannot create {}: {}", folder.string(), error.message());
+  require_vacant("export_path", folder);
+  const Model model(as_exported(source), Weights::stored);
   StagedFolder staged(folder);
   model.merged_files(false).write(staged.path());
   save_companions(source, tokenizer_folder, chat_template, staged.path());

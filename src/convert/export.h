@@ -4,6 +4,12 @@
 
 namespace proa {
 
+// Throws InputError unless the path is new or an empty folder. Makes its parent.
+void require_vacant(std::string_view key, const fs::path& path);
+
+// Only an adapter needs the base as it was quantized.
+ModelSource as_exported(ModelSource source);
+
 // Writes a model that needs no adapter into a folder that is new or empty.
 void export_model(const ModelSource& source, const fs::path& tokenizer_folder,
                   const std::optional<std::string>& chat_template, const fs::path& folder);

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/random.h"
+#include "models/companions.h"
 
 namespace proa {
 
@@ -11,11 +12,7 @@ Generator::Generator(const Model& model, Tokenizer tokenizer, uint64_t seed, Dev
       tokenizer_(std::move(tokenizer)),
       session_(model.decoder, device),
       seed_(seed) {
-  constexpr std::string_view kFile = "generation_config.json";
-  const ModelSource& source = model.source;
-  const bool from_adapter = !source.adapter.empty() && fs::exists(source.adapter / kFile);
-  const Config settings =
-      Config::read_if_present((from_adapter ? source.adapter : source.folder) / kFile);
+  const Config settings = generation_config(model.source);
   for (const Config* config : {&settings, &model.config}) {
     for (const int32_t id : config->token_ids("eos_token_id")) stop_ids.insert(id);
   }

@@ -4,6 +4,12 @@
 
 namespace proa {
 
+Config generation_config(const ModelSource& source) {
+  constexpr std::string_view kFile = "generation_config.json";
+  const bool from_adapter = !source.adapter.empty() && fs::exists(source.adapter / kFile);
+  return Config::read_if_present((from_adapter ? source.adapter : source.folder) / kFile);
+}
+
 void save_companions(const ModelSource& source, const fs::path& tokenizer_folder,
                      const std::optional<std::string>& chat_template, const fs::path& folder) {
   const auto copy = [&](const fs::path& from, const char* name) {

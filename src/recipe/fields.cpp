@@ -156,20 +156,31 @@ Field bytes_field(int64_t Recipe::* member) {
   return scalar_field(member, "a size such as 4GiB, 4GB or 512M", parse_bytes, yaml_integer);
 }
 
-Field weights_field(std::vector<double> Recipe::* member) {
+Field numbers_field(std::vector<double> Recipe::* member) {
   const auto parse = [=](const Setting& setting, Recipe& recipe) {
-    std::vector<double>& weights = recipe.*member = {};
+    std::vector<double>& numbers = recipe.*member = {};
     for (const std::string& item : setting.items.value_or(split_list(setting.text))) {
-      weights.push_back(parse_number(item).value_or(-1));
+      const std::optional<double> number = parse_number(item);
+      if (!number) return false;
+      numbers.push_back(*number);
     }
-    return !weights.empty() && std::ranges::min(weights) >= 0 && std::ranges::max(weights) > 0;
+    return !numbers.empty();
   };
   const auto print = [=](const Recipe& recipe) {
     std::string items;
     for (const double weight : recipe.*member) items += fmt::format(",{}", weight);
     return items.empty() ? "null" : yaml_string(items.substr(1));
   };
-  return {"weights, such as 3,1", parse, print};
+  return {"numbers, such as 1.5,-0.5", parse, print};
+}
+
+Field weights_field(std::vector<double> Recipe::* member) {
+  const Field numbers = numbers_field(member);
+  const auto parse = [=](const Setting& setting, Recipe& recipe) {
+    return numbers.parse(setting, recipe) && std::ranges::min(recipe.*member) >= 0 &&
+           std::ranges::max(recipe.*member) > 0;
+  };
+  return {"weights, such as 3,1", parse, numbers.print};
 }
 
 Field text_field(std::string Recipe::* member, std::string accepts) {

@@ -43,6 +43,7 @@ Field flag_field(bool Recipe::* member);
 Field integer_field(int64_t Recipe::* member, int64_t least, int64_t most = INT32_MAX);
 Field real_field(double Recipe::* member, Range range = {});
 Field bytes_field(int64_t Recipe::* member);
+Field numbers_field(std::vector<double> Recipe::* member);
 Field weights_field(std::vector<double> Recipe::* member);  // None negative, and not all 0.
 
 // In these two, a leading "~/" stands for the home folder.

@@ -323,8 +323,49 @@ std::vector<Key> output_keys() {
       {"disable_tqdm", flag_field(&R::disable_tqdm), "Print plain lines, not a progress bar"},
       {"export_path", text_field(&R::export_path, "a folder"), "Where proa export writes"},
       {"export_format",
-       choice_field(&R::export_format, {{"safetensors", ExportFormat::safetensors}}),
+       choice_field(&R::export_format,
+                    {{"safetensors", ExportFormat::safetensors}, {"gguf", ExportFormat::gguf}}),
        "What proa export writes"},
+      {"quant_type",
+       choice_field(&R::quant_type, {{"none", QuantType::none},
+                                     {"f16", QuantType::f16},
+                                     {"q8_0", QuantType::q8_0},
+                                     {"q4_0", QuantType::q4_0},
+                                     {"q4_k", QuantType::q4_k}}),
+       "The type of a GGUF file's matrices", "f16 for GGUF"},
+  };
+}
+
+std::vector<Key> merge_keys() {
+  using enum MergeMethod;
+  return {
+      {"merge_method",
+       choice_field(&R::merge_method, {{"linear", linear},
+                                       {"slerp", slerp},
+                                       {"ties", ties},
+                                       {"dare_linear", dare_linear},
+                                       {"dare_ties", dare_ties},
+                                       {"della_linear", della_linear},
+                                       {"della", della}}),
+       "How proa merge combines models"},
+      {"model_path_list", list_field(&R::model_path_list, "folders or Hub ids"),
+       "The models or adapters to merge"},
+      {"base_model_path", text_field(&R::base_model_path, "a folder or a Hub id"),
+       "The model whose differences from them are merged"},
+      {"output_path", text_field(&R::output_path, "a folder"), "Where proa merge writes"},
+      {"weight_list", numbers_field(&R::weight_list), "What each model counts for", "equal shares"},
+      {"normalize", flag_field(&R::normalize), "Divide by the sum of the weights that count"},
+      {"slerp_alpha", real_field(&R::slerp_alpha, kFraction),
+       "How far slerp goes towards the second model"},
+      {"slerp_dot_threshold", real_field(&R::slerp_dot_threshold, kBelowOne),
+       "Above this cosine, slerp follows a straight line"},
+      {"ties_elect_type", choice_field(&R::ties_counts_signs, {{"sum", false}, {"count", true}}),
+       "Whether the sum or the count of the terms elects a sign"},
+      {"reserve_p", real_field(&R::reserve_p, {.high = 1, .excludes_low = true}),
+       "The share of elements that TIES, DARE and DELLA keep"},
+      {"epsilon", real_field(&R::epsilon, kFraction),
+       "How much DELLA's share differs from the largest element to the smallest"},
+      {"rescale", flag_field(&R::rescale), "Enlarge what is kept, to make up for the rest"},
   };
 }
 
@@ -408,6 +449,7 @@ std::span<const KeyGroup> key_groups() {
       {"Muon", muon_keys()},
       {"Experts and prediction", expert_keys()},
       {"Output", output_keys()},
+      {"Merging", merge_keys()},
       {"Engine", engine_keys()},
       {"Parallelism", parallel_keys()},
   };

@@ -213,6 +213,8 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
   if (!given.contains("do_eval"))
     recipe.do_eval = names_eval_data(recipe) || holds_out_rows(recipe);
   resolve_checkpoints(recipe, given);
+  if (recipe.quant_type != QuantType::none && recipe.export_format != ExportFormat::gguf)
+    throw InputError("{}: quant_type needs export_format=gguf", given.at("quant_type"));
   if (recipe.bf16 && recipe.fp16) {
     throw InputError("{}: fp16 and bf16 are both true; choose one", given.at("fp16"));
   }

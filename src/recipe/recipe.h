@@ -34,7 +34,9 @@ enum class RecomputeMethod { uniform, block };
 enum class OptLevel { o1, o2 };
 enum class Compression { none, int8, int4 };
 enum class Sharding { none, optimizer, gradients, weights };  // ZeRO's stages.
-enum class ExportFormat { safetensors };
+enum class ExportFormat { safetensors, gguf };
+enum class QuantType { none, f16, q8_0, q4_0, q4_k };
+enum class MergeMethod { linear, slerp, ties, dare_linear, dare_ties, della_linear, della };
 
 // The settings of a job, named as their keys. keys.cpp gives each one's meaning and range. An empty
 // string or list is unset.
@@ -193,6 +195,20 @@ struct Recipe {
 
   std::string export_path;
   ExportFormat export_format = ExportFormat::safetensors;
+  QuantType quant_type = QuantType::none;
+
+  MergeMethod merge_method = MergeMethod::linear;
+  std::vector<std::string> model_path_list;
+  std::string base_model_path;
+  std::string output_path;
+  std::vector<double> weight_list;
+  bool normalize = true;
+  double slerp_alpha = 0.5;
+  double slerp_dot_threshold = 0.9995;
+  bool ties_counts_signs = false;  // The key ties_elect_type.
+  double reserve_p = 0.7;
+  double epsilon = 0.14;
+  bool rescale = true;
 
   bool operator==(const Recipe&) const = default;
 };
