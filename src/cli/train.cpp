@@ -1,12 +1,14 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 
 #include "cli/commands.h"
 #include "comm/launch.h"
 #include "comm/mpi.h"
 #include "core/error.h"
 #include "core/files.h"
+#include "core/quiet.h"
 #include "recipe/settings.h"
 #include "train/trainer.h"
 
@@ -38,7 +40,10 @@ std::string as_ranks_see_it(const std::string& recipe_file) {
 void run_train(const RecipeOptions& options) {
   std::vector<std::string> arguments(options.arguments.begin(), options.arguments.end());
   if (launched_ranks() > 0) arguments.push_back(fmt::format("nproc={}", launched_ranks()));
+  std::optional<Quiet> quiet;  // The parent has given the recipe's notices.
+  if (was_launched_by_proa()) quiet.emplace();
   Recipe recipe = parse_recipe(arguments);
+  quiet.reset();
   if (!recipe.do_train) {
     if (!recipe.do_eval)
       throw InputError("do_train and do_eval are both false; there is nothing to do");

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,6 +23,8 @@
 
 namespace proa {
 namespace {
+
+constexpr const char* kHasParent = "PROA_HAS_PARENT";
 
 // Slurm sets its job's variables in a batch script too, but those of a step only under srun.
 int launcher_says(const char* open_mpi, const char* slurm, int otherwise) {
@@ -56,18 +59,30 @@ int supervise(pid_t launcher, const sigset_t& signals) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
+// Ranks then copy a message once, and without the sender's help. Some containers forbid it, which
+// Open MPI finds out only by printing an error for each message.
+bool can_read_processes() {
+  char from = 1;
+  char to = 0;
+  const iovec source{&from, 1};
+  const iovec target{&to, 1};
+  return process_vm_readv(getpid(), &target, 1, &source, 1, 0) == 1;
+}
+
 [[noreturn]] void become_launcher(std::vector<std::string> command) {
   setsid();  // Ctrl-C should reach only the parent.
   prctl(PR_SET_PDEATHSIG, SIGTERM);
-  for (const auto& [name, value] : {std::pair("OMPI_ALLOW_RUN_AS_ROOT", "1"),
-                                    {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
-                                    {"OMPI_MCA_pml", "ob1"},
-                                    {"OMPI_MCA_btl", "^tcp,openib,ofi,uct,usnic"},
-                                    {"OMPI_MCA_osc", "sm"},
-                                    {"OMPI_MCA_oob_tcp_if_include", "lo"},
-                                    {"OMPI_MCA_plm", "isolated"},
-                                    {"OMPI_MCA_ras", "^slurm,gridengine"},
-                                    {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"}}) {
+  for (const auto& [name, value] :
+       {std::pair("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+        {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+        {"OMPI_MCA_pml", "ob1"},
+        {"OMPI_MCA_btl", "^tcp,openib,ofi,uct,usnic"},
+        {"OMPI_MCA_osc", "sm"},
+        {"OMPI_MCA_oob_tcp_if_include", "lo"},
+        {"OMPI_MCA_plm", "isolated"},
+        {"OMPI_MCA_ras", "^slurm,gridengine"},
+        {"OMPI_MCA_btl_vader_single_copy_mechanism", can_read_processes() ? "cma" : "none"},
+        {kHasParent, "1"}}) {
     setenv(name, value, 0);
   }
   std::vector<char*> words;
@@ -85,6 +100,10 @@ int supervise(pid_t launcher, const sigset_t& signals) {
 
 int launched_ranks() {
   return launcher_says("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", 0);
+}
+
+bool was_launched_by_proa() {
+  return environment(kHasParent).has_value();
 }
 
 int launched_rank() {

@@ -14,6 +14,8 @@ int launched_rank();
 int ranks_on_host();
 int rank_on_host();
 
+bool was_launched_by_proa();
+
 // Runs this program with `arguments` as so many ranks of this host, and gives the job's exit
 // status. The ranks talk through shared memory, and do not outlive this process. SIGINT or SIGTERM
 // is passed on to them, and a second one ends the job at once.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <cstdlib>
 #include <list>
 #include <map>
 #include <thread>
@@ -180,6 +181,8 @@ class MpiGroup final : public Group {
 
 MpiSession::MpiSession(std::chrono::seconds timeout) : timeout_(timeout) {
   const Deadline deadline(timeout, "the other ranks to start");
+  // Rabenseifner's sum. For one in place, the default is a tree whose root does all the work.
+  setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "3", 0);
   int provided = 0;
   mpi().MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   world_ = std::make_unique<MpiGroup>(mpi().world, timeout);

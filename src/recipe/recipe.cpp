@@ -215,6 +215,11 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
   resolve_checkpoints(recipe, given);
   if (recipe.quant_type != QuantType::none && recipe.export_format != ExportFormat::gguf)
     throw InputError("{}: quant_type needs export_format=gguf", given.at("quant_type"));
+  if (recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps >
+      INT64_MAX / recipe.nproc) {
+    throw InputError("{}: the global batch is too large to count; lower it",
+                     given.at("gradient_accumulation_steps"));
+  }
   if (recipe.bf16 && recipe.fp16) {
     throw InputError("{}: fp16 and bf16 are both true; choose one", given.at("fp16"));
   }

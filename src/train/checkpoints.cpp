@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 #include <thread>
+#include <utility>
 
 #include "core/host.h"
 #include "core/log.h"
@@ -62,10 +63,20 @@ std::vector<TensorFile> Checkpoints::tensor_files(ModelFiles& model_files) const
            state.empty() ? 1 : team_.size()}};
 }
 
+void Checkpoints::expect_save(int64_t spare_bytes) {
+  if (!recipe_.async_save || std::exchange(has_expected_, true)) return;
+  ModelFiles model_files = model_.files(true);
+  const int64_t bytes = FileShare(tensor_files(model_files), team_).snapshot_bytes();
+  if (team_.any(bytes > spare_bytes)) return;
+  reserving_ = std::async(std::launch::async, [this, bytes] { snapshot_.reserve(bytes); });
+}
+
 void Checkpoints::save(int64_t step, int64_t part_tokens, int64_t spare_bytes,
                        const RunFolder::Writer& add_companions) {
   show_status("saving");
   saved_step(true);
+  has_expected_ = true;
+  if (reserving_.valid()) reserving_.get();
   const std::shared_ptr<StagedFolder> staged = folder_.stage_checkpoint(step);
   const fs::path path = folder_.checkpoint_path(step).string().append(kPartialSuffix);
   ModelFiles model_files = model_.files(true);

@@ -18,6 +18,9 @@ class Checkpoints {
   Checkpoints(const Checkpoints&) = delete;
   Checkpoints& operator=(const Checkpoints&) = delete;
 
+  // Starts to get the snapshot's memory, whose first touch takes far longer than the copy.
+  void expect_save(int64_t spare_bytes);
+
   // Returns after a snapshot if one fits in `spare_bytes`, and otherwise when all is written.
   // `add_companions` writes the tokenizer and the like.
   void save(int64_t step, int64_t part_tokens, int64_t spare_bytes,
@@ -39,6 +42,8 @@ class Checkpoints {
   RunFolder& folder_;
   const Team& team_;
   Workspace snapshot_;
+  std::future<void> reserving_;
+  bool has_expected_ = false;
   std::atomic<bool> is_ending_ = false;
   std::future<int64_t> saving_;
   int64_t saved_step_ = 0;

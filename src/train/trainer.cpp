@@ -87,7 +87,9 @@ class Trainer {
     Progress progress(schedule_.steps(), recipe_.disable_tqdm);
     hooks_.on_first_step();
     while (step < schedule_.steps() && !scoreboard_.has_lost_patience()) {
-      take_step(++step, progress);
+      if (schedule_.is_due(recipe_.save_strategy, recipe_.save_steps, ++step))
+        checkpoints_.expect_save(spare_bytes_);
+      take_step(step, progress);
       prune_checkpoints(false);
       after_step(step);
     }

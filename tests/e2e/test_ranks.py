@@ -121,6 +121,11 @@ def test_a_recipe_on_standard_input_is_not_lost(keys, tmp_path):
     assert "seed: 7\n" in (tmp_path / "out/recipe.yaml").read_text()
 
 
+def test_notices_are_given_once(keys, tmp_path):
+    log = succeed("train", **keys, nproc=2, plot_loss=True, output_dir=tmp_path).stderr
+    assert log.count("plot_loss") == 1
+
+
 def test_bad_input_is_reported_once(keys, tmp_path):
     (tmp_path / "rows.jsonl").write_text("{\n")
     changes = dict(train_dataset_path=tmp_path / "rows.jsonl", output_dir=tmp_path / "out", nproc=3)
