@@ -20,7 +20,7 @@ std::string pattern_with(std::string_view number) {
 }
 
 std::string describe_stage(const Config& stage) {
-  const std::string type = stage.text("type", "none");
+  std::string type = stage.text("type", "none");
   if (type == "ByteLevel" && !stage.flag("add_prefix_space", false))
     return stage.flag("use_regex", true) ? "words, bytes" : "bytes";
   if (type == "Digits" && stage.flag("individual_digits", false)) return "digits";

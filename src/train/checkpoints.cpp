@@ -6,7 +6,10 @@
 
 #include "core/host.h"
 #include "core/log.h"
+#include "core/random.h"
 #include "core/strings.h"
+#include "nn/layers.h"
+#include "ops/ops.h"
 #include "train/checksums.h"
 #include "train/moment_codes.h"
 
@@ -25,6 +28,19 @@ fs::path receipt_of(const fs::path& staged, int rank) {
 // PEFT reads only one file.
 int writers_of(const ModelFiles& files, int64_t wanted) {
   return files.weights_name == kWeightsFile ? static_cast<int>(wanted) : 1;
+}
+
+// To one of the two bfloat16 neighbours, such that the mean is right. The nearest would undo every
+// update of under half a step, to weights that began as bfloat16.
+Tensor rounded_by_chance(const Tensor& weight, uint64_t key) {
+  const auto rounded = [](const Tensor& x) { return cast(cast(x, DType::bf16), DType::f32); };
+  const Tensor x = reshape(weight, {-1, weight.extent(-1)});
+  const Tensor near = rounded(x);
+  const Tensor reach = abs(near) * 0.0047;  // From 0.6 to 1.2 steps.
+  const Tensor far = rounded(near + where(less(x, near), -reach, reach));
+  const Tensor keys = random_bits(key, iota(x.extent(0), DType::i64));
+  const Tensor chance = abs(uniform_noise(keys, x.extent(1), "rounding"));
+  return reshape(where(less(chance * abs(far - near), abs(x - near)), far, near), weight.shape());
 }
 
 TensorMap read_optimizer(const fs::path& folder) {
@@ -48,12 +64,15 @@ Checkpoints::~Checkpoints() {
   if (saving_.valid()) saving_.wait();
 }
 
-std::vector<TensorFile> Checkpoints::tensor_files(ModelFiles& model_files) const {
+std::vector<TensorFile> Checkpoints::tensor_files(ModelFiles& model_files, int64_t step) const {
   for (SavedTensor& tensor : model_files.tensors) {
     const Shape& shape = tensor.type.shape;
     const bool is_matrix = shape.size() > 1 && shape[0] > 1;
     if (recipe_.remove_master_weight && tensor.make && is_matrix && tensor.type.dtype == DType::f32)
-      tensor = source_of(tensor.name, {DType::bf16, shape}, tensor.make);
+      tensor = source_of(tensor.name, {DType::bf16, shape},
+                         [make = tensor.make, key = named_key(step, tensor.name)] {
+                           return rounded_by_chance(make(), key);
+                         });
   }
   OptimizerState state = optimizer_.moments();
   if (optimizer_.loss_scale()) state[kLossScale] = optimizer_.loss_scale()->state();
@@ -66,7 +85,7 @@ std::vector<TensorFile> Checkpoints::tensor_files(ModelFiles& model_files) const
 void Checkpoints::expect_save(int64_t spare_bytes) {
   if (!recipe_.async_save || std::exchange(has_expected_, true)) return;
   ModelFiles model_files = model_.files(true);
-  const int64_t bytes = FileShare(tensor_files(model_files), team_).snapshot_bytes();
+  const int64_t bytes = FileShare(tensor_files(model_files, 0), team_).snapshot_bytes();
   if (team_.any(bytes > spare_bytes)) return;
   reserving_ = std::async(std::launch::async, [this, bytes] { snapshot_.reserve(bytes); });
 }
@@ -84,7 +103,7 @@ void Checkpoints::save(int64_t step, int64_t part_tokens, int64_t spare_bytes,
     model_files.write_config(path);
     add_companions(path);
   }
-  const auto share = std::make_shared<FileShare>(tensor_files(model_files), team_);
+  const auto share = std::make_shared<FileShare>(tensor_files(model_files, step), team_);
   const bool lacks_room = team_.any(share->snapshot_bytes() > spare_bytes);
   if (recipe_.async_save && lacks_room && saved_step_ == 0) {
     inform("a snapshot of {} does not fit in memory, so training waits for each save",

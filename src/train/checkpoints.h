@@ -33,7 +33,7 @@ class Checkpoints {
   void restore(const Checkpoint& checkpoint) const;
 
  private:
-  std::vector<TensorFile> tensor_files(ModelFiles& model_files) const;
+  std::vector<TensorFile> tensor_files(ModelFiles& model_files, int64_t step) const;
   Json await_other_ranks(const fs::path& staged, Json checksums) const;
 
   const Recipe& recipe_;

@@ -11,6 +11,7 @@ from commands import (
     command_line,
     copy,
     edit_json,
+    edit_tensors,
     metrics,
     refusal,
     succeed,
@@ -81,6 +82,20 @@ def test_full_compression_saves_three_quarters_also_after_a_resume(keys, tmp_pat
     )
     assert rest[:6] == whole[:6] and rest != whole
     assert abs(rest[-1] - whole[-1]) < (whole[5] - whole[-1]) / 10
+
+
+def test_updates_finer_than_bfloat16_survive_on_average(keys, tmp_path):
+    name, model = "lm_head.weight", copy(keys["model_name_or_path"], tmp_path)
+    start = (weights(model)[name].view("u4") & 0xFFFF0000).view("f4")
+    edit_tensors(weights_file(model), {name: start})
+    keys = keys | dict(model_name_or_path=model, learning_rate=2e-5, max_steps=6)
+    succeed("train", **keys, remove_master_weight=True, output_dir=tmp_path / "out")
+    exact, saved = (weights(tmp_path / folder)[name] for folder in ("out", "out/checkpoint-6"))
+    step = 2.0 ** (np.floor(np.log2(abs(exact))) - 7)
+    assert (abs(saved - exact) < step).all()
+    fine = abs(exact - start) < step / 4
+    true, kept = (exact - start)[fine], (saved - start)[fine]
+    assert fine.sum() > 1000 and 0.7 < kept @ true / (true @ true) < 1.3
 
 
 def test_a_stored_compressed_and_sharded_checkpoint_resumes(tmp_path):
