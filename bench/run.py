@@ -124,7 +124,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--setups", default=SETUPS, help="PyTorch's, to start from")
-    parser.add_argument("--ddp-setup", default="batch+tuned+onednn", help="PyTorch's, for ranks")
+    parser.add_argument("--ddp-setup", default="rows+tuned", help="PyTorch's, for ranks")
     parser.add_argument("--no-compile", action="store_true", help="do not try torch.compile")
     parser.add_argument(
         "--checkpointed", action="store_true", help="also try recomputing all layers"
@@ -156,12 +156,12 @@ def main() -> None:
     if "passes" in options.names:
         model = model_folder("smollm2-fifth", options.work)
         subprocess.run([f"{PROA}_bench_passes", model], check=True)
-    for name in ("lora", "full") if "ranks" in options.names else ():
+    for name in ("fifth-lora", "fifth-full") if "ranks" in options.names else ():
         job = Job(name, options.work)
         job.openblas_python = options.openblas
         report_ranks(job, options.ddp_setup, options.rounds)
     if "saves" in options.names:
-        report_saves(Job("full", options.work), options.rounds)
+        report_saves(Job("short-full", options.work), options.rounds)
     if "scaling" in options.names:
         measure_scaling(Job("lora", options.work))
     if "gemm" in options.names:  # Last: importing PyTorch would count in the children's memory.

@@ -103,6 +103,9 @@ WORKLOADS = {
     "dpo": Workload("smollm2-135m", "lora", 4, None, steps=4, stage="DPO"),
     "moe": Workload("qwen3-moe", "full", 4, 512, steps=4),
     "deepseek": Workload("deepseek-v3", "lora", 4, 512, steps=4),
+    "fifth-lora": Workload("smollm2-fifth", "lora", 4, 512, steps=4),
+    "fifth-full": Workload("smollm2-fifth", "full", 4, 512, steps=4),
+    "short-full": Workload("smollm2-135m", "full", 4, 128),
 }
 
 # Their rows are of one length, with every token labelled. The last only tries out the benchmark.
