@@ -90,7 +90,8 @@ def test_updates_finer_than_bfloat16_survive_on_average(keys, tmp_path):
     edit_tensors(weights_file(model), {name: start})
     keys = keys | dict(model_name_or_path=model, learning_rate=2e-5, max_steps=6)
     succeed("train", **keys, remove_master_weight=True, output_dir=tmp_path / "out")
-    exact, saved = (weights(tmp_path / folder)[name] for folder in ("out", "out/checkpoint-6"))
+    exact = weights(tmp_path / "out")[name]
+    saved = tensor_files.from_bfloat16(weights(tmp_path / "out/checkpoint-6")[name])
     step = 2.0 ** (np.floor(np.log2(abs(exact))) - 7)
     assert (abs(saved - exact) < step).all()
     fine = abs(exact - start) < step / 4
