@@ -28,7 +28,9 @@ proa_module(infer     proa_models proa_text)
 proa_module(recipe    proa_core PkgConfig::yaml)
 proa_module(report    proa_core)
 proa_module(train     proa_models proa_data proa_recipe proa_check proa_report)
-proa_module(convert   proa_models proa_text proa_recipe)
+proa_module(convert   proa_models proa_data proa_recipe)
+proa_module(serve     proa_infer proa_train PkgConfig::httplib)
+proa_module(extract   proa_serve)
 
 # Each file in src/models/families is a model_type, and defines a function of that name.
 proa_sources(families src/models/families)
@@ -60,6 +62,14 @@ set_source_files_properties(src/comm/mpi.cpp PROPERTIES COMPILE_OPTIONS "-isyste
 target_compile_definitions(proa_device PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
+# These modules only build graphs and read settings, and compile much sooner with less optimization.
+set(light_optimization $<$<CONFIG:Release>:-O1>)
+foreach(module ops check models recipe report train serve extract)
+  target_compile_options(proa_${module} PRIVATE ${light_optimization})
+endforeach()
+set_source_files_properties(src/models/quantize.cpp src/models/stored.cpp src/train/checksums.cpp
+  src/train/tensor_files.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+
 if(PROA_TESTS)
   # These tests run and differentiate what they build.
   target_link_libraries(ops_test PRIVATE proa_autodiff proa_compiler)
@@ -68,6 +78,16 @@ if(PROA_TESTS)
   add_subdirectory(tests/cuda)
 
   proa_test(races proa_check)  # A process of its own, because it has its own OpenCL driver.
+
+  # The code that threads share, instrumented, over the ordinary build of the rest.
+  proa_sources(scheduling src/infer)
+  add_executable(scheduler_threads EXCLUDE_FROM_ALL
+    ${scheduling} src/core/threads.cpp tests/infer/engine_test.cpp)
+  target_include_directories(scheduler_threads PRIVATE tests)
+  target_compile_definitions(scheduler_threads PRIVATE PROA_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+  target_compile_options(scheduler_threads PRIVATE -fsanitize=thread -O0 -g1)
+  target_link_options(scheduler_threads PRIVATE -fsanitize=thread)
+  target_link_libraries(scheduler_threads PRIVATE proa_models proa_text GTest::gmock GTest::gtest_main)
 
   proa_test(fuzz "proa_data;proa_formats")
   add_executable(proa_fuzz EXCLUDE_FROM_ALL tests/libfuzzer/main.cpp tests/fuzz/targets.cpp)
@@ -86,7 +106,8 @@ endif()
 proa_sources(cli_sources src/cli)
 if(cli_sources)
   add_executable(proa ${cli_sources})
-  target_link_libraries(proa PRIVATE proa_train proa_infer proa_convert CLI11::CLI11)
+  target_link_libraries(proa PRIVATE proa_extract proa_convert CLI11::CLI11)
+  target_compile_options(proa PRIVATE ${light_optimization})
   install(TARGETS proa)
   include(cmake/Parquet.cmake)
 endif()

@@ -5,10 +5,11 @@ PREFIX ?= /usr/local
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/proa
 PEERS ?= $(TOOLS)/peers
 ARROW ?= $(TOOLS)/arrow
+CLIENTS ?= $(TOOLS)/clients
 export PROA_ARROW := $(ARROW)
 export PROA := $(abspath $(BUILD))/proa
 
-.PHONY: all configure arrow parquet peers test sanitize fuzz lint parity bench demo install clean
+.PHONY: all configure arrow parquet peers test sanitize sanitize-threads fuzz lint parity bench demo install clean
 .NOTPARALLEL:
 
 all: configure
@@ -29,11 +30,17 @@ peers:
 test: arrow configure
 	@scripts/install-packages.sh test
 	cmake --build $(BUILD)
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
-	/usr/bin/python3 -m pytest -q tests/e2e
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j 2
+	@scripts/install-clients.sh $(CLIENTS)
+	PYTHONPATH=$(CLIENTS) /usr/bin/python3 -m pytest -q tests/e2e
 
 sanitize:
 	$(MAKE) test PRESET=sanitizers BUILD=build-sanitizers
+
+# ThreadSanitizer cannot start where addresses are widely randomized.
+sanitize-threads: configure
+	cmake --build $(BUILD) --target scheduler_threads
+	setarch -R $(BUILD)/scheduler_threads
 
 # FUZZ names the targets; by default, all of them.
 FUZZ_SECONDS ?= 60

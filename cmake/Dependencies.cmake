@@ -5,6 +5,7 @@ find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
 
 find_package(PkgConfig REQUIRED)
+pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(mpi REQUIRED ompi-c)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)

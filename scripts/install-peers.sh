@@ -26,7 +26,7 @@ if ! has torch; then
   fi
 fi
 
-set -- transformers peft trl gguf tensorboard pytest scipy_openblas32
+set -- transformers peft trl compressed_tensors gguf tensorboard pytest scipy_openblas32
 if ! has "$@"; then
   echo "Installing $* in $peers" >&2
   "$python" -m pip install -q "$@"

@@ -5,7 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "serve/options.h"
+
 namespace proa {
+
+using CommandLine = std::vector<std::string>;  // Without the program's name.
 
 struct RecipeOptions {
   std::vector<std::string> arguments;  // An optional YAML file, then key=value overrides.
@@ -25,19 +29,27 @@ struct DevicesOptions {
 
 // What is unset comes from the model's generation_config.json.
 struct GenerateOptions {
-  std::string model;
+  DeploymentOptions deployment;
   std::string prompt;
   std::string system;
-  std::string chat_template;
-  std::string device = "auto";
   bool raw = false;
   bool json = false;
   int64_t max_new_tokens = 256;
   std::optional<double> temperature;
   std::optional<double> top_p;
+  std::optional<double> min_p;
   std::optional<int64_t> top_k;
   std::optional<double> repetition_penalty;
   std::optional<uint64_t> seed;
+};
+
+struct ExtractOptions {
+  DeploymentOptions deployment{.sequences = 8};
+  std::string schema;
+  std::vector<std::string> inputs;
+  std::string score, rows_from;  // doccano exports.
+  int64_t window = 0;
+  bool json = false;
 };
 
 // Each command reports failure by throwing.
@@ -49,7 +61,10 @@ void run_plan(const RecipeOptions& options);
 void run_export(const RecipeOptions& options);
 void run_tokenize(const TokenizeOptions& options);
 void run_devices(const DevicesOptions& options);
-void run_generate(const GenerateOptions& options);
+void run_generate(const GenerateOptions& options, const CommandLine& words);
 void run_chat(const GenerateOptions& options);
+void run_serve(const DeploymentOptions& deployment, const ServerOptions& options,
+               const CommandLine& words);
+void run_extract(const ExtractOptions& options);
 
 }  // namespace proa

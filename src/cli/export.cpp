@@ -1,7 +1,10 @@
 #include "convert/export.h"
 
+#include <nlohmann/json.hpp>
+
 #include "cli/commands.h"
 #include "convert/gguf_export.h"
+#include "convert/quantized_export.h"
 #include "core/log.h"
 #include "core/strings.h"
 #include "models/adapter.h"
@@ -18,6 +21,53 @@ GgufType gguf_type(QuantType type) {
     case QuantType::q4_k: return GgufType::q4_k;
     default: return GgufType::f16;
   }
+}
+
+// Rows from all over the data, up to so many tokens. Of a preference pair, the chosen one counts.
+std::vector<Example> sample_of(const Dataset& data, int64_t tokens) {
+  std::vector<Example> rows;
+  if (data.size() == 0) throw InputError("the data has no rows to measure the model on");
+  const int64_t step = std::max<int64_t>(data.tokens() / tokens, 1);
+  for (int64_t index = 0; index < data.size(); index += step) {
+    for (const Example& example : data.examples_of({&index, 1})) {
+      if (tokens < 2) return rows;
+      const Example whole = example.is_pair() ? rows_of(example)[0] : example;
+      const int64_t length = std::min(tokens, std::ssize(whole.ids));
+      append(rows.emplace_back(), whole, 0, length);
+      tokens -= length;
+    }
+  }
+  return rows;
+}
+
+std::vector<Example> rows_for_report(Job& job) {
+  constexpr int64_t kTokens = 4096;
+  if (names_eval_data(job.recipe)) return sample_of(job.eval_data(), kTokens);
+  if (!fs::exists(job.tokenizer_folder() / "tokenizer.json")) return {};
+  const DecoderSpec spec = job.source.spec();
+  std::vector<int32_t> ids =
+      Tokenizer::load(job.tokenizer_folder()).encode(sample_text(), AddSpecial::yes).ids;
+  std::erase_if(ids, [&](int32_t id) { return id >= spec.vocabulary; });
+  if (spec.longest_row > 0) ids.resize(std::min(spec.longest_row, std::ssize(ids)));
+  return {{ids, ids}};
+}
+
+void print_report(const ExportReport& report, bool has_own_rows, bool as_json) {
+  const auto& [tokens, before, after, divergence] = report.fidelity;
+  if (as_json) {
+    Json line{{"path", report.path.string()}, {"bytes", report.bytes}, {"tokens", tokens}};
+    if (tokens > 0)
+      line.update(
+          {{"original_perplexity", before}, {"perplexity", after}, {"kl_divergence", divergence}});
+    return fmt::print("{}\n", to_json_line(line));
+  }
+  fmt::print("size           {}\n", format_bytes(report.bytes));
+  if (tokens == 0) return warn("there is no text to measure the model on; set eval_dataset_path");
+  fmt::print("perplexity     {:.4f}, from {:.4f}\nKL divergence  {:.5f} nats\n", after, before,
+             divergence);
+  inform(
+      "measured on {} tokens of {}", tokens,
+      has_own_rows ? "the evaluation data" : "a built-in text; set eval_dataset_path for your own");
 }
 
 }  // namespace
@@ -41,17 +91,26 @@ void run_export(const RecipeOptions& options) {
     recipe.export_path = run / "export";
   }
   Job job(recipe, ModelParts::all);
-  std::string result = recipe.export_path;
+  const std::optional<std::string> chat_template = job.chat_template();
+  std::optional<ExportReport> report;
   if (recipe.export_format == ExportFormat::gguf) {
-    const fs::path file = export_gguf(job.source, job.tokenizer_folder(), job.chat_template(),
-                                      gguf_type(recipe.quant_type), recipe.export_path);
-    result = fmt::format("{} ({})", file.string(),
-                         format_bytes(static_cast<int64_t>(fs::file_size(file))));
+    const std::vector<Example> rows = rows_for_report(job);
+    report = export_gguf(job.source, job.tokenizer_folder(), chat_template,
+                         gguf_type(recipe.quant_type), recipe.export_path, rows);
+  } else if (recipe.quant_type != QuantType::none) {
+    const std::vector<Example> rows = rows_for_report(job);
+    std::vector<Example> calibration;
+    if (recipe.do_gptq || recipe.do_awq)
+      calibration = sample_of(job.train_data(), recipe.calibration_tokens);
+    report = export_quantized(
+        {recipe, job.source, job.tokenizer_folder(), chat_template, calibration, rows});
   } else {
-    export_model(job.source, job.tokenizer_folder(), job.chat_template(), recipe.export_path);
+    export_model(job.source, job.tokenizer_folder(), chat_template, recipe.export_path);
   }
   inform("wrote {}{} to {}", job.source.name,
-         job.source.adapter.empty() ? "" : " merged with " + job.source.adapter.string(), result);
+         job.source.adapter.empty() ? "" : " merged with " + job.source.adapter.string(),
+         report ? report->path.string() : recipe.export_path);
+  if (report) print_report(*report, names_eval_data(recipe), options.json);
 }
 
 }  // namespace proa

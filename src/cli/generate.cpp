@@ -1,114 +1,113 @@
-// The commands generate and chat.
+// The commands generate, chat and serve.
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <iostream>
 #include <nlohmann/json.hpp>
-#include <random>
 
-#include "check/choose.h"
 #include "cli/commands.h"
+#include "cli/interrupts.h"
+#include "comm/launch.h"
 #include "core/log.h"
 #include "core/strings.h"
-#include "data/encode.h"
-#include "infer/generator.h"
+#include "serve/deployment.h"
+#include "serve/server.h"
 
 namespace proa {
 namespace {
 
-Json message(std::string_view role, std::string_view content) {
-  return {{"role", role}, {"content", content}};
+constexpr int64_t kShortCache = 4096;
+constexpr int64_t kTemplateTokens = 2048;
+
+// If the layout has several ranks, runs the same command as those, and does not return.
+void start_ranks(const DeploymentOptions& options, const CommandLine& words) {
+  const int64_t ranks = layout_of(options).nproc;
+  if (ranks > 1 && launched_ranks() == 0) std::exit(launch(static_cast<int>(ranks), words));
 }
 
 class Conversation {
  public:
-  explicit Conversation(const GenerateOptions& options)
-      : options_(options),
-        model_(locate_model(options.model, "", ModelParts::all), Weights::stored),
-        folder_(model_.source.tokenizer_folder()),
-        tokenizer_(Tokenizer::load(folder_)),
-        generator_(model_, tokenizer_, options.seed ? *options.seed : std::random_device()(),
-                   choose_device(options.device)) {
+  Conversation(const GenerateOptions& options, Deployment& deployment)
+      : options_(options), engine_(deployment.engine()), voice_(deployment.voices()[0]) {
     if (options.max_new_tokens < 1) {
       throw InputError("--max-new-tokens is {}; expected 1 or more", options.max_new_tokens);
     }
-    Sampling& sampling = generator_.sampling;
-    if (sampling.temperature == 0 && (options.top_p || options.top_k)) sampling.temperature = 1;
-    sampling = {options.temperature.value_or(sampling.temperature),
-                options.top_k.value_or(sampling.top_k), options.top_p.value_or(sampling.top_p),
-                options.repetition_penalty.value_or(sampling.repetition_penalty)};
-    check(sampling);
+    const Sampling own = voice_.continuing({}).sampling;
+    const bool samples = own.temperature == 0 && (options.top_p || options.top_k || options.min_p);
+    sampling_ = {options.temperature.value_or(samples ? 1 : own.temperature),
+                 options.top_k.value_or(own.top_k), options.top_p.value_or(own.top_p),
+                 options.min_p.value_or(own.min_p),
+                 options.repetition_penalty.value_or(own.repetition_penalty)};
+    check(sampling_);
     clear();
-  }
-
-  bool has_template() const {
-    return !options_.chat_template.empty() || ChatTemplate::load(folder_);
   }
 
   void clear() {
     messages_ = Json::array();
-    if (!options_.system.empty()) messages_.push_back(message("system", options_.system));
+    if (!options_.system.empty()) messages_.push_back(chat_message("system", options_.system));
   }
 
   void answer(std::string_view prompt) {
-    if (!template_) load_template();
-    messages_.push_back(message("user", prompt));
-    const std::string text = template_->render(messages_, nullptr, true);
+    messages_.push_back(chat_message("user", prompt));
     messages_.push_back(
-        message("assistant", print_reply(tokenizer_.encode(text, AddSpecial::no).ids)));
+        chat_message("assistant", print_reply(voice_.answering_as_written(messages_))));
   }
 
   void continue_text(std::string_view text) {
-    print_reply(tokenizer_.encode(text, AddSpecial::yes).ids);
+    print_reply(voice_.continuing(voice_.tokenizer.encode(text, AddSpecial::yes).ids));
   }
 
  private:
-  // Training teaches a reply to end with the template's end-of-turn token, so that one stops it
-  // too.
-  void load_template() {
-    template_ = choose_template(folder_, options_.chat_template);
-    const Json exchange = Json::array({message("user", "Hello"), message("assistant", "Hello")});
-    std::vector<int32_t> labels = ChatEncoder(tokenizer_, *template_, folder_)
-                                      .encode(exchange, nullptr)
-                                      .examples.at(0)
-                                      .labels;
-    std::erase(labels, kIgnoreLabel);
-    if (!labels.empty() && tokenizer_.is_special(labels.back()))
-      generator_.stop_ids.insert(labels.back());
-  }
-
-  std::string print_reply(const std::vector<int32_t>& prompt) {
-    const Reply reply =
-        generator_.continue_from(prompt, options_.max_new_tokens, [&](std::string_view text) {
-          if (options_.json) return;
-          fmt::print("{}", text);
-          std::fflush(stdout);
-        });
-    const Json record{{"text", reply.text},
-                      {"ids", reply.ids},
-                      {"prompt_ids", prompt},
-                      {"finish_reason", reply.complete ? "stop" : "length"}};
+  std::string print_reply(Request request) {
+    request.sampling = sampling_;
+    request.max_new_tokens = options_.max_new_tokens;
+    if (options_.seed) request.seed = *options_.seed + turns_++;
+    StreamDecoder decoder(voice_.tokenizer);
+    std::string text;
+    std::vector<int32_t> ids;
+    const auto show = [&](const std::string& piece) {
+      text += piece;
+      if (!options_.json) fmt::print("{}", piece);
+      std::fflush(stdout);
+    };
+    const Finish finish = read_reply(*engine_.submit(request), [&](const Token& token) {
+      show(decoder.push(ids.emplace_back(token.id)));
+    });
+    show(decoder.finish());
+    const Json record{{"text", text},
+                      {"ids", ids},
+                      {"prompt_ids", request.prompt},
+                      {"finish_reason", finish == Finish::stop ? "stop" : "length"}};
     fmt::print("{}\n", options_.json ? to_json_line(record) : "");
     std::fflush(stdout);
-    return reply.text;
+    return text;
   }
 
   const GenerateOptions& options_;
-  Model model_;
-  fs::path folder_;
-  Tokenizer tokenizer_;
-  Generator generator_;
-  std::optional<ChatTemplate> template_;
+  InferenceEngine& engine_;
+  const Voice& voice_;
+  Sampling sampling_;
   Json messages_;
+  uint64_t turns_ = 0;
 };
 
 }  // namespace
 
-void run_generate(const GenerateOptions& options) {
+void run_generate(const GenerateOptions& options, const CommandLine& words) {
   if (options.raw && !options.system.empty())
     throw InputError("--raw has no place for --system; drop one of them");
-  Conversation conversation(options);
-  if (options.raw || (options.system.empty() && !conversation.has_template())) {
+  start_ranks(options.deployment, words);
+  DeploymentOptions sized = options.deployment;
+  // A device allocates the whole cache, so a short reply gets a short one. A token is a byte or
+  // more.
+  const int64_t prompt = std::ssize(options.prompt) + std::ssize(options.system) + kTemplateTokens;
+  if (sized.cache_tokens == 0 && options.max_new_tokens < kShortCache - prompt)
+    sized.cache_tokens = kShortCache;
+  Deployment deployment(sized);
+  if (!deployment.leads()) return;
+  Conversation conversation(options, deployment);
+  if (options.raw || (options.system.empty() && !deployment.voices()[0].chats())) {
     conversation.continue_text(options.prompt);
   } else {
     conversation.answer(options.prompt);
@@ -116,7 +115,8 @@ void run_generate(const GenerateOptions& options) {
 }
 
 void run_chat(const GenerateOptions& options) {
-  Conversation conversation(options);
+  Deployment deployment(options.deployment);
+  Conversation conversation(options, deployment);
   const bool interactive = isatty(STDIN_FILENO) == 1;
   if (interactive)
     inform("Type a message. /clear forgets the conversation; /exit or Ctrl-D ends it.");
@@ -130,6 +130,13 @@ void run_chat(const GenerateOptions& options) {
       conversation.answer(trim(line));
     }
   }
+}
+
+void run_serve(const DeploymentOptions& deployment, const ServerOptions& options,
+               const CommandLine& words) {
+  start_ranks(deployment, words);
+  catch_interrupts();
+  serve(deployment, options, is_interrupted);
 }
 
 }  // namespace proa

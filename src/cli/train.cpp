@@ -1,9 +1,9 @@
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
 
 #include "cli/commands.h"
+#include "cli/interrupts.h"
 #include "comm/launch.h"
 #include "comm/mpi.h"
 #include "core/error.h"
@@ -14,17 +14,6 @@
 
 namespace proa {
 namespace {
-
-volatile std::sig_atomic_t interrupted = 0;
-
-// The first signal lets the step finish and be saved. A second one ends the process at once.
-void catch_interrupts() {
-  struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { interrupted = 1; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  sigaction(SIGINT, &action, nullptr);
-  sigaction(SIGTERM, &action, nullptr);
-}
 
 // Each rank reads the recipe again, and would find this process's standard input empty.
 std::string as_ranks_see_it(const std::string& recipe_file) {
@@ -57,8 +46,7 @@ void run_train(const RecipeOptions& options) {
     words.insert(words.end(), arguments.begin(), arguments.end());
     std::exit(launch(static_cast<int>(recipe.nproc), words));
   }
-  TrainingHooks hooks{.should_stop = [] { return interrupted != 0; },
-                      .on_first_step = catch_interrupts};
+  TrainingHooks hooks{.should_stop = is_interrupted, .on_first_step = catch_interrupts};
   if (options.json) {
     hooks.on_metrics = [](const Json& line) {
       fmt::print("{}\n", to_json_line(line));

@@ -21,6 +21,7 @@ namespace {
 constexpr int64_t kLargestMessage = 1 << 30;  // Counts are 32-bit.
 constexpr int kExchangeTag = 0;
 constexpr int kPollsBeforeSleep = 2000;
+constexpr int kPollsBeforeIdle = 20000;  // A second or more.
 
 // Open MPI's handles are the addresses of its objects.
 struct Api {
@@ -164,7 +165,8 @@ class MpiGroup final : public Group {
       if (polls < kPollsBeforeSleep) {
         std::this_thread::yield();
       } else {
-        std::this_thread::sleep_for(std::chrono::microseconds(20));
+        std::this_thread::sleep_for(
+            std::chrono::microseconds(polls < kPollsBeforeIdle ? 20 : 1000));
       }
     }
   }
@@ -184,7 +186,7 @@ MpiSession::MpiSession(std::chrono::seconds timeout) : timeout_(timeout) {
   // Rabenseifner's sum. For one in place, the default is a tree whose root does all the work.
   setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "3", 0);
   int provided = 0;
-  mpi().MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  mpi().MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
   world_ = std::make_unique<MpiGroup>(mpi().world, timeout);
 }
 

@@ -107,6 +107,8 @@ class Converter {
     }
   }
 
+  GgufTypes types;
+
  private:
   const Architecture& find_architecture() const {
     const auto found = architectures().find(config_.text("model_type"));
@@ -201,10 +203,11 @@ class Converter {
     return GgufType::f16;
   }
 
-  std::vector<float> values_of(const Tensor& value, const Parameter& parameter) const {
+  static std::vector<float> values_of(const Tensor& value, const Parameter& parameter,
+                                      const Model& model) {
     std::vector<float> values = to_vector<float>(value);
     if (parameter.is_edited) return values;
-    for (const StoredTensor& piece : pieces_of(model_.stored.entries_of(parameter)))
+    for (const StoredTensor& piece : pieces_of(model.stored.entries_of(parameter)))
       piece.file->release(piece.bytes);
     return values;
   }
@@ -215,25 +218,27 @@ class Converter {
     if (parameter.in_by_out) std::swap(shape[0], shape[1]);
     const bool pairs_up =
         architecture_.rotates_neighbours && (module == "attn_q" || module == "attn_k");
-    const auto read = [=, *this, &parameter](int64_t /*piece*/) {
+    const auto read = [=, &model = model_, head_size = attention_.head_size,
+                       &parameter](int64_t /*piece*/) {
       Tensor x = cast(parameter.value(), DType::f32);
       if (layer != nullptr && layer->lora) x = x + layer->update();
       if (parameter.in_by_out) x = transpose(x);
-      const int64_t heads = shape[0] / attention_.head_size;
-      if (pairs_up) x = permute(reshape(x, {heads, 2, attention_.head_size / 2, -1}), {0, 2, 1, 3});
-      return values_of(x, parameter);
+      const int64_t heads = shape[0] / head_size;
+      if (pairs_up) x = permute(reshape(x, {heads, 2, head_size / 2, -1}), {0, 2, 1, 3});
+      return values_of(x, parameter, model);
     };
     const std::string ending = parameter.name.substr(parameter.name.rfind('.'));
-    file_.add({block + std::string(module) + ending, shape, type_for(module, shape), 1, read});
+    types[parameter.name] = type_for(module, shape);
+    file_.add({block + std::string(module) + ending, shape, types[parameter.name], 1, read});
   }
 
   void add_experts(const std::string& block, const Parameter& stack, const Linear& layer) {
     const auto parts = std::ssize(stack.parts);
     const Shape shape{stack.shape[0], stack.shape[1] / parts, stack.shape[2]};
     for (int64_t part = 0; part < parts; ++part) {
-      const auto read = [=, *this, &stack, &layer](int64_t expert) {
+      const auto read = [=, &model = model_, &stack, &layer](int64_t expert) {
         // Where experts are stored apart, reading one must not join them all.
-        const StoredModel::Entries entries = model_.stored.entries_of(stack);
+        const StoredModel::Entries entries = model.stored.entries_of(stack);
         const auto rows = [&](const Tensor& x, int64_t number) {
           return slice(reshape(x, {-1, shape[2]}), 0, number * shape[1], (number + 1) * shape[1]);
         };
@@ -241,13 +246,14 @@ class Converter {
         const bool is_apart =
             entries.size() > 1 && !stack.is_edited && stack.replacement == nullptr;
         Tensor x =
-            cast(is_apart ? model_.stored.read(*entries[number]) : rows(stack.value(), number),
+            cast(is_apart ? model.stored.read(*entries[number]) : rows(stack.value(), number),
                  DType::f32);
         if (layer.lora) x = x + rows(layer.update(expert), part);
-        return expert + 1 == shape[0] ? values_of(x, stack) : to_vector<float>(x);
+        return expert + 1 == shape[0] ? values_of(x, stack, model) : to_vector<float>(x);
       };
       const std::string module = std::string(modules_.at("mlp." + stack.parts[part])) + "_exps";
-      file_.add({block + module + ".weight", shape, type_for(module, shape), shape[0], read});
+      types[stack.name] = type_for(module, shape);
+      file_.add({block + module + ".weight", shape, types[stack.name], shape[0], read});
     }
   }
 
@@ -263,10 +269,11 @@ class Converter {
 
 }  // namespace
 
-void add_architecture(GgufWriter& file, const Model& model, GgufType type) {
+GgufTypes add_architecture(GgufWriter& file, const Model& model, GgufType type) {
   Converter converter(file, model, type);
   converter.add_settings();
   converter.add_tensors();
+  return converter.types;
 }
 
 }  // namespace proa

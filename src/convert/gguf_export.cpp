@@ -1,7 +1,11 @@
 #include "convert/gguf_export.h"
 
+#include <cstring>
+
+#include "compiler/evaluate.h"
 #include "convert/export.h"
 #include "models/companions.h"
+#include "ops/ops.h"
 
 namespace proa {
 namespace {
@@ -25,31 +29,60 @@ std::string modelfile(const Model& model, const std::vector<std::string>& stops)
   return text;
 }
 
+// Gives a second copy of a model the values that the file has, each when it is first read.
+void round_weights(Model& copy, const Model& model, const GgufTypes& types) {
+  std::map<std::string, const Linear*> adapted;
+  for (const Linear& layer : model.decoder.linears) {
+    if (layer.lora) adapted[layer.weight->name] = &layer;
+  }
+  for (Linear& layer : copy.decoder.linears) layer.lora.reset();
+  for (Parameter& parameter : copy.decoder.parameters) {
+    const auto fill = [before = parameter, layer = adapted[parameter.name],
+                       type = types.at(parameter.name)](std::byte* to) {
+      Tensor x = cast(before.value(), DType::f32);
+      if (layer != nullptr) x = x + layer->update();
+      if (before.in_by_out) x = transpose(x);
+      std::vector<float> values = to_vector<float>(x);
+      round_to_blocks(type, values);
+      if (before.in_by_out) values = to_vector<float>(transpose(tensor(values, x.shape())));
+      std::memcpy(to, values.data(), values.size() * sizeof(float));
+    };
+    const TensorType type{DType::f32, parameter.shape};
+    parameter.stored = constant(type, std::make_shared<Buffer>(type.bytes(), fill));
+    parameter.quantized.reset();
+    parameter.replacement = nullptr;
+  }
+}
+
 }  // namespace
 
-fs::path export_gguf(const ModelSource& source, const fs::path& tokenizer_folder,
-                     const std::optional<std::string>& chat_template, GgufType type,
-                     const fs::path& path) {
+ExportReport export_gguf(const ModelSource& source, const fs::path& tokenizer_folder,
+                         const std::optional<std::string>& chat_template, GgufType type,
+                         const fs::path& path, std::span<const Example> rows) {
   const bool is_file = path.extension() == ".gguf";
   if (is_file && fs::exists(path))
     throw InputError("export_path: {} exists; remove it or choose another", path.string());
   require_vacant("export_path", path);
-  const Model model(as_exported(source), Weights::stored);
+  Model model(as_exported(source), Weights::stored);
   GgufWriter file;
-  add_architecture(file, model, type);
+  const GgufTypes types = add_architecture(file, model, type);
   file.set_count("general.file_type", file_type(type));
   file.set_count("general.quantization_version", 2);
   const std::vector<std::string> stops =
       add_tokenizer(file, model, tokenizer_folder, chat_template);
+  const fs::path target = is_file ? path : path / "model.gguf";
   if (is_file) {
     file.write(path);
-    return path;
+  } else {
+    StagedFolder staged(path);
+    file.write(staged.path() / target.filename());
+    write_file(staged.path() / "Modelfile", modelfile(model, stops));
+    staged.commit();
   }
-  StagedFolder staged(path);
-  file.write(staged.path() / "model.gguf");
-  write_file(staged.path() / "Modelfile", modelfile(model, stops));
-  staged.commit();
-  return path / "model.gguf";
+  Model rounded(model.source, Weights::stored);
+  round_weights(rounded, model, types);
+  return {target, static_cast<int64_t>(fs::file_size(target)),
+          compare_models(model, rounded, rows)};
 }
 
 }  // namespace proa

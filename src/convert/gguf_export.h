@@ -1,19 +1,22 @@
 #pragma once
 
+#include "convert/fidelity.h"
 #include "formats/gguf.h"
 #include "models/model.h"
 
 namespace proa {
 
 // Writes a model, with any adapter merged, as llama.cpp reads it. `path` is a file that ends in
-// .gguf, or else a new or empty folder, which gets model.gguf and a Modelfile for Ollama. Gives the
-// GGUF file.
-fs::path export_gguf(const ModelSource& source, const fs::path& tokenizer_folder,
-                     const std::optional<std::string>& chat_template, GgufType type,
-                     const fs::path& path);
+// .gguf, or else a new or empty folder, which gets model.gguf and a Modelfile for Ollama. The
+// report is on these rows.
+ExportReport export_gguf(const ModelSource& source, const fs::path& tokenizer_folder,
+                         const std::optional<std::string>& chat_template, GgufType type,
+                         const fs::path& path, std::span<const Example> rows);
+
+using GgufTypes = std::map<std::string, GgufType>;  // By parameter.
 
 // The parts of that. Each throws InputError for what it cannot express.
-void add_architecture(GgufWriter& file, const Model& model, GgufType type);
+GgufTypes add_architecture(GgufWriter& file, const Model& model, GgufType type);
 
 // Gives the text of the tokens that end a reply.
 std::vector<std::string> add_tokenizer(GgufWriter& file, const Model& model, const fs::path& folder,

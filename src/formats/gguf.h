@@ -18,6 +18,9 @@ int64_t block_size(GgufType type);
 int64_t coded_bytes(GgufType type, int64_t elements);
 std::string encode_blocks(GgufType type, std::span<const float> values);
 
+// Replaces the values by what a reader of their blocks would find.
+void round_to_blocks(GgufType type, std::span<float> values);
+
 class GgufWriter {
  public:
   void set_count(std::string_view key, int64_t value);

@@ -36,6 +36,8 @@ struct Q8 {
       codes[i] = static_cast<int8_t>(code_of(values[i], convert<float>(step), -127, 127));
   }
 
+  float value(int i) const { return convert<float>(step) * static_cast<float>(codes[i]); }
+
   Float16 step;
   std::array<int8_t, kRun> codes;
 };
@@ -59,6 +61,10 @@ struct Q4 {
     }
     const auto code = [&](int i) { return code_of(values[i], convert<float>(step), -8, 7) + 8; };
     for (int i = 0; i < kRun / 2; ++i) codes[i] = code(i) | code(i + kRun / 2) << 4;
+  }
+
+  float value(int i) const {
+    return convert<float>(step) * static_cast<float>((codes[i % 16] >> i / 16 * 4 & 15) - 8);
   }
 
   Float16 step{};
@@ -117,6 +123,17 @@ struct Q4K {
     }
   }
 
+  float value(int i) const {
+    const int run = i / kRun;
+    const auto multiple = [&](int half) {
+      if (run < 4) return multiples[run + half] & 63;
+      return (multiples[run + 4] >> half & 15) | multiples[run - 4 + half] >> 6 << 4;
+    };
+    const int code = codes[run / 2 * kRun + i % kRun] >> run % 2 * 4 & 15;
+    return convert<float>(step_unit) * static_cast<float>(multiple(0) * code) -
+           convert<float>(drop_unit) * static_cast<float>(multiple(4));
+  }
+
   Float16 step_unit, drop_unit;
   std::array<uint8_t, 12> multiples{};
   std::array<uint8_t, 128> codes{};
@@ -126,14 +143,17 @@ static_assert(sizeof(Q8) == 34 && sizeof(Q4) == 18 && sizeof(Q4K) == 144);
 
 template <class T>
 struct Plain {
-  explicit Plain(const float* first) : value(convert<T>(*first)) {}
+  explicit Plain(const float* first) : own(convert<T>(*first)) {}
 
-  T value;
+  float value(int /*i*/) const { return convert<float>(own); }
+
+  T own;
 };
 
 struct Coding {
   int64_t elements, bytes;
   void (*encode)(const float* values, int64_t blocks, char* out);
+  void (*round)(float* values);
 };
 
 template <class Block, int64_t Elements>
@@ -143,6 +163,10 @@ constexpr Coding kCoding{Elements, sizeof(Block),
                              const Block block(values + i * Elements);
                              std::memcpy(out + i * sizeof block, &block, sizeof block);
                            }
+                         },
+                         [](float* values) {
+                           const Block block(values);
+                           for (int i = 0; i < Elements; ++i) values[i] = block.value(i);
                          }};
 
 const Coding& coding_of(GgufType type) {
@@ -163,6 +187,13 @@ int64_t block_size(GgufType type) {
 
 int64_t coded_bytes(GgufType type, int64_t elements) {
   return elements / block_size(type) * coding_of(type).bytes;
+}
+
+void round_to_blocks(GgufType type, std::span<float> values) {
+  const Coding& coding = coding_of(type);
+  parallel_ranges(std::ssize(values), 1 << 14, [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin; at < end; at += coding.elements) coding.round(values.data() + at);
+  });
 }
 
 std::string encode_blocks(GgufType type, std::span<const float> values) {

@@ -1,6 +1,7 @@
 #include "infer/sampler.h"
 
 #include <algorithm>
+#include <array>
 #include <cfloat>
 #include <cmath>
 #include <numeric>
@@ -33,6 +34,40 @@ double total_score(std::span<const Candidate> candidates) {
                          [](double total, const Candidate& next) { return total + next.score; });
 }
 
+// Folds with several totals side by side, which the compiler makes a vector of.
+template <class Fold>
+std::array<float, 8> fold_lanes(std::span<const float> values, float start, const Fold& fold) {
+  std::array<float, 8> totals{};
+  totals.fill(start);
+  const size_t whole = values.size() / totals.size() * totals.size();
+  for (size_t at = 0; at < whole; at += totals.size()) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < totals.size(); ++i) totals[i] = fold(totals[i], values[at + i]);
+  }
+  for (const float value : values.subspan(whole)) totals[0] = fold(totals[0], value);
+  return totals;
+}
+
+float top_of(std::span<const float> logits) {
+  return std::ranges::max(
+      fold_lanes(logits, -INFINITY, [](float a, float b) { return a > b ? a : b; }));
+}
+
+std::vector<Candidate> best_candidates(std::span<const float> logits, int64_t count) {
+  std::vector<Candidate> heap;
+  for (int32_t id = 0; id < logits.size(); ++id) {
+    const bool is_full = std::ssize(heap) == count;
+    if (logits[id] <= (is_full ? heap[0].score : -INFINITY)) continue;
+    if (is_full) {
+      std::ranges::pop_heap(heap, is_better);
+      heap.pop_back();
+    }
+    heap.push_back({logits[id], id});
+    if (count < logits.size()) std::ranges::push_heap(heap, is_better);
+  }
+  return heap;
+}
+
 }  // namespace
 
 void check(const Sampling& sampling) {
@@ -46,37 +81,80 @@ void check(const Sampling& sampling) {
           "above 0 and at most 1");
   require(sampling.repetition_penalty > 0, "the repetition penalty", sampling.repetition_penalty,
           "above 0");
+  require(sampling.min_p >= 0 && sampling.min_p <= 1, "min-p", sampling.min_p, "0 to 1");
+  require(std::abs(sampling.presence_penalty) <= 2, "the presence penalty",
+          sampling.presence_penalty, "-2 to 2");
+  require(std::abs(sampling.frequency_penalty) <= 2, "the frequency penalty",
+          sampling.frequency_penalty, "-2 to 2");
+  for (const auto& [id, bias] : sampling.logit_bias)
+    require(std::abs(bias) <= 100, "a logit bias", bias, "-100 to 100");
 }
 
-int32_t sample(std::span<const float> logits, std::span<const int32_t> history,
-               const Sampling& sampling, double chance) {
-  std::vector<Candidate> candidates(logits.size());
-  for (int32_t id = 0; id < logits.size(); ++id) {
-    if (!std::isfinite(logits[id]))
-      throw Error("the model's output is not finite; its weights are damaged");
-    candidates[id] = {logits[id], id};
+void check_logits(std::span<const float> logits) {
+  // Only a finite number times 0 is 0.
+  for (const float zero : fold_lanes(logits, 0, [](float sum, float x) { return sum + x * 0; })) {
+    if (zero != 0) throw Error("the model's output is not finite; its weights are damaged");
   }
-  for (const int32_t id : history) {
-    const double penalty = sampling.repetition_penalty;
-    // An infinite best score would turn the softmax into NaN.
-    candidates[id].score =
-        std::clamp(logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty, -DBL_MAX, DBL_MAX);
-  }
-  const Candidate best = *std::ranges::min_element(candidates, is_better);
-  if (sampling.temperature == 0) return best.id;
+}
 
-  if (sampling.top_k > 0 && sampling.top_k < candidates.size()) {
-    std::ranges::partial_sort(candidates, candidates.begin() + sampling.top_k, is_better);
-    candidates.resize(sampling.top_k);
+void penalize(std::span<float> logits, std::span<const int32_t> history, size_t replied,
+              const Sampling& sampling) {
+  const double factor = sampling.repetition_penalty;
+  if (factor != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
+    std::map<int32_t, int> in_reply;
+    for (size_t i = 0; i < history.size(); ++i)
+      in_reply[history[i]] += i + replied >= history.size() ? 1 : 0;
+    for (const auto& [id, count] : in_reply) {
+      double logit = logits[id] < 0 ? logits[id] * factor : logits[id] / factor;
+      if (count > 0) logit -= sampling.presence_penalty + count * sampling.frequency_penalty;
+      // An infinite best score would turn the softmax into NaN.
+      logits[id] = static_cast<float>(std::clamp<double>(logit, -FLT_MAX, FLT_MAX));
+    }
   }
-  for (Candidate& candidate : candidates) {
-    candidate.score = std::exp((candidate.score - best.score) / sampling.temperature);
-  }
+  for (const auto& [id, bias] : sampling.logit_bias) logits[id] += static_cast<float>(bias);
+}
+
+int32_t sample(std::span<const float> logits, const Sampling& sampling, double chance) {
+  const float top = top_of(logits);
+  if (top == -INFINITY) throw Error("no token of the model can continue the required format");
+  if (sampling.temperature == 0)
+    return static_cast<int32_t>(std::ranges::find(logits, top) - logits.begin());
+
+  std::vector<Candidate> candidates =
+      best_candidates(logits, sampling.top_k > 0 ? sampling.top_k : std::ssize(logits));
+  for (Candidate& candidate : candidates)
+    candidate.score = std::exp((candidate.score - top) / sampling.temperature);
+  const auto drop_below = [&](double least) {
+    std::erase_if(candidates,
+                  [=](const Candidate& each) { return each.score < std::min(least, 1.0); });
+  };
   if (sampling.top_p < 1) {
+    const double total = total_score(candidates);
+    // Together these lie outside the nucleus, and need no sorting.
+    drop_below((1 - sampling.top_p) * total / static_cast<double>(candidates.size()));
     std::ranges::sort(candidates, is_better);
-    candidates.resize(count_to_reach(candidates, sampling.top_p * total_score(candidates)));
+    candidates.resize(count_to_reach(candidates, sampling.top_p * total));
   }
+  if (sampling.min_p > 0) drop_below(sampling.min_p);
   return candidates[count_to_reach(candidates, chance * total_score(candidates)) - 1].id;
+}
+
+float log_sum_exp(std::span<const float> logits) {
+  const float top = top_of(logits);
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - top);
+  return top + static_cast<float>(std::log(total));
+}
+
+std::vector<Likelihood> likeliest(std::span<const float> logits, float log_sum, int64_t count) {
+  std::vector<Likelihood> best;
+  if (count == 0) return best;
+  std::vector<Candidate> candidates = best_candidates(logits, count);
+  std::ranges::sort(candidates, is_better);
+  best.reserve(candidates.size());
+  for (const auto& [score, id] : candidates)
+    best.push_back({id, static_cast<float>(score) - log_sum});
+  return best;
 }
 
 }  // namespace proa

@@ -98,26 +98,32 @@ Tensor Decoder::embed(const Tensor& ids) const {
   return x * spec_.embedding_scale;
 }
 
-Tensor Decoder::operator()(const Tokens& tokens, CacheAccess* cache, Findings* findings) const {
-  Forward pass(tokens, cache, findings);
+Tensor Decoder::enter(const Tokens& tokens) const {
   Tensor x = embed(tokens.ids);
   if (embedding_noise > 0 && tokens.noise) x = x + noise_for(tokens);
   if (positions_ != nullptr) x = x + look_up(*positions_, tokens.positions);
-  if (spec_.streams) {
-    x = broadcast_to(expand_dims(x, 1), {tokens.count(), spec_.streams->count, spec_.width});
-  }
+  if (!spec_.streams) return x;
+  return broadcast_to(expand_dims(x, 1), {tokens.count(), spec_.streams->count, spec_.width});
+}
+
+Tensor Decoder::leave(const Tensor& x) const {
+  return final_norm_(last_reading_ ? last_reading_->read(x).input : x) * spec_.logit_scale;
+}
+
+Tensor Decoder::operator()(const Tokens& tokens, CacheAccess* cache, Findings* findings) const {
+  Forward pass(tokens, cache, findings);
+  Tensor x = enter(tokens);
   for (size_t layer = 0; layer < blocks_.size(); ++layer) {
     const bool is_last = layer + 1 == blocks_.size();  // It gives the head its stage.
     if (is_last || only_layer.value_or(layer) == layer) x = blocks_[layer](x, pass);
   }
-  if (last_reading_) x = last_reading_->read(x).input;
-  return final_norm_(x) * spec_.logit_scale;
+  return leave(x);
 }
 
 Tensor Decoder::predict_further(size_t depth, const Tensor& states, const Tokens& tokens,
-                                Findings* findings) const {
+                                CacheAccess* cache, Findings* findings) const {
   const Predictor& layer = predictors_.at(depth);
-  Forward pass(tokens, nullptr, findings);
+  Forward pass(tokens, cache, findings);
   const Tensor both = concat({layer.token_norm(embed(tokens.ids)), layer.state_norm(states)}, 1);
   return layer.final_norm(layer.block((*layer.join)(both, tokens.noise), pass));
 }

@@ -28,7 +28,18 @@ class Decoder : public Modules {
   // The states that predict one token further on than `states` do. `tokens` are those that `states`
   // predict. Each depth, from 0, has a layer of its own.
   Tensor predict_further(size_t depth, const Tensor& states, const Tokens& tokens,
-                         Findings* findings = nullptr) const;
+                         CacheAccess* cache, Findings* findings = nullptr) const;
+
+  // The parts of a pass, for whoever takes a model a layer at a time.
+  Tensor enter(const Tokens& tokens) const;
+  const std::vector<Block>& blocks() const { return blocks_; }
+  Tensor leave(const Tensor& x) const;
+
+  // For generation.
+  Tensor logits(const Tensor& states) const {
+    return product(states, quantized_head ? *quantized_head : *head_);
+  }
+  std::optional<Parameter> quantized_head;
 
   // Makes room for these tokens, if there is none yet. In stored tables, their rows become the mean
   // of the rows before them.

@@ -137,6 +137,7 @@ Model::Model(ModelSource where, Weights weights, int64_t predictors)
   for (Parameter& parameter : decoder.parameters) {
     if (!parameter.is_stored()) parameter.allocate();
   }
+  if (weights == Weights::stored && decoder.spec().storage.rounds_inputs) quantize_head();
 }
 
 DType Model::declared_dtype(DType fallback) const {
@@ -177,8 +178,9 @@ void Model::assume_stored() {
     const Coding coding = layer.kind == Linear::Kind::stack ? storage.experts : storage.linears;
     if (coding == Coding::none || layer.kind == Linear::Kind::router) continue;
     const bool is_fp4 = coding == Coding::fp4;
-    const int64_t block = is_fp4 ? kFp4Block : storage.fp8_block[1];
-    if (is_fp4 && layer.inputs() % 2 != 0) continue;
+    const int64_t group = storage.group > 0 ? storage.group : layer.inputs();
+    const int64_t block = is_fp4 ? kFp4Block : coding == Coding::fp8 ? storage.fp8_block[1] : group;
+    if (layer.inputs() % codes_per_byte(coding) != 0) continue;
     const auto rows_of = [&](DType dtype, int64_t columns) {
       Shape shape(layer.weight->shape.begin(), layer.weight->shape.end() - 2);
       shape.insert(shape.end(), {layer.outputs(), columns});
@@ -205,6 +207,16 @@ void Model::quantize_linears() {
   }
   inform("{} of the {} linear layers are quantized to {} as they load", count,
          decoder.linears.size(), name_of(source.coding));
+}
+
+// Files keep the head in 16 bits, where it can be half of what decoding a token reads.
+void Model::quantize_head() {
+  Parameter head = decoder.head();
+  if (head.is_edited || head.replacement != nullptr) return;
+  if (!quantize({.weight = &head}, stored.entries_of(head), Coding::int8) || !head.quantized)
+    return;
+  head.quantized->rounds_inputs = true;
+  decoder.quantized_head = std::move(head);
 }
 
 void Model::make_trainable(const Tuning& tuning) {

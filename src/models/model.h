@@ -85,9 +85,9 @@ class Model {
   // they came with, unless `exact`.
   ModelFiles files(bool exact) const;
 
-  // The whole model, with any adapter added into its weights. If any weight has changed, a
-  // quantized model is written without quantization.
-  ModelFiles merged_files(bool exact) const;
+  // The whole model, with any adapter added into its weights. A quantized model is written
+  // without quantization if any weight has changed, or if it is to be `decoded`.
+  ModelFiles merged_files(bool exact, bool decoded = false) const;
 
   // The type that config.json names.
   DType declared_dtype(DType fallback) const;
@@ -103,6 +103,7 @@ class Model {
   void bind_stored();
   void assume_stored();
   void quantize_linears();
+  void quantize_head();
 };
 
 // The parameters among which training finds its own.

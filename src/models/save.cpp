@@ -43,7 +43,7 @@ Tensor piece_of(const Parameter& parameter, const Shape& shape, int64_t index) {
 
 class Writer {
  public:
-  Writer(const Model& model, bool exact)
+  Writer(const Model& model, bool exact, bool decoded)
       : model_(model), exact_(exact), unquantized_(model.declared_dtype(DType::bf16)) {
     for (const Linear& layer : model.decoder.linears) {
       if (layer.lora) adapted_[layer.weight] = &layer;
@@ -51,7 +51,7 @@ class Writer {
     for (const Parameter& parameter : model.decoder.parameters) {
       if (!is_as_stored(parameter) || adapted_.contains(&parameter)) add_changed(parameter);
     }
-    dequantizes = !tensors.empty();
+    dequantizes = decoded || !tensors.empty();
     for (const auto& [name, entry] : model.stored.entries()) {
       if (!done_.contains(&entry)) add_unchanged(entry);
     }
@@ -122,7 +122,9 @@ class Writer {
       return;
     }
     tensors.push_back(copy_of(*entry.data));
-    if (entry.scales != nullptr) tensors.push_back(copy_of(*entry.scales));
+    for (const auto* part : {entry.scales, entry.unpacked_shape}) {
+      if (part != nullptr) tensors.push_back(copy_of(*part));
+    }
   }
 
   const Model& model_;
@@ -175,8 +177,8 @@ Json config_of(const Model& model, bool as_float, bool dequantized) {
 
 }  // namespace
 
-ModelFiles Model::merged_files(bool exact) const {
-  Writer writer(*this, exact);
+ModelFiles Model::merged_files(bool exact, bool decoded) const {
+  Writer writer(*this, exact, decoded);
   return {std::string(kWeightsFile), std::move(writer.tensors),
           [json = config_of(*this, exact || stored.entries().empty(), writer.dequantizes)](
               const fs::path& folder) { write_json(folder / "config.json", json); }};

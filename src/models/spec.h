@@ -159,6 +159,8 @@ struct StorageSpec {
   Coding linears = Coding::none;
   Coding experts = Coding::none;
   Shape fp8_block{128, 128};  // The weights that share a scale.
+  int64_t group = 0;          // The same within a row, for whole numbers. 0: all of it.
+  bool rounds_inputs = false;
 };
 
 enum class NormKind { rms, rms_from_one, layer };  // The second scales by 1 + its weight.

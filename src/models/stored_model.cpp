@@ -1,5 +1,6 @@
 #include "models/stored_model.h"
 
+#include <algorithm>
 #include <cstring>
 #include <set>
 
@@ -57,10 +58,13 @@ std::vector<StoredTensor> pieces_of(const StoredModel::Entries& entries) {
 }
 
 StoredModel::StoredModel(TensorMap tensors, const DecoderSpec& spec, fs::path folder)
-    : tensors_(std::move(tensors)), folder_(std::move(folder)), fp8_block_(spec.storage.fp8_block) {
+    : tensors_(std::move(tensors)), folder_(std::move(folder)), storage_(spec.storage) {
   std::vector<Entry> all;
   std::set<const TensorMap::value_type*> scales;
-  for (const auto& tensor : tensors_) scales.insert(all.emplace_back(entry_for(tensor)).scales);
+  for (const auto& tensor : tensors_) {
+    const Entry& entry = all.emplace_back(entry_for(tensor));
+    scales.insert({entry.scales, entry.unpacked_shape});
+  }
   for (const Entry& entry : all) {
     if (scales.contains(entry.data)) continue;
     const auto [known, is_new] = entries_.emplace(canonical_name(entry.name, spec), entry);
@@ -74,6 +78,10 @@ StoredModel::StoredModel(TensorMap tensors, const DecoderSpec& spec, fs::path fo
 StoredModel::Entry StoredModel::entry_for(const TensorMap::value_type& tensor) const {
   const auto& [name, data] = tensor;
   Entry entry{name, data.type.shape, &tensor};
+  if (step_of(storage_.linears) != 0) {
+    describe_whole_numbers(entry);
+    return entry;
+  }
   if (size_of(data.type.dtype) != 1 || entry.shape.size() < 2) return entry;
   const bool has_blocks = name.ends_with("_blocks") && entry.shape.size() > 2;
   for (const std::string& scales : {name + "_scale_inv", without_ending(name, "weight") + "scale",
@@ -89,22 +97,45 @@ StoredModel::Entry StoredModel::entry_for(const TensorMap::value_type& tensor) c
   }
   entry.coding = data.format == ByteFormat::e4m3 ? Coding::fp8 : Coding::fp4;
   entry.shape.back() *= codes_per_byte(entry.coding);
-  Shape grid = entry.shape;
-  for (const int axis : {1, 2}) {
-    grid.end()[-axis] = ceil_div(grid.end()[-axis], block_of(entry.coding).end()[-axis]);
-  }
-  const StoredTensor& scales = entry.scales->second;
-  if (scales.type.shape != grid || !is_scale_type(scales)) {
-    throw InputError("{}: tensor {} is {}; expected scales of the shape {}, for blocks of {} in {}",
-                     scales.path, entry.scales->first, to_string(scales.type), to_string(grid),
-                     to_string(block_of(entry.coding)), name);
-  }
+  check_scales(entry);
   if (entry.in_by_out) entry.shape = with_last_axes_swapped(entry.shape);
   return entry;
 }
 
-Shape StoredModel::block_of(Coding coding) const {
-  return coding == Coding::fp8 ? fp8_block_ : Shape{1, kFp4Block};
+// Packed in int32, the codes lie as Quantized has them. Otherwise they are signed bytes.
+void StoredModel::describe_whole_numbers(Entry& entry) const {
+  const TensorType& type = entry.data->second.type;
+  const std::string weight = without_ending(entry.name, "_packed");
+  const auto beside = [&](const char* ending) {
+    const auto found = tensors_.find(weight + ending);
+    return found != tensors_.end() ? &*found : nullptr;
+  };
+  const bool has_codes = weight != entry.name
+                             ? type.dtype == DType::i32
+                             : type.dtype == DType::i8 && storage_.linears == Coding::whole8;
+  if (!has_codes || type.shape.size() != 2 || beside("_scale") == nullptr) return;
+  entry = {weight,           type.shape, entry.data,      beside("_scale"),
+           storage_.linears, false,      beside("_shape")};
+  entry.shape[1] *= size_of(type.dtype) * codes_per_byte(entry.coding);
+  check_scales(entry);
+}
+
+void StoredModel::check_scales(const Entry& entry) const {
+  Shape grid = entry.shape;
+  for (const int axis : {1, 2})
+    grid.end()[-axis] = ceil_div(grid.end()[-axis], block_of(entry).end()[-axis]);
+  const StoredTensor& scales = entry.scales->second;
+  if (scales.type.shape != grid || !is_scale_type(scales)) {
+    throw InputError("{}: tensor {} is {}; expected scales of the shape {}, for blocks of {} in {}",
+                     scales.path, entry.scales->first, to_string(scales.type), to_string(grid),
+                     to_string(block_of(entry)), entry.data->first);
+  }
+}
+
+Shape StoredModel::block_of(const Entry& entry) const {
+  if (entry.coding == Coding::fp8) return storage_.fp8_block;
+  if (entry.coding == Coding::fp4) return {1, kFp4Block};
+  return {1, storage_.group > 0 ? storage_.group : std::max<int64_t>(entry.shape.back(), 1)};
 }
 
 const StoredModel::Entry* StoredModel::find(const std::string& name) const {
@@ -176,7 +207,7 @@ void StoredModel::bind(Parameter& parameter, const Entries& entries) const {
 
 Quantized StoredModel::codes_of(const Entries& entries, Shape shape) const {
   const Entry& first = *entries[0];
-  const Shape block = block_of(first.coding);
+  const Shape block = block_of(first);
   std::vector<StoredTensor> codes;
   std::vector<StoredTensor> scales;
   for (const Entry* entry : entries) {
@@ -192,8 +223,21 @@ Quantized StoredModel::codes_of(const Entries& entries, Shape shape) const {
                              ? joined(scales, by_row)
                              : constant(by_row, std::make_shared<Buffer>(by_row.bytes(), spread));
   shape.back() /= codes_per_byte(first.coding);
-  return {joined(std::move(codes), {DType::u8, shape}),
-          by_row.dtype == DType::u8 ? factors : cast(factors, DType::f32), first.coding, block[1]};
+  const TensorType bytes{DType::u8, shape};
+  const auto shift = [codes](std::byte* to) {
+    for (const StoredTensor& piece : codes) {
+      to = std::ranges::transform(piece.bytes, to, [](char code) {
+             return static_cast<std::byte>(code ^ 0x80);
+           }).out;
+      piece.file->release(piece.bytes);
+    }
+  };
+  const bool is_whole = step_of(first.coding) != 0;
+  return {is_whole && codes[0].type.dtype == DType::i8
+              ? constant(bytes, std::make_shared<Buffer>(bytes.bytes(), shift))
+              : joined(codes, bytes),
+          is_whole || by_row.dtype == DType::u8 ? factors : cast(factors, DType::f32), first.coding,
+          block[1], storage_.rounds_inputs};
 }
 
 void StoredModel::restore(const Parameter& parameter) const {

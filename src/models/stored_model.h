@@ -17,7 +17,8 @@ class StoredModel {
     const TensorMap::value_type* data = nullptr;
     const TensorMap::value_type* scales = nullptr;
     Coding coding = Coding::none;
-    bool in_by_out = false;  // Its codes are those of the transpose.
+    bool in_by_out = false;                                 // Its codes are those of the transpose.
+    const TensorMap::value_type* unpacked_shape = nullptr;  // Packed whole numbers take a third.
   };
   using Entries = std::vector<const Entry*>;
 
@@ -50,11 +51,13 @@ class StoredModel {
   const Entry& required(const std::string& name, const Shape& shape) const;
   void bind(Parameter& parameter, const Entries& entries) const;
   Quantized codes_of(const Entries& entries, Shape shape) const;
-  Shape block_of(Coding coding) const;
+  void describe_whole_numbers(Entry& entry) const;
+  void check_scales(const Entry& entry) const;
+  Shape block_of(const Entry& entry) const;
 
   TensorMap tensors_;
   fs::path folder_;
-  Shape fp8_block_;
+  StorageSpec storage_;
   std::map<std::string, Entry> entries_;
 };
 

@@ -24,13 +24,6 @@ Tensor product_by_heads(const Tensor& x, const Parameter& weight, bool transpose
   return transposed ? linear(x, heads) : matmul(x, heads);
 }
 
-Tensor product(const Tensor& x, const Parameter& weight) {
-  if (weight.is_coded()) {
-    return reshape(coded_product(expand_dims(x, 0), *weight.quantized, true), {x.extent(0), -1});
-  }
-  return weight.in_by_out ? matmul(x, weight.value()) : linear(x, weight.value());
-}
-
 Tensor product(const Tensor& x, const Parameter& stack, const Tensor& offsets) {
   return stack.is_coded() ? grouped_matmul(x, *stack.quantized, offsets, true)
                           : grouped_matmul(x, stack.value(), offsets, !stack.in_by_out);
@@ -47,7 +40,15 @@ Tensor swap_first_axes(const Tensor& x) {
 
 }  // namespace
 
+Tensor product(const Tensor& x, const Parameter& weight) {
+  if (weight.is_coded()) {
+    return reshape(coded_product(expand_dims(x, 0), *weight.quantized, true), {x.extent(0), -1});
+  }
+  return weight.in_by_out ? matmul(x, weight.value()) : linear(x, weight.value());
+}
+
 Tensor Linear::operator()(const Tensor& x, const Tensor& noise) const {
+  if (on_input) on_input(x);
   // The thin product comes first, so that the two wide ones are neighbours and can be joined.
   Tensor thin;
   if (lora) thin = product(dropout(x, lora->dropout, noise, name), *lora->a) * lora->scale;
@@ -59,6 +60,7 @@ Tensor Linear::operator()(const Tensor& x, const Tensor& noise) const {
 }
 
 Tensor Linear::operator()(const Tensor& x, const ExpertRows& rows) const {
+  if (on_input) on_input(x);
   Tensor start;  // What the wide product adds to, at no cost.
   if (bias != nullptr) start = cast(gather(bias->value(), rows.experts), x.dtype());
   const auto add = [&](const Tensor& term) { return start ? start + term : term; };

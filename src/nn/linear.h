@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "nn/parameter.h"
 
 namespace proa {
@@ -18,6 +20,9 @@ struct ExpertRows {
   Tensor experts;  // Of each row.
 };
 
+// x [tokens, in] times a weight, which may be quantized.
+Tensor product(const Tensor& x, const Parameter& weight);
+
 struct Linear {
   // How PEFT sees it.
   enum class Kind {
@@ -33,6 +38,7 @@ struct Linear {
   Kind kind = Kind::module;
   std::optional<Lora> lora;
   bool fp8 = false;  // The weight's product is that of ops/fp8.h, unless it is taken by heads.
+  std::function<void(const Tensor&)> on_input;  // For calibration. Not called if it goes by heads.
 
   int64_t inputs() const { return weight->shape.end()[weight->in_by_out ? -2 : -1]; }
   int64_t outputs() const { return weight->shape.end()[weight->in_by_out ? -1 : -2]; }

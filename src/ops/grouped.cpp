@@ -137,8 +137,10 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& weights, const Tensor& offs
 
 Tensor grouped_matmul(const Tensor& x, const Quantized& weights, const Tensor& offsets,
                       bool transposed) {
+  Attributes attributes = settings(transposed, weights.coding, weights.block);
+  if (weights.rounds_inputs && transposed) attributes.set("allow_int8", int64_t{1});
   return emit(op::grouped_matmul, {at_least_float(x), weights.codes, offsets, weights.scales},
-              settings(transposed, weights.coding, weights.block))[0];
+              attributes)[0];
 }
 
 Tensor grouped_outer(const Tensor& a, const Tensor& b, const Tensor& offsets, bool exact) {

@@ -16,7 +16,7 @@ Tensor gather(const Tensor& table, const Tensor& indices);
 // `count` rows of zeros, with rows[i] added to row indices[i].
 Tensor scatter_add(const Tensor& rows, const Tensor& indices, int64_t count);
 
-// `table` with row indices[i] replaced by rows[i]. The indices must be distinct.
+// `table` with row indices[i] replaced by rows[i]. A row that is named twice is undefined.
 Tensor scatter(const Tensor& table, const Tensor& indices, const Tensor& rows);
 
 }  // namespace proa

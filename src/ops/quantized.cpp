@@ -29,11 +29,11 @@ constexpr std::array kNormalLevels{-1.0F,
                                    0.7229568362236023F,
                                    1.0F};
 
-template <int Half>
+template <int Half, int Divisor = Half - 1>
 constexpr auto kEvenLevels = [] {
   std::array<float, size_t{2} * Half> levels{};
   for (int code = 0; code < 2 * Half; ++code)
-    levels[code] = static_cast<float>(code - Half) / (Half - 1);
+    levels[code] = static_cast<float>(code - Half) / Divisor;
   return levels;
 }();
 
@@ -75,6 +75,8 @@ std::span<const float> levels_of(Coding coding) {
     case Coding::nf4: return kNormalLevels;
     case Coding::int4: return kEvenLevels<8>;
     case Coding::int8: return kEvenLevels<128>;
+    case Coding::whole4: return kEvenLevels<8, 1>;
+    case Coding::whole8: return kEvenLevels<128, 1>;
     default: return {};
   }
 }

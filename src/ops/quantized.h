@@ -15,7 +15,12 @@ enum class Coding : int64_t {
   nf4,   // QLoRA's quantiles of a normal distribution.
   int4,  // (code - 8) / 7
   int8,  // (code - 128) / 127
+  // The same codes as whole numbers, as compressed-tensors files have them.
+  whole4,  // code - 8
+  whole8,  // code - 128
 };
+
+inline constexpr int64_t kInputRun = 32;
 
 // Reals as short codes, with a scale for each run of `block` of them along the last axis. The last
 // run may be shorter.
@@ -24,10 +29,21 @@ struct Quantized {
   Tensor scales;  // [..., runs]: reals of up to 32 bits, or uint8 exponents (E8M0).
   Coding coding = Coding::none;
   int64_t block = 0;
+  // A product may round its input to 8 bits, in runs of kInputRun, where that is faster.
+  bool rounds_inputs = false;
 };
 
 constexpr int64_t codes_per_byte(Coding coding) {
-  return coding == Coding::fp4 || coding == Coding::nf4 || coding == Coding::int4 ? 2 : 1;
+  return coding == Coding::fp4 || coding == Coding::nf4 || coding == Coding::int4 ||
+                 coding == Coding::whole4
+             ? 2
+             : 1;
+}
+
+// The distance between levels that are evenly spaced, and otherwise 0.
+constexpr float step_of(Coding coding) {
+  if (coding == Coding::whole4 || coding == Coding::whole8) return 1;
+  return coding == Coding::int4 ? 1.0F / 7 : coding == Coding::int8 ? 1.0F / 127 : 0;
 }
 
 // What each code stands for, in rising order. Empty for the floats.

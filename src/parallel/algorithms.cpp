@@ -140,6 +140,20 @@ Tensor own_offsets(const Tensor& offsets, int64_t rows, const Axis& axis) {
   return clamp(offsets - axis.index * rows, 0, rows);
 }
 
+Tensor product_of_own_groups(Tensors inputs, const Attributes& attributes, const Axis& axis) {
+  const int64_t rows = inputs[0].extent(0);
+  const int64_t each = inputs[1].extent(0);
+  const Tensor offsets = slice(inputs[2], 0, axis.index * each, (axis.index + 1) * each + 1);
+  const Tensor first = slice(offsets, 0, 0, 1);
+  inputs[0] = gather(inputs[0], minimum(iota(rows) + first, rows - 1));
+  inputs[2] = offsets - first;
+  const Tensor place = iota(rows) - first;
+  const Tensor is_own =
+      logical_and(less(-1, place), less(place, slice(inputs[2], 0, each, each + 1)));
+  const Tensor results = emit(op::grouped_matmul, inputs, attributes)[0];
+  return where(expand_dims(is_own, 1), gather(results, maximum(place, 0)), 0);
+}
+
 Route::Route(const Tensor& own, int64_t count, const Axis& axis)
     : rows(count),
       capacity(count * std::min<int64_t>(axis.capacity, axis.size)),

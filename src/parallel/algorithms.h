@@ -37,6 +37,9 @@ class SplitLogProb {
 // The offsets of a grouped product within this rank's `rows` of the sorted rows.
 Tensor own_offsets(const Tensor& offsets, int64_t rows, const Axis& axis);
 
+// This rank's term of op::grouped_matmul with the groups split, where all ranks have the same rows.
+Tensor product_of_own_groups(Tensors inputs, const Attributes& attributes, const Axis& axis);
+
 // Where sorted rows go when the experts are split.
 struct Route {
   Route(const Tensor& own, int64_t count, const Axis& axis);

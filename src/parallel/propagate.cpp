@@ -297,6 +297,10 @@ class Propagator {
           op == &op::log_prob ? Tensors{head.result()} : head.gradients(in[3], node.attributes),
           {kReplicate, kPartial, rows});
     }
+    if (op == &op::grouped_matmul && axis_.use.experts && is_table(1)) {
+      const Tensors in = operands(node, {kReplicate, rows, kReplicate, rows});
+      return keep({product_of_own_groups(in, node.attributes, axis_)}, {kPartial});
+    }
     if (!axis_.use.attention) return false;
     if (op == &op::group_rows && divides(rows, node.types[0].shape, axis_.size)) {
       follow(node, all_whole(node));

@@ -5,6 +5,7 @@
 
 #include "ops/adamw.h"
 #include "ops/ops.h"
+#include "ops/paged.h"
 #include "parallel/collectives.h"
 
 namespace proa {
@@ -137,6 +138,7 @@ Splits attention_rule(const Node& node) {
   const bool is_shared = node.inputs[1].extent(1) == 1;
   const int64_t keys = is_shared ? W : 1;
   if (node.op == &op::attention) return {{{1, keys, keys, W}, {1, 0}}};
+  if (node.op == &op::paged_attention) return {{{1, keys, keys, W, W, W, keys, keys}, {1, 0}}};
   const int64_t d_keys = is_shared ? S : 1;
   return {{{1, keys, keys, W, 1, 0, 1, 0}, {1, d_keys, d_keys}}};
 }
@@ -196,6 +198,7 @@ std::vector<Split> splits_of(const Node& node) {
       {&op::adamw, adamw_rule},
       {&op::attention, attention_rule},
       {&op::attention_grad, attention_rule},
+      {&op::paged_attention, attention_rule},
       {&op::grouped_matmul, grouped_matmul_rule},
       {&op::all_reduce, linear_map},
       {&op::shift, linear_map},

@@ -331,8 +331,20 @@ std::vector<Key> output_keys() {
                                      {"f16", QuantType::f16},
                                      {"q8_0", QuantType::q8_0},
                                      {"q4_0", QuantType::q4_0},
-                                     {"q4_k", QuantType::q4_k}}),
-       "The type of a GGUF file's matrices", "f16 for GGUF"},
+                                     {"q4_k", QuantType::q4_k},
+                                     {"weight_only_int8", QuantType::int8},
+                                     {"weight_only_int4", QuantType::int4},
+                                     {"a8w8", QuantType::a8w8},
+                                     {"a8w4", QuantType::a8w4},
+                                     {"a8w8_fp8", QuantType::fp8}}),
+       "The type of an export's matrices", "f16 for GGUF"},
+      {"group_size", integer_field(&R::group_size, 32, 1024),
+       "The 4-bit weights that share a scale"},
+      {"do_gptq", flag_field(&R::do_gptq),
+       "Calibrate a quantized export by GPTQ, on the training data"},
+      {"do_awq", flag_field(&R::do_awq), "Calibrate it by AWQ, before any GPTQ"},
+      {"calibration_tokens", integer_field(&R::calibration_tokens, 16),
+       "The most tokens to calibrate on"},
   };
 }
 

@@ -98,6 +98,23 @@ void require_harmless(const Setting& setting) {
 }
 
 // `given` has the place of each key that has a value.
+void check_quantization(const Recipe& recipe,
+                        const std::map<std::string_view, std::string>& given) {
+  const bool is_gguf = recipe.export_format == ExportFormat::gguf;
+  const bool is_of_gguf = recipe.quant_type <= QuantType::q4_k;
+  if (recipe.quant_type != QuantType::none && is_gguf != is_of_gguf) {
+    throw InputError("{}: quant_type needs export_format={}", given.at("quant_type"),
+                     is_of_gguf ? "gguf" : "safetensors");
+  }
+  if ((recipe.do_gptq || recipe.do_awq) && (is_of_gguf || recipe.quant_type == QuantType::fp8)) {
+    throw InputError(
+        "{}: calibration needs quant_type weight_only_int4, weight_only_int8, a8w4 or a8w8",
+        given.at(recipe.do_gptq ? "do_gptq" : "do_awq"));
+  }
+  if (recipe.group_size % 32 != 0)
+    throw InputError("{}: group_size must be a multiple of 32", given.at("group_size"));
+}
+
 void check_sources(const Recipe& recipe, const std::map<std::string_view, std::string>& given) {
   const auto refuse_if = [&](bool is_wrong, std::string_view key, std::string_view fault) {
     if (is_wrong) throw InputError("{}: {} {}", given.at(key), key, fault);
@@ -213,8 +230,7 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
   if (!given.contains("do_eval"))
     recipe.do_eval = names_eval_data(recipe) || holds_out_rows(recipe);
   resolve_checkpoints(recipe, given);
-  if (recipe.quant_type != QuantType::none && recipe.export_format != ExportFormat::gguf)
-    throw InputError("{}: quant_type needs export_format=gguf", given.at("quant_type"));
+  check_quantization(recipe, given);
   if (recipe.per_device_train_batch_size * recipe.gradient_accumulation_steps >
       INT64_MAX / recipe.nproc) {
     throw InputError("{}: the global batch is too large to count; lower it",

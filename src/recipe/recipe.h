@@ -35,7 +35,8 @@ enum class OptLevel { o1, o2 };
 enum class Compression { none, int8, int4 };
 enum class Sharding { none, optimizer, gradients, weights };  // ZeRO's stages.
 enum class ExportFormat { safetensors, gguf };
-enum class QuantType { none, f16, q8_0, q4_0, q4_k };
+// GGUF has those up to q4_k.
+enum class QuantType { none, f16, q8_0, q4_0, q4_k, int8, int4, a8w8, a8w4, fp8 };
 enum class MergeMethod { linear, slerp, ties, dare_linear, dare_ties, della_linear, della };
 
 // The settings of a job, named as their keys. keys.cpp gives each one's meaning and range. An empty
@@ -196,6 +197,10 @@ struct Recipe {
   std::string export_path;
   ExportFormat export_format = ExportFormat::safetensors;
   QuantType quant_type = QuantType::none;
+  int64_t group_size = 32;
+  bool do_gptq = false;
+  bool do_awq = false;
+  int64_t calibration_tokens = 16384;
 
   MergeMethod merge_method = MergeMethod::linear;
   std::vector<std::string> model_path_list;

@@ -46,12 +46,18 @@ void append(Encoding& encoding, int32_t id, ByteRange range) {
   encoding.offsets.push_back(range);
 }
 
+bool covers_any(ByteRange range, std::span<const size_t> offsets) {
+  const auto next = std::ranges::lower_bound(offsets, range.begin);
+  return next != offsets.end() && *next < range.end;
+}
+
 // Calls on_token(id, range) for each added token of a text, and on_gap(range) for the rest.
-template <class OnToken, class OnGap>
-void split_at_tokens(const TokenFinder& finder, std::string_view text, const OnToken& on_token,
-                     const OnGap& on_gap) {
+template <class IsPlain, class OnToken, class OnGap>
+void split_at_tokens(const TokenFinder& finder, std::string_view text, const IsPlain& is_plain,
+                     const OnToken& on_token, const OnGap& on_gap) {
   size_t done = 0;
   for (const auto& [token, range] : finder.find_all(text)) {
+    if (token->special && is_plain(range)) continue;
     if (done < range.begin) on_gap(ByteRange{done, range.begin});
     on_token(token->id, range);
     done = range.end;
@@ -101,16 +107,18 @@ struct Tokenizer::Pipeline {
     }
   }
 
-  void encode_text(std::string_view text, Encoding& encoding) const {
+  void encode_text(std::string_view text, std::span<const size_t> plain, Encoding& encoding) const {
     split_at_tokens(
-        raw_tokens, text, [&](int32_t id, ByteRange range) { append(encoding, id, range); },
-        [&](ByteRange gap) { encode_gap(AlignedText(text, gap), encoding); });
+        raw_tokens, text, [&](ByteRange range) { return covers_any(range, plain); },
+        [&](int32_t id, ByteRange range) { append(encoding, id, range); },
+        [&](ByteRange gap) { encode_gap(AlignedText(text, gap), plain, encoding); });
   }
 
-  void encode_gap(AlignedText text, Encoding& encoding) const {
+  void encode_gap(AlignedText text, std::span<const size_t> plain, Encoding& encoding) const {
     normalize(text);
     split_at_tokens(
         normalized_tokens, text.text(),
+        [&](ByteRange range) { return covers_any(text.origin(range), plain); },
         [&](int32_t id, ByteRange range) { append(encoding, id, text.origin(range)); },
         [&](ByteRange gap) {
           Words words{.ranges = {{0, gap.size()}}};
@@ -166,7 +174,8 @@ Tokenizer Tokenizer::load(const fs::path& model_folder) {
   return tokenizer;
 }
 
-Encoding Tokenizer::encode(std::string_view text, AddSpecial add_special) const {
+Encoding Tokenizer::encode(std::string_view text, AddSpecial add_special,
+                           std::span<const size_t> plain) const {
   if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
     throw InputError("the text is not UTF-8 at byte {}; convert it to UTF-8", at);
   }
@@ -174,7 +183,7 @@ Encoding Tokenizer::encode(std::string_view text, AddSpecial add_special) const 
   if (add_special == AddSpecial::yes) {
     for (const int32_t id : pipeline_->frame.before) append(encoding, id, {0, 0});
   }
-  pipeline_->encode_text(text, encoding);
+  pipeline_->encode_text(text, plain, encoding);
   if (add_special == AddSpecial::yes) {
     for (const int32_t id : pipeline_->frame.after)
       append(encoding, id, {text.size(), text.size()});

@@ -48,8 +48,10 @@ class Tokenizer {
  public:
   static Tokenizer load(const fs::path& model_folder);
 
-  // Never truncates or pads. Throws InputError if the text is not UTF-8.
-  Encoding encode(std::string_view text, AddSpecial add_special) const;
+  // Never truncates or pads. Throws InputError if the text is not UTF-8. The spelling of a
+  // special token stays text if it covers one of the sorted offsets in `plain`.
+  Encoding encode(std::string_view text, AddSpecial add_special,
+                  std::span<const size_t> plain = {}) const;
 
   // Always valid UTF-8. Ids without a token, such as a model's padded rows, give nothing.
   std::string decode(std::span<const int32_t> ids, bool skip_special) const;

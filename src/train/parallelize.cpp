@@ -191,14 +191,15 @@ const SplitPlan& usual_split_plan() {
   return kPlan;
 }
 
-void parallelize(Model& model, const Optimizer& optimizer, const Team& team,
+void parallelize(Model& model, const Optimizer* optimizer, const Team& team,
                  const SplitPlan& plan) {
   if (team.size() == 1) return;
+  model.decoder.quantized_head.reset();  // The ranks share out the stored one.
   Marker marker(model, team, plan);
   for (Parameters* group : {&model.decoder.parameters, &model.lora_parameters}) {
     for (Parameter& parameter : *group) marker.mark(parameter);
   }
-  marker.mark(optimizer);
+  if (optimizer != nullptr) marker.mark(*optimizer);
 }
 
 void load_frozen_pieces(const Model& model) {

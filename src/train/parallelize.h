@@ -16,8 +16,8 @@ using SplitPlan = std::vector<std::pair<std::string_view, Style>>;
 // Covers every family: a layer's first products split by outputs, and its last by inputs.
 const SplitPlan& usual_split_plan();
 
-// Call it before any value is read.
-void parallelize(Model& model, const Optimizer& optimizer, const Team& team,
+// Call it before any value is read. A model that is only run has no optimizer.
+void parallelize(Model& model, const Optimizer* optimizer, const Team& team,
                  const SplitPlan& plan = usual_split_plan());
 
 // Reads this rank's pieces of the frozen weights, and gives back the pages of their files.

@@ -17,7 +17,7 @@ Rehearsal::Rehearsal(const Job& job, Recipe layout, int rank, Device& device)
       model(job.open_for_training(recipe.continue_training ? Weights::assumed : Weights::random)),
       options(compile_options(recipe, *model, device)),
       optimizer(tunable_parameters(*model), optimizer_settings(recipe, options)) {
-  parallelize(*model, optimizer, team);
+  parallelize(*model, &optimizer, team);
 }
 
 std::vector<Plan> plan_ranks(const Job& job, const Recipe& layout, Device& device,

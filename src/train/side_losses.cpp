@@ -72,7 +72,7 @@ Tensor SideLosses::trace(const Tokens& tokens, const Tensor& targets, Tensor sta
   Tensor prediction = zeros(shares[0].type());
   for (int64_t depth = 0; depth < weights_.depths; ++depth) {
     const auto [ahead, labels] = looking_ahead(tokens, targets, depth + 1);
-    states = decoder_.predict_further(depth, states, ahead, &findings);
+    states = decoder_.predict_further(depth, states, ahead, nullptr, &findings);
     prediction = prediction + summed_loss(decoder_, states, labels) * shares[per_label + depth] /
                                   weights_.depths;
   }

@@ -55,7 +55,7 @@ class Trainer {
         folder_(recipe_, job_.source, identity_of(recipe, *model_, data_), schedule_.steps(),
                 team) {
     if (team.leads() && !folder_.is_finished()) warn_about_setup(job_, *model_, data_);
-    parallelize(*model_, optimizer_, team);
+    parallelize(*model_, &optimizer_, team);
   }
 
   void run() {

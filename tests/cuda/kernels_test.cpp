@@ -12,7 +12,7 @@
 #include "device/gpu/cuda/compiler.h"
 #include "device/gpu/dialect.h"
 #include "device/gpu/gpu.h"
-#include "infer/session.h"
+#include "infer/runner.h"
 #include "models/model.h"
 #include "ops/creation.h"
 #include "support/steps.h"
@@ -92,9 +92,9 @@ class Lenient final : public Device {
 
 void generate_on(Device& device, const std::string& family) {
   const Model model({.folder = fixture("models") / family}, Weights::stored);
-  Session session(model.decoder, device);
-  session.logits_after(std::vector{1, 2, 3});
-  session.logits_after(std::vector{1, 2, 3, 4});
+  Runner runner({.variants = {&model.decoder}, .device = &device, .cache_tokens = 128});
+  runner.run({{{{1, 2, 3}, {1}, 0, 1, 1}}});
+  runner.run({{{{4}, {1}, 3, 1, 1}}});
 }
 
 Sources collect() {

@@ -4,7 +4,6 @@ import json
 
 import pytest
 from commands import (
-    ROOT,
     copy,
     edit_json,
     metrics,
@@ -14,30 +13,8 @@ from commands import (
     refusal,
     succeed,
     weights,
-    write_rows,
 )
-
-TINY = ROOT / "examples/demo/tiny"
-START, END, PADDED_VOCABULARY = 256, 257, 270
-REPLIES = {"a": "Olá!", "b": "xyz"}
-ROWS = [dict(instruction=prompt, output=reply) for prompt, reply in REPLIES.items()]
-
-
-def small_model(folder):
-    model = copy(TINY, folder)
-    sizes = dict(hidden_size=32, intermediate_size=48, num_hidden_layers=2)
-    edit_json(model / "config.json", vocab_size=PADDED_VOCABULARY, pad_token_id=END, **sizes)
-    edit_json(model / "tokenizer_config.json", pad_token="<|im_end|>")
-    (model / "generation_config.json").write_text('{"eos_token_id": 257}')
-    return model
-
-
-def memorize(model, rows=ROWS, **changes):
-    output = model.parent / "trained"
-    keys = dict(fine_tuning="full", continue_training=False, learning_rate=0.01, max_steps=200)
-    keys["train_dataset_path"] = write_rows(model.parent / "rows.jsonl", rows)
-    succeed("train", model_name_or_path=model, output_dir=output, **keys | changes)
-    return output
+from tiny_chat import END, PADDED_VOCABULARY, REPLIES, START, TINY, memorize, small_model
 
 
 @pytest.fixture(scope="module")

@@ -30,10 +30,11 @@ class FixtureModelTest : public testing::TestWithParam<std::string> {
 
   const Decoder& decoder() const { return model_.decoder; }
 
+  const fs::path folder = fixture("models") / GetParam();
+
  private:
-  fs::path folder_ = fixture("models") / GetParam();
-  Model model_{{.folder = folder_}, Weights::stored};
-  TensorMap expected_ = read_safetensors(folder_ / "expected/logits.safetensors");
+  Model model_{{.folder = folder}, Weights::stored};
+  TensorMap expected_ = read_safetensors(folder / "expected/logits.safetensors");
 };
 
 inline auto fixture_models() {

@@ -11,6 +11,7 @@
 #include "ops/adamw.h"
 #include "ops/fused.h"
 #include "ops/ops.h"
+#include "ops/paged.h"
 
 namespace proa {
 namespace {
@@ -63,6 +64,7 @@ class Cpu final : public Device {
         {&op::rope, k::rope},
         {&op::attention, k::attention},
         {&op::attention_grad, k::attention_grad},
+        {&op::paged_attention, k::paged_attention},
         {&op::log_prob, k::log_prob},
         {&op::log_prob_grad, k::log_prob},
         {&op::adamw, k::adamw},

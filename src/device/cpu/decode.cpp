@@ -81,7 +81,7 @@ HWY_INLINE void decode_levels(const uint8_t* codes, int64_t count, const float* 
 HWY_INLINE void decode_int8(const uint8_t* codes, int64_t count, float scale, float* out) {
   for_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
     const auto whole = hn::ConvertTo(d, load_bytes(d, codes + i)) - hn::Set(d, 128.0F);
-    hn::StoreU(whole * hn::Set(d, scale / 127), d, out + i);
+    hn::StoreU(whole * hn::Set(d, scale), d, out + i);
   });
 }
 
@@ -108,7 +108,8 @@ void decode_part(const CodedPart& part, float* out) {
       switch (part.coding) {
         case Coding::fp8: decode_fp8(codes + column, count, scale, out); break;
         case Coding::fp4: decode_fp4(codes + column / 2, count, scale, out); break;
-        case Coding::int8: decode_int8(codes + column, count, scale, out); break;
+        case Coding::int8: decode_int8(codes + column, count, scale / 127, out); break;
+        case Coding::whole8: decode_int8(codes + column, count, scale, out); break;
         default: decode_levels(codes + column / 2, count, levels, scale, out);
       }
       column += count;

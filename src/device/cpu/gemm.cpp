@@ -173,25 +173,78 @@ class Worker {
   float* packed_a_;
 };
 
-// Decoding a token reads each weight once, so packing would double the work.
-bool is_row_times_weights(const Gemm& problem) {
-  return problem.rows == 1 && std::ranges::all_of(problem.products, [](const Product& product) {
+// Decoding a few tokens reads each weight once, so packing would double the work.
+constexpr int kDotRows = kLanes == 16 ? 4 : 2;
+constexpr int kDotColumns = 4;
+
+bool is_few_rows_times_weights(const Gemm& problem) {
+  return problem.rows <= 2 * kDotRows &&
+         std::ranges::all_of(problem.products, [](const Product& product) {
            return product.a.dtype == DType::f32 && !product.a.transposed && product.b.transposed;
          });
 }
 
-void dot_products(const Gemm& problem, int64_t begin, int64_t end) {
-  for (int64_t column = begin; column < end; ++column) {
-    float total = problem.addend == nullptr ? 0.0F : problem.addend[column];
-    for (const Product& product : problem.products) {
-      const auto* x = static_cast<const float*>(product.a.data);
-      visit(product.b, 0, column, [&](const auto* weights) HWY_ATTR {
-        total += sum_lanes(product.depth, [&](auto d, int64_t k) HWY_ATTR {
-          return load(d, x + k) * load(d, weights + k);
-        });
-      });
+// Adds the dot products of some rows of x with some rows of weights. The next weights follow these
+// in memory, and are fetched meanwhile.
+template <int Rows, class T>
+void add_dots(const float* x, const Product& product, const T* weights, int64_t count, float* out,
+              int64_t out_stride) {
+  const Full d;
+  const int64_t stride = product.b.stride;
+  const T* own[kDotColumns];
+  Vector sums[Rows][kDotColumns];
+  HWY_UNROLL(4) for (int c = 0; c < kDotColumns; ++c) {
+    own[c] = weights + std::min<int64_t>(c, count - 1) * stride;
+    HWY_UNROLL(4) for (int r = 0; r < Rows; ++r) sums[r][c] = hn::Zero(d);
+  }
+  int64_t k = 0;
+  for (; k + kLanes <= product.depth; k += kLanes) {
+    const T* ahead = weights + kDotColumns * (2 * stride + k);
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < kDotColumns * kLanes; i += 64 / sizeof(T))
+      __builtin_prefetch(ahead + i, 0, 2);
+    HWY_UNROLL(4) for (int c = 0; c < kDotColumns; ++c) {
+      const Vector weight = load(d, own[c] + k);
+      HWY_UNROLL(4)
+      for (int r = 0; r < Rows; ++r)
+        sums[r][c] = hn::MulAdd(load(d, x + r * product.a.stride + k), weight, sums[r][c]);
     }
-    problem.out[column] = total;
+  }
+  float totals[Rows][kDotColumns];
+  HWY_UNROLL(4) for (int r = 0; r < Rows; ++r) {
+    HWY_UNROLL(4)
+    for (int c = 0; c < kDotColumns; ++c) totals[r][c] = hn::GetLane(hn::SumOfLanes(d, sums[r][c]));
+  }
+  for (int64_t r = 0; r < Rows; ++r) {
+    for (int64_t c = 0; c < count; ++c) {
+      for (int64_t i = k; i < product.depth; ++i)
+        totals[r][c] += x[r * product.a.stride + i] * hn::GetLane(load(Single(), own[c] + i));
+      out[r * out_stride + c] += totals[r][c];
+    }
+  }
+}
+
+void dot_products(const Gemm& problem, int64_t begin, int64_t end) {
+  for (int64_t row = 0; row < problem.rows; ++row) {
+    for (int64_t column = begin; column < end; ++column) {
+      problem.out[row * problem.out_stride + column] =
+          problem.addend == nullptr ? 0.0F : problem.addend[row * problem.addend_stride + column];
+    }
+  }
+  for (const Product& product : problem.products) {
+    visit(product.b, 0, 0, [&]<class T>(const T* weights) HWY_ATTR {
+      static constexpr auto kTiles = []<size_t... Index>(std::index_sequence<Index...>) {
+        return std::array{add_dots<Index + 1, T>...};
+      }(std::make_index_sequence<kDotRows>());
+      for (int64_t column = begin; column < end; column += kDotColumns) {
+        for (int64_t row = 0; row < problem.rows; row += kDotRows) {
+          kTiles[std::min<int64_t>(kDotRows, problem.rows - row) - 1](
+              static_cast<const float*>(product.a.data) + row * product.a.stride, product,
+              weights + column * product.b.stride, std::min<int64_t>(kDotColumns, end - column),
+              problem.out + row * problem.out_stride + column, problem.out_stride);
+        }
+      }
+    });
   }
 }
 
@@ -235,8 +288,8 @@ void run_gemm(const Gemm& problem) {
   int64_t depth = 0;
   for (const Product& product : problem.products) depth += product.depth;
   depth = std::max<int64_t>(depth, 1);
-  if (is_row_times_weights(problem)) {
-    parallel_ranges(problem.columns, (1 << 15) / depth,
+  if (is_few_rows_times_weights(problem)) {
+    parallel_ranges(problem.columns, round_up((1 << 14) / depth + 1, 16),
                     [&](int64_t begin, int64_t end) { dot_products(problem, begin, end); });
     return;
   }

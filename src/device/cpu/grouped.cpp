@@ -12,8 +12,9 @@ namespace proa::cpu_kernels {
 namespace {
 
 constexpr int64_t kTile = 256;
-constexpr int64_t kRowsForOneToken =
-    4;  // They are decoded and used once, so they should stay in L1.
+// For a few tokens, rows are decoded and used once, so they should stay in L1.
+constexpr int64_t kFewTokens = 8;
+constexpr int64_t kRowsForFewTokens = 4;
 
 struct Range {
   int64_t first, count;
@@ -23,9 +24,7 @@ struct Range {
 template <class Task>
 void for_each_tile(const int32_t* offsets, int64_t groups, int64_t rows, int64_t extent,
                    const Task& task) {
-  if (offsets[0] != 0 || offsets[groups] > rows || !std::is_sorted(offsets, offsets + groups + 1)) {
-    throw InputError("grouped product: the offsets do not rise from 0 within the {} rows", rows);
-  }
+  check_offsets(offsets, groups, rows);
   const int64_t tiles = ceil_div(extent, kTile);
   parallel_for(groups * tiles, [&](int64_t index) {
     const int64_t group = index / tiles;
@@ -108,7 +107,14 @@ class Result {
 
 }  // namespace
 
+void check_offsets(const int32_t* offsets, int64_t groups, int64_t rows) {
+  if (offsets[0] != 0 || offsets[groups] > rows || !std::is_sorted(offsets, offsets + groups + 1)) {
+    throw InputError("grouped product: the offsets do not rise from 0 within the {} rows", rows);
+  }
+}
+
 Prepared grouped_matmul(const Call& call) {
+  if (Prepared whole = integer_matmul(call)) return whole;
   if (call.inputs[0].dtype != DType::f32) return std::nullopt;
   const int64_t rows = call.inputs[0].shape[0];
   const int64_t depth = call.inputs[0].shape[1];
@@ -126,7 +132,8 @@ Prepared grouped_matmul(const Call& call) {
       result.write(arguments, {a, b, depth}, own, tile);
     };
     const auto task = [&](int64_t group, Range own, Range tile) {
-      const int64_t step = is_coded && transposed && own.count == 1 ? kRowsForOneToken : kTile;
+      const int64_t step =
+          is_coded && transposed && own.count <= kFewTokens ? kRowsForFewTokens : kTile;
       for (int64_t done = 0; done < tile.count && own.count > 0; done += step) {
         multiply(group, own, {tile.first + done, std::min(step, tile.count - done)});
       }

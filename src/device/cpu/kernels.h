@@ -21,14 +21,19 @@ Prepared norm_grad(const Call& call);
 Prepared rope(const Call& call);
 Prepared attention(const Call& call);
 Prepared attention_grad(const Call& call);
+Prepared paged_attention(const Call& call);
 Prepared log_prob(const Call& call);  // Also log_prob_grad.
 Prepared adamw(const Call& call);
 Prepared top_k(const Call& call);
 Prepared group_rows(const Call& call);
 Prepared grouped_matmul(const Call& call);
+Prepared integer_matmul(const Call& call);  // For some calls of grouped_matmul.
 Prepared grouped_outer(const Call& call);
 Prepared sparse_attention(const Call& call);
 Prepared sparse_attention_grad(const Call& call);
+
+// Throws InputError unless a grouped product's offsets rise from 0 within the rows.
+void check_offsets(const int32_t* offsets, int64_t groups, int64_t rows);
 
 // Elements that are worth a task of their own in a kernel bound by memory.
 inline constexpr int64_t kGrain = 16384;

@@ -39,9 +39,9 @@ void pack(const T* from, int64_t from_stride, int64_t rows, int64_t columns, flo
 
 // Separating even from odd lanes log2(kLanes) times transposes a square of vectors.
 template <class T>
-HWY_INLINE void transpose_square(const T* from, int64_t from_stride, float* to, int64_t to_stride) {
+HWY_INLINE std::array<Vector, kLanes> transposed_square(const T* from, int64_t from_stride) {
   const Full d;
-  Vector rows[kLanes];
+  std::array<Vector, kLanes> rows;
   HWY_UNROLL(16) for (int r = 0; r < kLanes; ++r) rows[r] = load(d, from + r * from_stride);
 #if HWY_TARGET != HWY_SCALAR
   HWY_UNROLL(4) for (int round = 1; round < kLanes; round *= 2) {
@@ -53,7 +53,13 @@ HWY_INLINE void transpose_square(const T* from, int64_t from_stride, float* to, 
     HWY_UNROLL(16) for (int r = 0; r < kLanes; ++r) rows[r] = next[r];
   }
 #endif
-  HWY_UNROLL(16) for (int r = 0; r < kLanes; ++r) hn::StoreU(rows[r], d, to + r * to_stride);
+  return rows;
+}
+
+template <class T>
+HWY_INLINE void transpose_square(const T* from, int64_t from_stride, float* to, int64_t to_stride) {
+  const std::array<Vector, kLanes> rows = transposed_square(from, from_stride);
+  HWY_UNROLL(16) for (int r = 0; r < kLanes; ++r) hn::StoreU(rows[r], Full(), to + r * to_stride);
 }
 
 // to(column, row) = from(row, column), as floats.
@@ -125,6 +131,17 @@ inline Destination onto(float* total, int64_t stride) {
   return {total, stride, total, stride};
 }
 
+// For a tile at a result's edge, which was computed whole.
+inline void copy_part(const float* tile, int64_t stride, int64_t rows, int64_t columns,
+                      const Destination& to) {
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t c = 0; c < columns; ++c) {
+      const float addend = to.addend != nullptr ? to.addend[r * to.addend_stride + c] : 0.0F;
+      to.out[r * to.out_stride + c] = tile[r * stride + c] + addend;
+    }
+  }
+}
+
 template <class Words, int Rows, int Vectors>
 void multiply_tile(std::span<const Stretch> stretches, int64_t row, int64_t column,
                    const Destination& to) {
@@ -185,12 +202,7 @@ void multiply(std::span<const Stretch> stretches, int64_t rows, int64_t columns,
       }
       HWY_ALIGN float whole[kTileRows * kPanel];
       tile(stretches, row, column, {whole, kPanel});
-      for (int64_t r = 0; r < height; ++r) {
-        for (int64_t c = 0; c < width; ++c) {
-          const float addend = place.addend ? place.addend[r * place.addend_stride + c] : 0.0F;
-          place.out[r * place.out_stride + c] = whole[r * kPanel + c] + addend;
-        }
-      }
+      copy_part(whole, kPanel, height, width, place);
     }
   }
 }

@@ -4,17 +4,6 @@
 namespace proa {
 namespace {
 
-// Ends each key's runs of queries `window` positions after the key.
-Tensor within_window(const Tokens& tokens, int64_t window) {
-  Tensors bounds = split(tokens.mask, 1, {1, 1, 1, 1});
-  bounds[1] = minimum(bounds[1], bounds[0] + window);
-  if (tokens.has_forks) {
-    const Tensor gap = gather(tokens.positions, reshape(bounds[2], {-1})) - tokens.positions;
-    bounds[3] = minimum(bounds[3], bounds[2] + window - expand_dims(gap, 1));
-  }
-  return concat(bounds, 1);
-}
-
 class Attention {
  public:
   Attention(const AttentionSpec& spec, const Scope& scope)
@@ -53,8 +42,9 @@ class Attention {
     const Tensor q = prepared(query[0], query_norm_, pass);
     const Tensor k = prepared(reshape(parts[1], {tokens, spec_.groups, -1}), key_norm_, pass);
     const Tensor v = reshape(parts[2], k.shape());
-    const Tensor keys = pass.with_all_earlier(name_ + "keys", k);
-    Tensor mixed = attend(q, keys, pass.with_all_earlier(name_ + "values", v), pass);
+    auto [mixed, log_sum] = pass.attend(name_, q, k, v, spec_.scale, spec_.window);
+    if (sinks_ != nullptr)
+      mixed = mixed * expand_dims(sigmoid(transpose(log_sum) - sinks_->value()), 2);
     if (spec_.gated) mixed = mixed * sigmoid(query[1]);
     return (*output_)(reshape(mixed, {tokens, -1}), pass.tokens.noise);
   }
@@ -65,15 +55,6 @@ class Attention {
       heads = reshape(norm(reshape(heads, {-1, norm.scale->shape[0]})), heads.shape());
     }
     return spec_.rotary ? spec_.rotary->apply(heads, pass.angles(*spec_.rotary)) : heads;
-  }
-
-  Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const Forward& pass) const {
-    const int64_t window = spec_.window;
-    const Tensor mask = window > 0 ? within_window(pass.tokens, window) : pass.tokens.mask;
-    const AttentionPattern pattern = pass.pattern(window);
-    if (sinks_ == nullptr) return attention(q, k, v, mask, spec_.scale, pattern);
-    const auto [mixed, log_sum] = attention_with_log_sum(q, k, v, mask, spec_.scale, pattern);
-    return mixed * expand_dims(sigmoid(transpose(log_sum) - sinks_->value()), 2);
   }
 
   AttentionSpec spec_;

@@ -92,7 +92,8 @@ class CompressedAttention {
     const int64_t length =
         pass.cache != nullptr ? spec_.window : std::min(spec_.window, pass.longest_row());
     const Tensor back = iota(length);
-    const Tensor places = expand_dims(iota(own.extent(0)) + (length - 1), 1) - back;
+    const Tensor first = pass.start_of_last(length - 1, iota(own.extent(0)));
+    const Tensor places = expand_dims(first + (length - 1), 1) - back;
     return {pass.with_last(length - 1, token_->name, own),
             where(less(expand_dims(pass.tokens.positions, 1), back), -1, places)};
   }

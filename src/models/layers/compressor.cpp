@@ -8,13 +8,21 @@ Runs::Runs(int64_t rate, const Forward& pass) {
   const int64_t tokens = pass.tokens.count();
   const Tensor& positions = pass.tokens.positions;
   const Tensor count = quotient(positions + 1, rate);
+  if (pass.cache != nullptr) {
+    const int64_t length = pass.lane_length();
+    const Tensor& starts = pass.cache->lanes().starts;
+    const Tensor first = (quotient(starts, rate) + 1) * rate - 1 - starts;
+    const Tensor in_lane = expand_dims(first, 1) + iota(ceil_div(length, rate)) * rate;
+    last_tokens =
+        reshape(expand_dims(iota(pass.lanes()) * length, 1) + minimum(in_lane, length - 1), {-1});
+    finished = {pass.lane_starts(rate), count, rate};
+    return;
+  }
   const Tensor order = group_rows(cast(less(count * rate, positions + 1), DType::i32), 2).order;
   last_tokens = slice(order, 0, 0, ceil_div(tokens, rate));
-  finished = {zeros(positions.type()), count, rate};
-  if (pass.cache != nullptr) return;
   const Tensor entry_of_token = scatter(zeros(order.type()), order, iota(tokens));
-  finished.first =
-      gather(entry_of_token, minimum(iota(tokens) - positions + (rate - 1), tokens - 1));
+  const Tensor first_end = minimum(iota(tokens) - positions + (rate - 1), tokens - 1);
+  finished = {gather(entry_of_token, first_end), count, rate};
 }
 
 Compressor::Compressor(const CompressedAttentionSpec& spec, int64_t size, const Scope& scope)
@@ -31,7 +39,8 @@ Compressor::Compressor(const CompressedAttentionSpec& spec, int64_t size, const 
 Tensor Compressor::operator()(const Tensor& x, const Runs& runs, Forward& pass) const {
   const int64_t span = reach_ * rate_;
   const Tensor step = iota(span);
-  const Tensor places = (expand_dims(runs.last_tokens, 1) + step) * reach_ + quotient(step, rate_);
+  const Tensor first = pass.start_of_last(span - 1, runs.last_tokens);
+  const Tensor places = (expand_dims(first, 1) + step) * reach_ + quotient(step, rate_);
   const auto spans = [&](const Linear& layer) {  // [entries, span, size]
     const Tensor rows = pass.with_last(span - 1, layer.name, layer(x, pass.tokens.noise));
     return reshape(gather(reshape(rows, {-1, size_}), reshape(places, {-1})), {-1, span, size_});

@@ -52,13 +52,14 @@ class DeltaNet {
   // Each channel by itself, over the last few tokens of the same row.
   Tensor convolve(const Tensor& x, Forward& pass) const {
     const int64_t earlier = spec_.kernel - 1;
-    const Tensor rows = pass.with_last(earlier, name_ + "inputs", x);
+    const Tensor rows =
+        reshape(pass.with_last(earlier, name_ + "inputs", x), {pass.lanes(), -1, x.extent(1)});
     const Tensors taps =
         split(transpose(reshape(filters_->value(), {-1, spec_.kernel})), 0, Shape(spec_.kernel, 1));
     const Tensor positions = expand_dims(pass.tokens.positions, 1);
     Tensor total = x * taps[earlier];
     for (int64_t tap = 0; tap < earlier; ++tap) {
-      const Tensor shifted = slice(rows, 0, tap, tap + x.extent(0));
+      const Tensor shifted = reshape(slice(rows, 1, tap, tap + pass.lane_length()), x.shape());
       total = total + where(less(positions, earlier - tap), 0, shifted) * taps[tap];
     }
     return activate(spec_.activation, total);
@@ -80,16 +81,27 @@ class DeltaNet {
       inputs.state = zeros({inputs.q.dtype(), shape});
       return gated_delta_rule(inputs).values;
     }
-    // Padding must leave the state as it is.
-    const Tensor is_token = expand_dims(less(iota(pass.tokens.count()), pass.cache->count), 1);
+    // Each lane's heads count as further heads. Padding must leave the state as it is.
+    const int64_t lanes = pass.lanes();
+    const int64_t length = pass.lane_length();
+    const Tensor is_token =
+        reshape(less(iota(length), expand_dims(pass.cache->lanes().counts, 1)), {-1, 1});
     inputs.log_decay = where(is_token, inputs.log_decay, 0);
     inputs.strength = where(is_token, inputs.strength, 0);
-    inputs.positions = pass.cache->slots;
-    const Variable& state = pass.cache->cache.state(name_ + "state", shape);
-    inputs.state = state;
-    const DeltaRuleResult result = gated_delta_rule(inputs);
-    pass.cache->updates.push_back({state, result.state});
-    return result.values;
+    for (Tensor* x : {&inputs.q, &inputs.k, &inputs.v, &inputs.log_decay, &inputs.strength}) {
+      Shape folded = x->shape();
+      folded[0] = length;
+      folded[1] *= lanes;
+      *x = reshape(permute(reshape(*x, {lanes, length, shape[0], -1}), {1, 2, 0, 3}), folded);
+    }
+    inputs.positions = iota(length) + 1;
+    inputs.state = reshape(permute(pass.cache->recall(name_ + "state", shape), {1, 0, 2, 3}),
+                           {-1, shape[1], shape[2]});
+    const auto [values, state] = gated_delta_rule(inputs);
+    pass.cache->remember(name_ + "state",
+                         permute(reshape(state, {-1, lanes, shape[1], shape[2]}), {1, 0, 2, 3}));
+    return reshape(permute(reshape(values, {length, -1, lanes, shape[2]}), {2, 0, 1, 3}),
+                   {-1, shape[0], shape[2]});
   }
 
   DeltaNetSpec spec_;

@@ -3,6 +3,20 @@
 #include "ops/ops.h"
 
 namespace proa {
+namespace {
+
+// Ends each key's runs of queries `window` positions after the key.
+Tensor within_window(const Tokens& tokens, int64_t window) {
+  Tensors bounds = split(tokens.mask, 1, {1, 1, 1, 1});
+  bounds[1] = minimum(bounds[1], bounds[0] + window);
+  if (tokens.has_forks) {
+    const Tensor gap = gather(tokens.positions, reshape(bounds[2], {-1})) - tokens.positions;
+    bounds[3] = minimum(bounds[3], bounds[2] + window - expand_dims(gap, 1));
+  }
+  return concat(bounds, 1);
+}
+
+}  // namespace
 
 Tensor Tokens::presence() const {
   return cast(reshape(less(slice(mask, 1, 0, 1), slice(mask, 1, 1, 2)), {-1}), DType::f32);
@@ -17,34 +31,47 @@ const Rotary::Angles& Forward::angles(const Rotary& rotary) {
 }
 
 int64_t Forward::longest_row() const {
-  if (cache != nullptr) return cache->cache.capacity();
+  if (cache != nullptr) return cache->lanes().pages.extent(1) * cache->page_size();
   return tokens.rows.reach > 0 ? tokens.rows.reach : tokens.count();
 }
 
-AttentionPattern Forward::pattern(int64_t window) const {
-  const auto [typical_row, reach] = tokens.rows;
-  return {typical_row, window > 0 && !tokens.has_forks ? std::min(window, reach) : reach};
+Attended Forward::attend(const std::string& name, const Tensor& q, const Tensor& k, const Tensor& v,
+                         double scale, int64_t window) const {
+  if (cache != nullptr) {
+    const StoredRows keys = cache->write(name + "keys", k);
+    return paged_attention(q, keys, v ? cache->write(name + "values", v) : keys, cache->lanes(),
+                           cache->page_size(), scale, window);
+  }
+  AttentionPattern pattern = tokens.rows;
+  if (window > 0 && !tokens.has_forks) pattern.reach = std::min(window, pattern.reach);
+  const Tensor mask = window > 0 ? within_window(tokens, window) : tokens.mask;
+  return attention_with_log_sum(q, k, v ? v : k, mask, scale, pattern);
 }
 
-Tensor Forward::with_all_earlier(const std::string& name, const Tensor& rows, int64_t rate) {
+Tensor Forward::with_all_earlier(const std::string& name, const Tensor& rows, int64_t rate) const {
   if (cache == nullptr) return rows;
-  const Variable& all =
-      cache->cache.rows(name, {rows.shape().begin() + 1, rows.shape().end()}, rate);
-  const Tensor slots = rate == 1
-                           ? cache->slots
-                           : quotient(slice(cache->slots, 0, 0, 1), rate) + iota(rows.extent(0));
-  return cache->updates.emplace_back(Update{all, scatter(all, slots, rows)}).value;
+  return rows_of_pages(cache->write(name, rows, rate), cache->lanes().pages,
+                       ceil_div(cache->page_size(), rate), rows.dtype());
 }
 
-Tensor Forward::with_last(int64_t count, const std::string& name, const Tensor& rows) {
+Tensor Forward::lane_starts(int64_t rate) const {
+  return quotient(iota(tokens.count()), lane_length()) * (longest_row() / rate);
+}
+
+Tensor Forward::with_last(int64_t count, const std::string& name, const Tensor& rows) const {
   if (count == 0) return rows;
-  Shape shape = rows.shape();
-  shape[0] = count;
-  if (cache == nullptr) return concat({zeros({rows.dtype(), shape}), rows}, 0);
-  const Variable& last = cache->cache.state(name, shape);
-  Tensor all = concat({last, rows}, 0);
-  cache->updates.push_back({last, gather(all, iota(count) + cache->count)});
+  const int64_t width = rows.extent(1);
+  if (cache == nullptr) return concat({zeros({rows.dtype(), {count, width}}), rows}, 0);
+  const Tensor before = reshape(cache->recall(name, {count * width}), {lanes(), count, width});
+  Tensor all = reshape(concat({before, reshape(rows, {lanes(), -1, width})}, 1), {-1, width});
+  const Tensor first = iota(lanes()) * (count + lane_length()) + cache->lanes().counts;
+  const Tensor last = reshape(expand_dims(first, 1) + iota(count), {-1});
+  cache->remember(name, reshape(gather(all, last), {lanes(), -1}));
   return all;
+}
+
+Tensor Forward::start_of_last(int64_t count, const Tensor& places) const {
+  return lanes() == 1 ? places : places + quotient(places, lane_length()) * count;
 }
 
 // Rounding to the nearest gives the result or one more, whatever the last bits of the division.

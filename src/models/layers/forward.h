@@ -9,12 +9,11 @@
 
 namespace proa {
 
-// One flat run of tokens, from any number of rows.
+// One flat run of tokens: any number of rows, or with a cache its lanes one after the other.
 struct Tokens {
   Tensor ids;        // int32 [tokens]
   Tensor positions;  // int32 [tokens], each from the start of its row.
-  // A Visibility for each key. A key's first run starts at the key's own place among the tokens,
-  // which for a cached key is negative.
+  // A Visibility for each key, whose first run starts at its own place. Empty with a cache.
   Tensor mask;
   Tensor noise;               // For dropout; empty unless training.
   AttentionPattern rows;      // Its reach is that of the longest row; 0 with a cache.
@@ -52,16 +51,28 @@ class Forward {
   // The most tokens that a row can have by the end of this pass.
   int64_t longest_row() const;
 
-  // What attention over `window` tokens, or over whole rows, can know before the mask.
-  AttentionPattern pattern(int64_t window = 0) const;
+  // Without a cache there is one lane.
+  int64_t lanes() const { return cache != nullptr ? cache->lanes().pages.extent(0) : 1; }
+  int64_t lane_length() const { return tokens.count() / lanes(); }
 
-  // These rows and all earlier ones. There is a row for every `rate` tokens, and with a cache the
-  // first of these is the one that the pass's first token counts towards.
-  Tensor with_all_earlier(const std::string& name, const Tensor& rows, int64_t rate = 1);
+  // Attention to these keys and the earlier ones of the row, `window` at most if that is not 0.
+  // Without values, the keys serve as both.
+  Attended attend(const std::string& name, const Tensor& q, const Tensor& k, const Tensor& v,
+                  double scale, int64_t window = 0) const;
 
-  // A row for each token, after those of the `count` tokens before the pass. Rows from before the
-  // start of a sequence hold anything finite.
-  Tensor with_last(int64_t count, const std::string& name, const Tensor& rows);
+  // These rows and all earlier ones, lane by lane. There is a row for every `rate` tokens, and with
+  // a cache a lane's first is the one that its first token counts towards.
+  Tensor with_all_earlier(const std::string& name, const Tensor& rows, int64_t rate = 1) const;
+
+  // With a cache: where each token's lane starts in that result.
+  Tensor lane_starts(int64_t rate = 1) const;
+
+  // A row for each token, and before each lane's those of its `count` tokens before the pass. Rows
+  // from before the start of a sequence hold anything finite.
+  Tensor with_last(int64_t count, const std::string& name, const Tensor& rows) const;
+
+  // Where in that result the rows start that end with each of these tokens' own.
+  Tensor start_of_last(int64_t count, const Tensor& places) const;
 
   const Tokens& tokens;
   CacheAccess* const cache;

@@ -94,9 +94,9 @@ class LatentAttention {
     const Tensor both = (*up_)(reshape(key.plain, {tokens, -1}), noise);
     const Tensors kv =
         split(reshape(both, {tokens, spec_.heads, -1}), 2, {spec_.plain_size, spec_.value_size});
-    return attention(concat({query.plain, query.rotated}, 2),
-                     concat({kv[0], broadcast_to(key.rotated, query.rotated.shape())}, 2), kv[1],
-                     pass.tokens.mask, spec_.scale, pass.pattern());
+    const Tensor keys = concat({kv[0], broadcast_to(key.rotated, query.rotated.shape())}, 2);
+    return pass.attend(name_, concat({query.plain, query.rotated}, 2), keys, kv[1], spec_.scale)
+        .result;
   }
 
   Tensor with_latents(const Parts& query, const Parts& key, const Tensor& x,
@@ -104,11 +104,11 @@ class LatentAttention {
     // Zeros for the values' rows of `up`, which is then read as it lies.
     const Tensor none = zeros({x.dtype(), {x.extent(0), spec_.heads, spec_.value_size}});
     const Tensor q = concat({up_->from_heads(concat({query.plain, none}, 2)), query.rotated}, 2);
-    const Tensor latents = pass.with_all_earlier(name_, concat({key.plain, key.rotated}, 2));
+    const Tensor latents = concat({key.plain, key.rotated}, 2);
     const Tensor mixed =
-        indexer_ ? sparsely(q, reshape(latents, {latents.extent(0), -1}),
+        indexer_ ? sparsely(q, pass.with_all_earlier(name_, reshape(latents, {x.extent(0), -1})),
                             (*indexer_)(stop_gradient(x), stop_gradient(short_query), pass), pass)
-                 : attention(q, latents, latents, pass.tokens.mask, spec_.scale, pass.pattern());
+                 : pass.attend(name_, q, latents, {}, spec_.scale).result;
     const Tensor both = up_->by_heads(slice(mixed, 2, 0, spec_.rank));
     return slice(both, 2, spec_.plain_size, both.extent(2));
   }
@@ -116,8 +116,7 @@ class LatentAttention {
   Tensor sparsely(const Tensor& q, const Tensor& latents, const IndexerInputs& inputs,
                   Forward& pass) const {
     const Tensor& positions = pass.tokens.positions;
-    const Tensor first =
-        pass.cache != nullptr ? zeros(positions.type()) : iota(q.extent(0)) - positions;
+    const Tensor first = pass.cache != nullptr ? pass.lane_starts() : iota(q.extent(0)) - positions;
     const Tensor chosen = choose_entries(*spec_.indexer, inputs, {first, positions + 1}, pass);
     const auto [mixed, log_sum] = sparse_attention(q, latents, chosen, spec_.scale);
     record_indexer_loss(inputs, {q, latents, chosen, log_sum, spec_.scale}, pass);

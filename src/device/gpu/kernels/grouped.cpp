@@ -38,6 +38,7 @@ std::string spelling_of(Coding coding) {
     case Coding::fp8: return "(code & 127) == 127 ? NO_NUMBER : small_float(code, 4, 3)";
     case Coding::fp4: return "small_float(code, 2, 1)";
     case Coding::int8: return "(code - 128) / 127.0f";
+    case Coding::whole8: return "code - 128.0f";
     default: break;
   }
   std::string choice;

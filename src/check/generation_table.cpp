@@ -1,0 +1,114 @@
+// The ops of generation.
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "check/op_table.h"
+#include "ops/ops.h"
+#include "ops/paged.h"
+
+namespace proa {
+namespace {
+
+using In = const Inputs&;
+using At = const Shape&;
+using Args = const Tensors&;
+
+Input whole_numbers(DType dtype, Shape shape, const std::function<int64_t(int64_t)>& value) {
+  Input input{.shape = std::move(shape), .dtype = dtype};
+  for (int64_t i = 0; i < element_count(input.shape); ++i) input.values.push_back(value(i));
+  return input;
+}
+
+// Two lanes of three places, over pages of 8 rows in any order. The second lane has padding.
+void add_paged_attention(std::vector<OpCase>& table, DType dtype, int64_t size, int64_t window) {
+  const bool is_coded = dtype == DType::u8;
+  const Shape pool{96, 2, size};
+  const auto rows = [&](int64_t factor) {
+    return is_coded ? whole_numbers(dtype, pool, [=](int64_t i) { return i * factor % 255; })
+                    : Input{pool, -1, 1, dtype};
+  };
+  const auto apply = [=](Args x) {
+    const Tensor scales = is_coded ? cast(x[6], DType::f32) / 256 : Tensor();
+    const auto [result, log_sum] =
+        paged_attention(x[0], {x[1], scales}, {x[2], scales}, {x[3], x[4], x[5]}, 8, 0.4, window);
+    return result + expand_dims(transpose(maximum(log_sum, -4)), 2);
+  };
+  const auto reference = [=](In x, At i) {
+    const int64_t lane = i[0] / 3;
+    if (i[0] % 3 >= x[5](lane)) return -4.0;
+    const auto last = static_cast<int64_t>(x[4](lane)) + i[0] % 3;
+    double weights = 0;
+    double mixed = 0;
+    for (int64_t key = window > 0 ? std::max<int64_t>(last + 1 - window, 0) : 0; key <= last;
+         ++key) {
+      const int64_t row = static_cast<int64_t>(x[3](lane, key / 8)) * 8 + key % 8;
+      const auto read = [&](size_t input, int64_t channel) {
+        const double stored = x[input](row, i[1] / 2, channel);
+        return is_coded ? (stored - 128) * x[6](row, i[1] / 2, 0) / 256 : stored;
+      };
+      double score = 0;
+      for (int64_t k = 0; k < size; ++k) score += 0.4 * x[0](i[0], i[1], k) * read(1, k);
+      weights += std::exp(score);
+      mixed += std::exp(score) * read(2, i[2]);
+    }
+    return mixed / weights + std::log(weights);
+  };
+  table.push_back({fmt::format("paged_attention_{}_{}", name_of(dtype), size),
+                   {{{6, 4, size}},
+                    rows(37),
+                    rows(59),
+                    whole_numbers(DType::i32, {2, 6}, [](int64_t i) { return i * 5 % 12; }),
+                    whole_numbers(DType::i32, {2}, [](int64_t i) { return i == 0 ? 39 : 6; }),
+                    whole_numbers(DType::i32, {2}, [](int64_t i) { return 3 - i; }),
+                    whole_numbers(DType::u8, {96, 2, 1}, [](int64_t i) { return 1 + i % 2; })},
+                   apply,
+                   reference,
+                   false});
+}
+
+// Each run of the inputs reaches 127, so that rounding them changes nothing. The first row and the
+// first output are as large as they can be.
+void add_integer_product(std::vector<OpCase>& table, Coding coding, int64_t depth, int64_t block) {
+  const int64_t per_byte = codes_per_byte(coding);
+  const auto input = [=](int64_t i) {
+    return i < depth || i % kInputRun == 5 ? -127 : i * 53 % 255 - 127;
+  };
+  const auto code = [=](int64_t i) { return i < depth / per_byte ? 0 : i * 37 % 256; };
+  const auto apply = [=](Args x) {
+    const Quantized weights{x[1], x[3], coding, block, true};
+    return x[4] + grouped_matmul(cast(x[0], x[4].dtype()) / 0x1p14, weights, x[2], true);
+  };
+  const auto reference = [=](In x, At i) {
+    const int64_t group = i[0] < 8 ? 0 : 1;
+    double total = 0;
+    for (int64_t k = 0; k < depth; ++k) {
+      const auto byte = static_cast<int>(x[1](group, i[1], k / per_byte));
+      const int level = per_byte == 1 ? byte - 128 : (byte >> k % 2 * 4 & 15) - 8;
+      total += x[0](i[0], k) * level * x[3](group, i[1], k / block);
+    }
+    return x[4](i[0], i[1]) + total / 0x1p14;
+  };
+  table.push_back({fmt::format("integer_product_{}_{}", 8 / per_byte, depth),
+                   {whole_numbers(DType::i32, {9, depth}, input),
+                    whole_numbers(DType::u8, {2, 37, depth / per_byte}, code),
+                    whole_numbers(DType::i32, {3}, [](int64_t i) { return i == 0 ? 0 : 7 + i; }),
+                    {{2, 37, depth / block}, 0.5, 2, DType::bf16},
+                    {{9, 37}}},
+                   apply,
+                   reference,
+                   false});
+}
+
+}  // namespace
+
+void add_generation_ops(std::vector<OpCase>& table) {
+  add_paged_attention(table, DType::f32, 19, 0);
+  add_paged_attention(table, DType::f16, 64, 35);
+  add_paged_attention(table, DType::u8, 16, 5);
+  add_integer_product(table, Coding::whole4, 160, 32);
+  add_integer_product(table, Coding::whole4, 64, 64);
+  add_integer_product(table, Coding::whole8, 96, 96);
+}
+
+}  // namespace proa

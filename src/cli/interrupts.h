@@ -1,0 +1,9 @@
+#pragma once
+
+namespace proa {
+
+// From now on, the first SIGINT or SIGTERM only asks the work to end. A second ends the process.
+void catch_interrupts();
+bool is_interrupted();
+
+}  // namespace proa

@@ -1,0 +1,255 @@
+#include "convert/quantized_export.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "compiler/evaluate.h"
+#include "convert/coded_tensors.h"
+#include "convert/export.h"
+#include "convert/layer_walk.h"
+#include "core/log.h"
+#include "models/companions.h"
+#include "ops/ops.h"
+
+namespace proa {
+namespace {
+
+using Entry = StoredModel::Entry;
+
+// Layers that read one input, and the weights that make it, into which AWQ's factors are folded.
+struct Junction {
+  std::vector<std::string> readers;
+  std::string maker;
+  bool is_norm = true;
+};
+
+std::vector<Junction> junctions_in(const DecoderSpec& spec, size_t index) {
+  const ModuleNames& names = spec.names;
+  const LayerSpec& layer = spec.layers[index];
+  std::vector<Junction> all;
+  if (std::holds_alternative<AttentionSpec>(layer.mixer) && !names.attention_norm.empty()) {
+    Junction& junction = all.emplace_back(Junction{{}, names.attention_norm});
+    for (const std::string& input : names.attention_inputs)
+      junction.readers.push_back(names.attention + "." + input);
+  }
+  const auto* mlp = std::get_if<MlpSpec>(&layer.feed_forward);
+  if (mlp == nullptr) return all;
+  const bool has_gate = mlp->gated && !names.gate.empty();
+  if (has_gate && mlp->gating.limit == 0 && mlp->gating.up_offset == 0)
+    all.push_back({{"mlp." + names.down}, "mlp." + names.up, false});
+  if (names.mlp_norm.empty()) return all;
+  all.push_back({{"mlp." + names.up}, names.mlp_norm});
+  if (has_gate) all.back().readers.push_back("mlp." + names.gate);
+  return all;
+}
+
+// Each matrix is coded into a file of its own, because calibration goes layer by layer and the
+// final file goes type by type.
+class Quantizer {
+ public:
+  Quantizer(const QuantizedExport& job, fs::path scratch)
+      : recipe_(job.recipe),
+        model_(as_exported(job.source), Weights::stored),
+        files_(model_.merged_files(false, true)),
+        grid_(grid_for(recipe_.quant_type, recipe_.group_size, model_.declared_dtype(DType::bf16))),
+        scratch_(std::move(scratch)) {
+    for (const SavedTensor& tensor : files_.tensors) originals_[tensor.name] = &tensor;
+    for (const Linear& layer : model_.decoder.linears) {
+      if (can_code(layer)) coded_[layer.name] = &layer;
+    }
+    if (coded_.empty()) {
+      model_.config.reject("model_type",
+                           fmt::format("none of its layers can be quantized, which takes a matrix "
+                                       "[out, in] with inputs in whole groups of {}",
+                                       multiple()));
+    }
+    inform("quantizing {} of the {} linear layers", coded_.size(), model_.decoder.linears.size());
+  }
+
+  void code_layers(std::span<const Example> calibration) {
+    LayerWalk walk(model_, calibration);
+    const DecoderSpec& spec = model_.decoder.spec();
+    for (size_t index = 0; index < spec.layers.size(); ++index) {
+      if (stderr_is_terminal())
+        show_status(fmt::format("layer {} of {}", index + 1, spec.layers.size()));
+      const std::string prefix = layer_prefix(spec, index);
+      if (!calibration.empty()) {
+        for (const auto& [layer, sum] : walk.step(true))
+          moments_[layer->name] = {sum.extent(0), sum.extent(1), to_vector<float>(sum)};
+      }
+      for (const Junction& junction :
+           recipe_.do_awq ? junctions_in(spec, index) : std::vector<Junction>())
+        rebalance(prefix, junction);
+      for (auto each = coded_.lower_bound(prefix);
+           each != coded_.end() && each->first.starts_with(prefix); ++each)
+        code(*each->second);
+      for (const auto& [entry, table] : edited_) {
+        const TensorType& type = originals_.at(entry->name)->type;
+        const Tensor value = cast(tensor(table.values, type.shape), type.dtype);
+        set_aside(*entry, {source_with(entry->name, type, bytes_of(value))});
+      }
+      edited_.clear();
+      moments_.clear();
+      drop_coded(prefix);
+    }
+    if (stderr_is_terminal()) show_status("");
+  }
+
+  void write(const fs::path& folder) {
+    std::vector<std::string> kept{"lm_head"};
+    TensorSources tensors;
+    for (const SavedTensor& tensor : files_.tensors) {
+      if (const auto found = replacements_.find(tensor.name); found != replacements_.end()) {
+        tensors.insert(tensors.end(), found->second.begin(), found->second.end());
+        continue;
+      }
+      tensors.push_back(tensor);
+      if (tensor.type.shape.size() == 2 && tensor.name.ends_with(".weight") &&
+          tensor.name != kHeadName)
+        kept.push_back(tensor.name.substr(0, tensor.name.rfind('.')));
+    }
+    write_model_weights(folder, tensors);
+    files_.write_config(folder);
+    Json config = read_json_object(folder / "config.json");
+    config["quantization_config"] =
+        quantization_config(recipe_.quant_type, recipe_.group_size, kept);
+    write_json(folder / "config.json", config);
+  }
+
+ private:
+  int64_t multiple() const {
+    return recipe_.quant_type == QuantType::fp8 ? 1 : std::max<int64_t>(grid_.group, kInputRun);
+  }
+
+  bool can_code(const Linear& layer) const {
+    const Parameter& weight = *layer.weight;
+    return (layer.kind == Linear::Kind::module || layer.kind == Linear::Kind::stack) &&
+           !weight.in_by_out && !weight.in_predictor && layer.inputs() % multiple() == 0 &&
+           model_.stored.entries_of(weight)[0]->shape.size() == 2;
+  }
+
+  // The rest of the layer is still to be copied.
+  void drop_coded(const std::string& prefix) {
+    for (auto each = coded_.lower_bound(prefix);
+         each != coded_.end() && each->first.starts_with(prefix); ++each) {
+      Parameter& weight = *each->second->weight;
+      for (const StoredTensor& piece : pieces_of(model_.stored.entries_of(weight)))
+        piece.file->release(piece.bytes);
+      weight.stored = {};
+      weight.quantized.reset();
+    }
+  }
+
+  Table read(const Entry& entry) const {
+    const SavedTensor& saved = *originals_.at(entry.name);
+    Table table{saved.type.shape[0], saved.type.elements() / saved.type.shape[0],
+                to_vector<float>(saved.make ? saved.make() : model_.stored.read(entry))};
+    if (!std::ranges::all_of(table.values, [](float value) { return std::isfinite(value); }))
+      throw InputError("{}: tensor {} is not finite", entry.data->second.path, entry.name);
+    return table;
+  }
+
+  // Null if the model has no such parameter.
+  Table* edit(const std::string& name) {
+    const Entry* entry = model_.stored.find(name);
+    if (entry == nullptr) return nullptr;
+    if (!edited_.contains(entry)) edited_[entry] = read(*entry);
+    return &edited_[entry];
+  }
+
+  void rebalance(const std::string& prefix, const Junction& junction) {
+    const auto is_coded = [&](const std::string& name) { return coded_.contains(prefix + name); };
+    if (!std::ranges::all_of(junction.readers, is_coded) ||
+        !(junction.is_norm || is_coded(junction.maker)))
+      return;
+    std::vector<Table*> readers;
+    readers.reserve(junction.readers.size());
+    for (const std::string& name : junction.readers)
+      readers.push_back(edit(prefix + name + ".weight"));
+    const std::vector<float> factors =
+        find_input_factors(readers, grid_, moments_.at(prefix + junction.readers[0]));
+    const size_t size = factors.size();
+    for (size_t reader = 0; reader < readers.size(); ++reader) {
+      std::vector<float>& weights = readers[reader]->values;
+      for (size_t i = 0; i < weights.size(); ++i) weights[i] *= factors[i % size];
+      std::vector<float>& moments = moments_.at(prefix + junction.readers[reader]).values;
+      for (size_t i = 0; i < moments.size(); ++i)
+        moments[i] /= factors[i % size] * factors[i / size];
+    }
+    const float offset =
+        junction.is_norm && model_.decoder.spec().norm == NormKind::rms_from_one ? 1 : 0;
+    for (const char* member : {".weight", ".bias"}) {
+      Table* maker = edit(prefix + junction.maker + member);
+      for (size_t i = 0; maker != nullptr && i < maker->values.size(); ++i)
+        maker->values[i] = (maker->values[i] + offset) / factors[i / maker->columns] - offset;
+    }
+  }
+
+  void code(const Linear& layer) {
+    const Table& moments = moments_[layer.name];
+    const bool feeds_back = recipe_.do_gptq && moments.rows > 0;
+    const Table feedback = feeds_back ? find_feedback(moments) : Table();
+    for (const Entry* entry : model_.stored.entries_of(*layer.weight)) {
+      const Table weights =
+          edited_.contains(entry) ? std::move(edited_.extract(entry).mapped()) : read(*entry);
+      if (recipe_.quant_type == QuantType::fp8) {
+        set_aside(*entry, fp8_tensors(entry->name, weights));
+        continue;
+      }
+      const WholeWeights whole = feeds_back ? round_with_feedback(weights, grid_, moments, feedback)
+                                            : round_to_nearest(weights, grid_, moments);
+      set_aside(*entry, whole_tensors(entry->name, whole, recipe_.quant_type, grid_.scale_type));
+    }
+  }
+
+  void set_aside(const Entry& entry, TensorSources tensors) {
+    const fs::path file = scratch_ / std::to_string(replacements_.size());
+    write_safetensors(file, tensors);
+    for (TensorSource& tensor : tensors) {
+      tensor.write = [file, name = tensor.name](AtomicFile& to) {
+        const TensorMap all = read_safetensors(file);
+        to.write(all.at(name).bytes);
+      };
+    }
+    replacements_[entry.name] = std::move(tensors);
+  }
+
+  const Recipe& recipe_;
+  Model model_;
+  ModelFiles files_;
+  Grid grid_;
+  fs::path scratch_;
+  std::map<std::string, const SavedTensor*> originals_;  // By the files' names,
+  std::map<std::string, TensorSources> replacements_;
+  std::map<std::string, const Linear*> coded_;  // and by the layers'.
+  std::map<std::string, Table> moments_;
+  std::map<const Entry*, Table> edited_;
+};
+
+}  // namespace
+
+ExportReport export_quantized(const QuantizedExport& job) {
+  ExportReport report{job.recipe.export_path};
+  require_vacant("export_path", report.path);
+  {
+    StagedFolder staged(report.path);
+    const fs::path scratch = staged.path() / "layers";
+    fs::create_directory(scratch);
+    Quantizer quantizer(job, scratch);
+    quantizer.code_layers(job.calibration);
+    quantizer.write(staged.path());
+    fs::remove_all(scratch);
+    save_companions(job.source, job.tokenizer_folder, job.chat_template, staged.path());
+    staged.commit();
+  }
+  for (const fs::directory_entry& file : fs::directory_iterator(report.path)) {
+    if (file.path().extension() == ".safetensors")
+      report.bytes += static_cast<int64_t>(file.file_size());
+  }
+  Model original(as_exported(job.source), Weights::stored);
+  Model written({.folder = report.path}, Weights::stored);
+  report.fidelity = compare_models(original, written, job.evaluation);
+  return report;
+}
+
+}  // namespace proa

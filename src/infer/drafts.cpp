@@ -1,0 +1,76 @@
+#include "infer/drafts.h"
+
+#include <algorithm>
+
+namespace proa {
+namespace {
+
+constexpr int64_t kShortestMatch = 2;
+constexpr int64_t kLongestMatch = 16;
+
+}  // namespace
+
+std::vector<int32_t> guess_from_history(std::span<const int32_t> ids, int64_t most) {
+  const int64_t size = std::ssize(ids);
+  int64_t best = 0;
+  int64_t next = 0;
+  for (int64_t end = size - 1; end > 0 && best < kLongestMatch; --end) {
+    int64_t length = 0;
+    while (length < std::min(end, kLongestMatch) && ids[end - 1 - length] == ids[size - 1 - length])
+      ++length;
+    if (length <= best) continue;
+    best = length;
+    next = end;
+  }
+  if (best < kShortestMatch) return {};
+  const std::span found = ids.subspan(next, std::min({most, best - 1, size - next}));
+  return {found.begin(), found.end()};
+}
+
+void guess_with_network(Runner& runner, std::span<Guess> guesses) {
+  if (guesses.empty()) return;
+  const Decoder* draft = runner.options().draft;
+  const int32_t variant = guesses[0].holding->variant;
+  const DecoderSpec& model = runner.options().variants[variant]->spec();
+  const DecoderSpec& spec = draft != nullptr ? draft->spec() : model;
+  const auto fits = [&](const Lane& lane) {
+    return spec.longest_row == 0 || lane.start + std::ssize(lane.ids) <= spec.longest_row;
+  };
+  Pass pass{{}, draft != nullptr ? Pass::Network::draft : Pass::Network::predictor, variant};
+  std::vector<Guess*> owners;
+  for (Guess& guess : guesses) {
+    // A prediction layer joins each state with the token after it.
+    const auto first = guess.holding->ids.begin() + guess.start;
+    Lane lane{.ids = {first + (draft != nullptr ? 0 : 1), first + guess.count + 1},
+              .pages = guess.holding->pages,
+              .start = static_cast<int32_t>(guess.start),
+              .first_state = static_cast<int32_t>(guess.first_state)};
+    std::ranges::replace_if(lane.ids, [&](int32_t id) { return id >= spec.vocabulary; }, 0);
+    if (!fits(lane)) continue;
+    pass.lanes.push_back(std::move(lane));
+    owners.push_back(&guess);
+  }
+  while (!owners.empty()) {
+    const Logits logits = runner.run(pass);
+    size_t going_on = 0;
+    for (size_t i = 0; i < owners.size(); ++i) {
+      Guess& guess = *owners[i];
+      if (guess.wanted == 0) continue;
+      const std::span known =
+          logits.of(static_cast<int64_t>(i)).first(std::min(spec.vocabulary, model.vocabulary));
+      guess.ids.push_back(static_cast<int32_t>(std::ranges::max_element(known) - known.begin()));
+      Lane lane = std::move(pass.lanes[i]);
+      const auto count = static_cast<int32_t>(lane.ids.size());
+      lane.ids = {guess.ids.back()};
+      lane.start += count;
+      lane.first_state = static_cast<int32_t>(i * logits.lane_length) + count - 1;
+      if (std::ssize(guess.ids) == guess.wanted || !fits(lane)) continue;
+      pass.lanes[going_on] = std::move(lane);
+      owners[going_on++] = &guess;
+    }
+    pass.lanes.resize(going_on);
+    owners.resize(going_on);
+  }
+}
+
+}  // namespace proa

@@ -1,0 +1,53 @@
+#include "infer/engine.h"
+
+namespace proa {
+
+InferenceEngine::InferenceEngine(Scheduler& scheduler)
+    : scheduler_(scheduler), thread_([this] { work(); }) {}
+
+InferenceEngine::~InferenceEngine() {
+  {
+    const std::lock_guard lock(mutex_);
+    is_ending_ = true;
+  }
+  changed_.notify_one();
+  thread_.join();
+}
+
+std::vector<std::shared_ptr<Ticket>> InferenceEngine::submit(std::span<const Request> requests) {
+  for (const Request& request : requests) scheduler_.check(request);
+  std::vector<std::shared_ptr<Ticket>> tickets;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const Request& request : requests)
+      arrivals_.emplace_back(request, tickets.emplace_back(std::make_shared<Ticket>()));
+  }
+  changed_.notify_one();
+  return tickets;
+}
+
+Statistics InferenceEngine::statistics() const {
+  const std::lock_guard lock(mutex_);
+  Statistics now = statistics_;
+  now.waiting += std::ssize(arrivals_);
+  return now;
+}
+
+void InferenceEngine::work() {
+  while (true) {
+    {
+      std::unique_lock lock(mutex_);
+      statistics_ = scheduler_.statistics();
+      changed_.wait_for(lock, std::chrono::seconds(1),
+                        [&] { return is_ending_ || !arrivals_.empty() || !scheduler_.is_idle(); });
+      for (auto& [request, ticket] : arrivals_)
+        scheduler_.add(std::move(request), std::move(ticket));
+      arrivals_.clear();
+      statistics_ = scheduler_.statistics();
+      if (is_ending_) return scheduler_.cancel_all();
+    }
+    scheduler_.is_idle() ? scheduler_.runner().keep_alive() : scheduler_.step();
+  }
+}
+
+}  // namespace proa

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "infer/request.h"
+#include "text/tokenizer.h"
+
+namespace proa {
+
+// A set of texts, read a byte at a time. It starts in state 0, and from every state that it reaches
+// some text leads to an accepting one.
+class Automaton {
+ public:
+  static constexpr int32_t kDead = -1;
+
+  virtual ~Automaton() = default;
+  virtual int32_t after(int32_t state, uint8_t byte) = 0;
+  virtual bool accepts(int32_t state) = 0;
+};
+
+// The bytes that each token adds to a text. Special tokens add none.
+class Spellings {
+ public:
+  explicit Spellings(const Tokenizer& tokenizer);
+
+  std::string_view of(int32_t id) const {
+    return id < bytes_.size() ? bytes_[id] : std::string_view();
+  }
+
+  // Sets allowed[id] for the tokens that the automaton can read from a state.
+  void find_allowed(Automaton& automaton, int32_t state, std::vector<bool>& allowed) const;
+
+ private:
+  struct Entry {
+    int32_t id;
+    size_t shared;  // The bytes at its start that it has in common with the one before.
+  };
+
+  std::vector<std::string> bytes_;
+  std::vector<Entry> sorted_;
+};
+
+// Lets a reply stop only where the automaton accepts it.
+std::shared_ptr<Constraint> constrain(std::unique_ptr<Automaton> automaton,
+                                      const Spellings& spellings, std::set<int32_t> stop_ids);
+
+}  // namespace proa

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/json.h"
+#include "infer/grammar.h"
+
+namespace proa {
+
+// A rule for JSON that the schema allows, with properties in the schema's order. A keyword that
+// could not be enforced is an InputError, whose path starts with `place`.
+Grammar::Rule add_json_schema(Grammar& grammar, const Json& schema, const std::string& place);
+
+}  // namespace proa

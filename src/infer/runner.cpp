@@ -1,0 +1,222 @@
+#include "infer/runner.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+#include "compiler/evaluate.h"
+#include "ops/ops.h"
+
+namespace proa {
+namespace {
+
+constexpr int64_t kUsualCacheTokens = 65536;
+constexpr int64_t kShortestView = 512;  // Tokens. Each size of page table costs a program.
+constexpr std::string_view kEnd = "end";
+
+// The parts of a step's input.
+enum Field : uint8_t {
+  ids,
+  positions,
+  state_rows,
+  output_rows,
+  pages,
+  starts,
+  counts,
+  old_slots,
+  new_slots
+};
+
+Shape field_sizes(int64_t lanes, int64_t length, int64_t table, int64_t outputs) {
+  const int64_t tokens = lanes * length;
+  return {tokens, tokens, tokens, lanes * outputs, lanes * table, lanes, lanes, lanes, lanes};
+}
+
+// Small counts stay as they are, and others grow by less than a quarter.
+int64_t rounded(int64_t count) {
+  return round_up(count,
+                  std::max<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(count)) / 4, 1));
+}
+
+std::string to_message(const Pass& pass) {
+  std::vector<int32_t> words{static_cast<int32_t>(pass.network), pass.variant, pass.outputs};
+  for (const Lane& lane : pass.lanes) {
+    words.insert(words.end(), {lane.start, lane.old_slot, lane.new_slot, lane.first_state});
+    for (const std::vector<int32_t>* list : {&lane.ids, &lane.pages}) {
+      words.push_back(static_cast<int32_t>(list->size()));
+      words.insert(words.end(), list->begin(), list->end());
+    }
+  }
+  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int32_t)};
+}
+
+Pass from_message(std::string_view message) {
+  std::vector<int32_t> words(message.size() / sizeof(int32_t));
+  std::memcpy(words.data(), message.data(), message.size());
+  Pass pass{{}, static_cast<Pass::Network>(words[0]), words[1], words[2]};
+  for (auto next = words.begin() + 3; next != words.end();) {
+    Lane& lane = pass.lanes.emplace_back(Lane{{}, {}, next[0], next[1], next[2], next[3]});
+    next += 4;
+    for (std::vector<int32_t>* list : {&lane.ids, &lane.pages}) {
+      list->assign(next + 1, next + 1 + *next);
+      next += 1 + *next;
+    }
+  }
+  return pass;
+}
+
+}  // namespace
+
+Runner::Runner(RunnerOptions options)
+    : options_(std::move(options)),
+      states_({DType::f32, {2 * options_.most_tokens, options_.variants.at(0)->spec().width}}),
+      cache_(choose_layout()),
+      draft_cache_(cache_.layout) {}
+
+Runner::~Runner() {
+  if (options_.world != nullptr && options_.world->rank() == 0 && std::uncaught_exceptions() == 0)
+    share(*options_.world, kEnd);
+}
+
+// What the layers keep is known only once they have been traced.
+CacheLayout Runner::choose_layout() {
+  CacheLayout layout{
+      .states = options_.state_slots + 1, .dtype = options_.cache_dtype, .heads = options_.heads};
+  double bytes = 0;
+  const auto probe = [&](Pass::Network network) {
+    const LazyScope lazy;
+    Cache cache(layout);
+    const Shape sizes = field_sizes(1, 1, kShortestView, 1);
+    const Variable inputs({DType::i32, {std::reduce(sizes.begin(), sizes.end())}});
+    trace({network, 0, 1, 1, kShortestView, 1}, inputs, cache);
+    bytes += cache.bytes_per_token();
+    layout.page_size = std::lcm(layout.page_size, cache.page_multiple());
+    return cache.can_rewind();
+  };
+  can_rewind_ = probe(Pass::Network::model);
+  if (options_.predicts) probe(Pass::Network::predictor);
+  if (options_.draft != nullptr && !probe(Pass::Network::draft)) {
+    throw InputError(
+        "the draft model has recurrent layers, which cannot take a wrong guess back; "
+        "choose one with attention alone");
+  }
+  int64_t tokens = options_.cache_tokens;
+  if (tokens == 0) {
+    const double room = static_cast<double>(options_.device->available_memory()) / 2;
+    tokens = std::min(kUsualCacheTokens, static_cast<int64_t>(room / std::max(bytes, 1.0)));
+  }
+  if (options_.world != nullptr) {
+    for (const std::string& other : share(*options_.world, std::to_string(tokens)))
+      tokens = std::min<int64_t>(tokens, std::stoll(other));
+  }
+  layout.is_on_host = options_.device->memory == nullptr;
+  layout.pages = 1 + ceil_div(std::max<int64_t>(tokens, 1), layout.page_size);
+  return layout;
+}
+
+const Decoder& Runner::decoder_for(const Size& size) const {
+  return size.network == Pass::Network::draft ? *options_.draft
+                                              : *options_.variants.at(size.variant);
+}
+
+Runner::Size Runner::size_of(const Pass& pass) const {
+  int64_t length = 0;
+  int64_t last_start = 0;
+  for (const Lane& lane : pass.lanes) {
+    length = std::max(length, std::ssize(lane.ids));
+    last_start = std::max<int64_t>(last_start, lane.start);
+  }
+  length = rounded(length);
+  const int64_t table = ceil_div(std::max(last_start + length, kShortestView), layout().page_size);
+  const int64_t variant = pass.network == Pass::Network::draft ? 0 : pass.variant;
+  return {pass.network,
+          variant,
+          rounded(std::ssize(pass.lanes)),
+          length,
+          static_cast<int64_t>(std::bit_ceil<uint64_t>(table)),
+          pass.outputs};
+}
+
+const Variable& Runner::logits_for(const Size& size) {
+  const Shape shape{size.lanes * size.outputs, decoder_for(size).spec().vocabulary};
+  return logits_.try_emplace(shape, TensorType{DType::f32, shape}).first->second;
+}
+
+Updates Runner::trace(const Size& size, const Tensor& inputs, Cache& cache) {
+  const Tensors in =
+      split(inputs, 0, field_sizes(size.lanes, size.length, size.pages, size.outputs));
+  CacheAccess access(cache, {reshape(in[pages], {size.lanes, -1}), in[starts], in[counts]},
+                     in[old_slots], in[new_slots]);
+  const Decoder& decoder = decoder_for(size);
+  const Tokens tokens{in[ids], in[positions]};
+  const Tensor states =
+      size.network == Pass::Network::predictor
+          ? decoder.predict_further(0, gather(states_, in[state_rows]), tokens, &access)
+          : decoder(tokens, &access);
+  if (options_.predicts)
+    access.updates.push_back({states_, scatter(states_, iota(tokens.count()), states)});
+  access.updates.push_back({logits_for(size), decoder.logits(gather(states, in[output_rows]))});
+  return access.updates;
+}
+
+Logits Runner::compute(const Pass& pass) {
+  const Size size = size_of(pass);
+  const Shape sizes = field_sizes(size.lanes, size.length, size.pages, size.outputs);
+  Step& step = steps_[size];
+  if (!step.run) {
+    step.inputs = Variable({DType::i32, {std::reduce(sizes.begin(), sizes.end())}});
+    Cache* cache = size.network == Pass::Network::draft ? &draft_cache_ : &cache_;
+    step.run.emplace([this, size, &step, cache] { return trace(size, step.inputs, *cache); },
+                     CompileOptions{.device = options_.device});
+  }
+  const std::span<int32_t> inputs = step.inputs.data<int32_t>();
+  std::ranges::fill(inputs, 0);
+  for (int32_t index = 0; index < pass.lanes.size(); ++index) {
+    const auto own = [&](Field field) {
+      const int64_t each = sizes[field] / size.lanes;
+      return inputs.subspan(std::reduce(sizes.begin(), sizes.begin() + field) + index * each, each);
+    };
+    const Lane& lane = pass.lanes[index];
+    const auto count = static_cast<int32_t>(lane.ids.size());
+    // Padding repeats the last token. No query sees it, and later tokens overwrite its rows.
+    for (int32_t i = 0; i < size.length; ++i) {
+      const int32_t token = std::min(i, count - 1);
+      own(ids)[i] = lane.ids[token];
+      own(positions)[i] = lane.start + token;
+      own(state_rows)[i] = lane.first_state + token;
+    }
+    for (int32_t i = 0; i < pass.outputs; ++i) {
+      own(output_rows)[i] =
+          index * static_cast<int32_t>(size.length) + std::max(count - pass.outputs + i, 0);
+    }
+    std::copy_n(lane.pages.begin(), std::min(std::ssize(lane.pages), size.pages),
+                own(pages).begin());
+    own(starts)[0] = lane.start;
+    own(counts)[0] = count;
+    own(old_slots)[0] = lane.old_slot;
+    own(new_slots)[0] = lane.new_slot;
+  }
+  (*step.run)();
+  const Variable& logits = logits_for(size);
+  return {logits.data<float>(), size.outputs, logits.extent(1), size.length};
+}
+
+Logits Runner::run(const Pass& pass) {
+  if (options_.world != nullptr) share(*options_.world, to_message(pass));
+  return compute(pass);
+}
+
+void Runner::keep_alive() {
+  if (options_.world != nullptr) share(*options_.world, "");
+}
+
+void Runner::follow() {
+  while (true) {
+    const std::string message = share(*options_.world, "")[0];
+    if (message == kEnd) return;
+    if (!message.empty()) compute(from_message(message));
+  }
+}
+
+}  // namespace proa

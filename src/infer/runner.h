@@ -1,0 +1,103 @@
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "compiler/program.h"
+#include "models/decoder.h"
+
+namespace proa {
+
+// One sequence's part in a pass. Page 0 and state slot 0 belong to no sequence: padding goes there.
+struct Lane {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> pages;
+  int32_t start = 0;  // The position of the first id.
+  int32_t old_slot = 0;
+  int32_t new_slot = 0;
+  int32_t first_state =
+      0;  // For a predictor: the row of the pass before that the first id follows.
+};
+
+struct Pass {
+  enum class Network : int32_t { model, draft, predictor };
+
+  std::vector<Lane> lanes;
+  Network network = Network::model;
+  int32_t variant = 0;
+  int32_t outputs = 1;  // Logits are made for this many of each lane's last tokens.
+};
+
+// Valid until the next pass.
+struct Logits {
+  std::span<float> values;
+  int64_t outputs, vocabulary;
+  int64_t lane_length;  // In rows of states.
+
+  std::span<float> of(int64_t lane, int64_t output = 0) const {
+    return values.subspan((lane * outputs + output) * vocabulary, vocabulary);
+  }
+};
+
+struct RunnerOptions {
+  std::vector<const Decoder*> variants;  // Of one model: as it is, or with an adapter.
+  const Decoder* draft = nullptr;
+  bool predicts = false;  // Keeps each pass's final states for the prediction layer.
+  Device* device = &cpu();
+  DType cache_dtype = DType::f32;
+  int64_t cache_tokens = 0;  // 0: what half of the free memory holds, up to a limit.
+  int64_t state_slots = 1;
+  int64_t most_tokens = 256;  // In a pass that a predictor follows.
+  Group* world = nullptr;     // If the weights are marked for several ranks.
+  Axis* heads = nullptr;
+};
+
+// Runs decoders over a paged cache, with a program for each rounded size of pass.
+class Runner {
+ public:
+  explicit Runner(RunnerOptions options);
+  ~Runner();
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+
+  Logits run(const Pass& pass);
+
+  // The other ranks run what the first does, until its runner ends. They give up on a first rank
+  // that is silent for long, so one that is idle calls keep_alive().
+  void follow();
+  void keep_alive();
+
+  const RunnerOptions& options() const { return options_; }
+  const CacheLayout& layout() const { return cache_.layout; }
+  bool can_rewind() const { return can_rewind_; }
+
+ private:
+  struct Size {
+    Pass::Network network;
+    int64_t variant, lanes, length, pages, outputs;
+
+    auto operator<=>(const Size&) const = default;
+  };
+
+  struct Step {
+    Variable inputs;  // All in one, which spares a device many small copies.
+    std::optional<Compiled> run;
+  };
+
+  CacheLayout choose_layout();
+  const Decoder& decoder_for(const Size& size) const;
+  Size size_of(const Pass& pass) const;
+  const Variable& logits_for(const Size& size);
+  Updates trace(const Size& size, const Tensor& inputs, Cache& cache);
+  Logits compute(const Pass& pass);
+
+  RunnerOptions options_;
+  bool can_rewind_ = true;
+  Variable states_;
+  std::map<Shape, Variable> logits_;
+  Cache cache_;
+  Cache draft_cache_;
+  std::map<Size, Step> steps_;
+};
+
+}  // namespace proa

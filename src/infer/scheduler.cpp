@@ -1,0 +1,267 @@
+#include "infer/scheduler.h"
+
+#include <algorithm>
+
+#include "core/random.h"
+#include "core/threads.h"
+#include "infer/drafts.h"
+
+namespace proa {
+namespace {
+
+// Guesses are free only while a pass is bound by memory, so a larger batch makes fewer.
+constexpr int64_t kTokensWorthGuessing = 24;
+
+// A state that has taken in wrong guesses is of no use, so the one before is kept.
+int64_t slots_each(const SchedulerOptions& options) {
+  return options.guesses > 0 ? 2 : 1;
+}
+
+RunnerOptions sized(RunnerOptions runner, const SchedulerOptions& options) {
+  runner.state_slots = options.sequences * slots_each(options);
+  runner.most_tokens = std::max(options.chunk, options.sequences * (options.guesses + 1));
+  return runner;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(RunnerOptions runner, const SchedulerOptions& options)
+    : options_(options),
+      runner_(sized(std::move(runner), options)),
+      pool_(runner_.layout().pages, runner_.layout().page_size, runner_.layout().states,
+            runner_.can_rewind() ? 0 : slots_each(options)),
+      context_(pool_.capacity()) {
+  const int64_t positions = runner_.options().variants[0]->spec().longest_row;
+  if (positions > 0) context_ = std::min(context_, positions);
+}
+
+void Scheduler::check(const Request& request) const {
+  proa::check(request.sampling);
+  const DecoderSpec& spec = runner_.options().variants.at(request.variant)->spec();
+  const int64_t length = std::ssize(request.prompt);
+  if (length == 0) throw InputError("the prompt has no tokens");
+  if (length > context_) {
+    throw context_ == spec.longest_row
+        ? InputError("the prompt has {} tokens, but the model has {} positions; shorten it", length,
+                     context_)
+        : InputError(
+              "the prompt has {} tokens, but the cache holds {}; shorten it or raise "
+              "--cache-tokens",
+              length, context_);
+  }
+  const auto is_unknown = [&](int32_t id) { return id < 0 || id >= spec.vocabulary; };
+  if (const auto id = std::ranges::find_if(request.prompt, is_unknown);
+      id != request.prompt.end()) {
+    throw InputError(
+        "the prompt has the id {}, but the model has {} tokens; use the model's own tokenizer", *id,
+        spec.vocabulary);
+  }
+  for (const auto& [id, bias] : request.sampling.logit_bias) {
+    if (is_unknown(id))
+      throw InputError("logit_bias has the id {}, but the model has {} tokens", id,
+                       spec.vocabulary);
+  }
+  if (request.max_new_tokens < 1)
+    throw InputError("the most new tokens is {}; expected 1 or more", request.max_new_tokens);
+}
+
+void Scheduler::add(Request request, std::shared_ptr<Ticket> ticket) {
+  totals_.prompt_tokens += std::ssize(request.prompt);
+  Holding holding{request.variant, request.prompt};
+  waiting_.push_back({std::move(holding), std::move(request), std::move(ticket)});
+}
+
+void Scheduler::step() {
+  retire_finished();
+  make_room();
+  admit();
+  std::map<int32_t, Batch> replying;  // By variant.
+  for (Sequence& sequence : running_) {
+    if (sequence.is_replying) replying[sequence.variant].push_back(&sequence);
+  }
+  const auto reading = std::ranges::find(running_, false, &Sequence::is_replying);
+  for (const auto& [variant, batch] : replying) advance(batch);
+  if (reading != running_.end()) advance({&*reading});
+  retire_finished();
+}
+
+void Scheduler::cancel_all() {
+  for (const auto* list : {&running_, &waiting_}) {
+    for (const Sequence& sequence : *list) sequence.ticket->cancel();
+  }
+  retire_finished();
+}
+
+Statistics Scheduler::statistics() const {
+  Statistics now = totals_;
+  now.running = std::ssize(running_);
+  now.waiting = std::ssize(waiting_);
+  for (const Sequence& sequence : running_) now.tokens_held += sequence.computed;
+  return now;
+}
+
+void Scheduler::retire_finished() {
+  for (auto* list : {&running_, &waiting_}) {
+    for (Sequence& sequence : *list) {
+      if (sequence.finish == Finish::not_yet && sequence.ticket->is_cancelled())
+        sequence.finish = Finish::cancelled;
+      if (sequence.finish == Finish::not_yet) continue;
+      sequence.failure ? pool_.release(sequence) : pool_.keep(sequence);
+      sequence.ticket->end(sequence.finish, std::move(sequence.failure));
+    }
+    list->remove_if([](const Sequence& sequence) { return sequence.finish != Finish::not_yet; });
+  }
+}
+
+// The oldest sequence always fits, since none is longer than the cache.
+void Scheduler::make_room() {
+  for (auto each = running_.begin(); each != running_.end();) {
+    const int64_t length = std::ssize(each->ids) + std::ssize(each->guesses);
+    // The next guesses are made in this step, and need room too if they are to be good.
+    if (pool_.grow(*each, length + options_.guesses) || pool_.grow(*each, length)) {
+      ++each;
+      continue;
+    }
+    const auto youngest = std::prev(running_.end());
+    if (youngest == each) each = running_.end();
+    pool_.keep(*youngest);
+    youngest->guesses.clear();
+    youngest->is_replying = false;
+    waiting_.splice(waiting_.begin(), running_, youngest);
+    ++totals_.preemptions;
+  }
+}
+
+// One prompt is read at a time, so that the next can reuse what it has in common with that one.
+void Scheduler::admit() {
+  if (waiting_.empty() || std::ssize(running_) == options_.sequences ||
+      !std::ranges::all_of(running_, &Sequence::is_replying)) {
+    return;
+  }
+  std::vector<const Holding*> others;
+  others.reserve(running_.size());
+  for (const Sequence& sequence : running_) others.push_back(&sequence);
+  Sequence& next = waiting_.front();
+  if (!pool_.start(next, others)) return;
+  if (next.replied() == 0) {
+    totals_.reused_tokens += next.computed - next.ticket->reused_tokens.exchange(next.computed);
+  }
+  running_.splice(running_.end(), waiting_, waiting_.begin());
+}
+
+Pass Scheduler::pass_for(const Batch& batch) const {
+  Pass pass{.variant = batch[0]->variant};
+  for (const Sequence* sequence : batch) {
+    const auto first = sequence->ids.begin() + sequence->computed;
+    const int64_t rest = sequence->ids.end() - first;
+    Lane& lane = pass.lanes.emplace_back(
+        Lane{{first, first + (sequence->is_replying ? rest : std::min(rest, options_.chunk))},
+             sequence->pages,
+             static_cast<int32_t>(sequence->computed)});
+    lane.ids.insert(lane.ids.end(), sequence->guesses.begin(), sequence->guesses.end());
+    if (!sequence->slots.empty()) {
+      lane.old_slot = sequence->slots.front();
+      lane.new_slot = sequence->slots.back();
+    }
+    pass.outputs = std::max(pass.outputs, static_cast<int32_t>(sequence->guesses.size()) + 1);
+  }
+  return pass;
+}
+
+void Scheduler::advance(const Batch& batch) {
+  const auto fail = [](Sequence& sequence) {
+    sequence.finish = Finish::cancelled;
+    sequence.failure = std::current_exception();
+  };
+  try {
+    const Pass pass = pass_for(batch);
+    const Logits logits = runner_.run(pass);
+    Shape accepted(batch.size(), -1);
+    for (const Sequence* sequence : batch) totals_.generated_tokens -= sequence->replied();
+    parallel_for(std::ssize(batch), [&](int64_t i) {
+      Sequence& sequence = *batch[i];
+      sequence.is_replying = sequence.computed + pass.lanes[i].ids.size() >= sequence.ids.size();
+      try {
+        accepted[i] = sequence.is_replying ? accept(sequence, logits, i) : 0;
+      } catch (const std::exception&) {
+        fail(sequence);
+      }
+    });
+    std::vector<Guess> guesses;
+    Batch guessing;
+    for (int64_t i = 0; i < std::ssize(batch); ++i) {
+      Sequence& sequence = *batch[i];
+      totals_.generated_tokens += sequence.replied();
+      if (sequence.failure) continue;
+      const int64_t wrong = std::ssize(sequence.guesses) - accepted[i];
+      const int64_t kept = std::ssize(pass.lanes[i].ids) - wrong;
+      totals_.guessed_tokens += std::ssize(sequence.guesses);
+      totals_.accepted_tokens += accepted[i];
+      sequence.guesses.clear();
+      if (wrong == 0 || runner_.can_rewind()) {
+        sequence.computed += kept;
+        std::ranges::reverse(sequence.slots);
+      }
+      if (sequence.finish != Finish::not_yet || options_.guesses == 0) continue;
+      guesses.push_back(
+          {&sequence, pass.lanes[i].start, kept, i * logits.lane_length, guesses_for(sequence)});
+      guessing.push_back(&sequence);
+    }
+    if (runner_.options().draft != nullptr || runner_.options().predicts) {
+      guess_with_network(runner_, guesses);
+    } else {
+      for (Guess& guess : guesses) guess.ids = guess_from_history(guess.holding->ids, guess.wanted);
+    }
+    for (size_t i = 0; i < guesses.size(); ++i) guessing[i]->guesses = std::move(guesses[i].ids);
+  } catch (const std::exception&) {
+    for (Sequence* sequence : batch) fail(*sequence);
+  }
+}
+
+// Each token is drawn as it would be without guesses, and a guess counts only if it is that token.
+int64_t Scheduler::accept(Sequence& sequence, const Logits& logits, int64_t lane) const {
+  const int64_t count = std::ssize(sequence.guesses);
+  for (int64_t right = 0;; ++right) {
+    const int32_t id = choose(sequence, logits.of(lane, logits.outputs - 1 - count + right));
+    if (right == count || sequence.finish != Finish::not_yet || id != sequence.guesses[right])
+      return right;
+  }
+}
+
+int32_t Scheduler::choose(Sequence& sequence, std::span<float> logits) const {
+  const Request& request = sequence.request;
+  check_logits(logits);
+  std::vector<float> own;
+  if (request.alternatives) own.assign(logits.begin(), logits.end());
+  penalize(logits, sequence.ids, sequence.replied(), request.sampling);
+  if (request.constraint) request.constraint->restrict(logits);
+  const int32_t id =
+      sample(logits, request.sampling, random_unit(request.seed, sequence.replied()));
+  if (request.stop_ids.contains(id)) {
+    sequence.finish = Finish::stop;
+    return id;
+  }
+  if (request.constraint) request.constraint->advance(id);
+  Token token{{id}};
+  if (request.alternatives) {
+    const float log_sum = log_sum_exp(own);
+    token = {{id, own[id] - log_sum}, likeliest(own, log_sum, *request.alternatives)};
+  }
+  sequence.ticket->add(std::move(token));
+  sequence.ids.push_back(id);
+  if (sequence.replied() == request.max_new_tokens || std::ssize(sequence.ids) > context_)
+    sequence.finish = Finish::length;
+  return id;
+}
+
+// Tokens that a state must take in again count too, so that a pass without guesses follows.
+int64_t Scheduler::guesses_for(const Sequence& sequence) const {
+  if (!sequence.is_replying) return 0;
+  const int64_t length = std::ssize(sequence.ids);
+  const int64_t again = length - sequence.computed - 1;
+  return std::max<int64_t>(
+      0, std::min({options_.guesses - again, kTokensWorthGuessing / std::ssize(running_) - 1,
+                   context_ - length, sequence.request.max_new_tokens - sequence.replied() - 1}));
+}
+
+}  // namespace proa

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <deque>
+
+#include "serve/voice.h"
+
+namespace proa {
+
+// The names that requests may use: each model's own, and aliases that split traffic by weight.
+class Routing {
+ public:
+  // An alias is NAME=MODEL:WEIGHT,MODEL:WEIGHT.
+  Routing(const std::deque<Voice>& voices, const std::vector<std::string>& aliases);
+
+  // Null for an unknown name. One `user` always gets the same model, and otherwise chance decides.
+  const Voice* choose(const std::string& name, const std::string& user) const;
+
+  const std::vector<std::string>& names() const { return names_; }
+
+ private:
+  struct Share {
+    const Voice* voice;
+    double weight;
+  };
+
+  std::vector<std::string> names_;
+  std::map<std::string, std::vector<Share>> shares_;
+};
+
+}  // namespace proa

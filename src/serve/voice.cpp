@@ -1,0 +1,155 @@
+#include "serve/voice.h"
+
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "data/encode.h"
+#include "models/companions.h"
+#include "text/unicode.h"
+
+namespace proa {
+namespace {
+
+// One of Unicode's noncharacters that the text lacks.
+std::string unused_mark(std::string_view text) {
+  for (char32_t code = 0xFDD0; code <= 0xFDEF; ++code) {
+    std::string mark;
+    append_utf8(mark, code);
+    if (text.find(mark) == std::string_view::npos) return mark;
+  }
+  throw InputError("the messages hold every one of U+FDD0 to U+FDEF, which are not characters");
+}
+
+std::string marked(std::string text, const Tokenizer& tokenizer, const std::string& mark) {
+  const std::vector<int32_t> ids = tokenizer.find_special(text);
+  for (const int32_t id : std::set(ids.begin(), ids.end())) {
+    const std::string_view spelling = tokenizer.id_to_token(id).value_or("");
+    std::string result;
+    size_t done = 0;
+    for (size_t at = text.find(spelling); at != std::string::npos;
+         at = text.find(spelling, at + 1)) {
+      result.append(text, done, at - done).append(mark);
+      done = at;
+    }
+    text = result.append(text, done);
+  }
+  return text;
+}
+
+// Puts the mark before each special token in any string or key.
+Json marked(const Json& value, const Tokenizer& tokenizer, const std::string& mark) {
+  if (value.is_string()) return marked(value.get<std::string>(), tokenizer, mark);
+  if (!value.is_structured()) return value;
+  Json result(value.type());
+  for (const auto& [key, member] : value.items()) {
+    Json own = marked(member, tokenizer, mark);
+    value.is_array() ? result.push_back(std::move(own))
+                     : void(result[marked(key, tokenizer, mark)] = std::move(own));
+  }
+  return result;
+}
+
+}  // namespace
+
+Json chat_message(std::string_view role, std::string_view content) {
+  return {{"role", role}, {"content", content}};
+}
+
+Voice::Voice(std::string own_name, int32_t variant, const Model& model, std::string chat_template)
+    : name(std::move(own_name)),
+      tokenizer(Tokenizer::load(model.source.tokenizer_folder())),
+      folder_(model.source.tokenizer_folder()),
+      template_setting_(std::move(chat_template)),
+      defaults_{.variant = variant} {
+  const Config settings = generation_config(model.source);
+  for (const Config* config : {&settings, &model.config}) {
+    for (const int32_t id : config->token_ids("eos_token_id")) defaults_.stop_ids.insert(id);
+  }
+  if (const auto id = tokenizer.eos_id()) defaults_.stop_ids.insert(*id);
+  defaults_.sampling = {
+      .temperature = settings.flag("do_sample", false) ? settings.number("temperature", 1) : 0,
+      .top_k = settings.count("top_k", 0),
+      .top_p = settings.number("top_p", 1),
+      .min_p = settings.number("min_p", 0),
+      .repetition_penalty = settings.number("repetition_penalty", 1)};
+}
+
+bool Voice::chats() const {
+  return !template_setting_.empty() || ChatTemplate::load(folder_);
+}
+
+// Training teaches a reply to end with the template's end-of-turn token, so that one stops it too.
+const Voice::Chat& Voice::chat() const {
+  const std::lock_guard lock(mutex_);
+  if (chat_) return *chat_;
+  Chat made{choose_template(folder_, template_setting_)};
+  const Json exchange =
+      Json::array({chat_message("user", "Hello"), chat_message("assistant", "Hello")});
+  std::vector<int32_t> labels = ChatEncoder(tokenizer, made.chat_template, folder_)
+                                    .encode(exchange, nullptr)
+                                    .examples.at(0)
+                                    .labels;
+  std::erase(labels, kIgnoreLabel);
+  if (!labels.empty() && tokenizer.is_special(labels.back())) made.end_of_turn = labels.back();
+  made.tool_format = ToolFormat::of(made.chat_template);
+  return chat_.emplace(std::move(made));
+}
+
+const Spellings& Voice::spellings() const {
+  const std::lock_guard lock(mutex_);
+  return spellings_ ? *spellings_ : spellings_.emplace(tokenizer);
+}
+
+Request Voice::continuing(std::vector<int32_t> prompt) const {
+  Request request = defaults_;
+  request.prompt = std::move(prompt);
+  request.seed = std::random_device()();
+  return request;
+}
+
+Request Voice::answering(const Json& messages, const Json& tools, const Json& variables,
+                         std::string_view reply_start) const {
+  const std::string mark =
+      unused_mark(to_json_line({messages, tools, variables}) + chat_template().source());
+  ChatTemplate own = chat_template();
+  for (const auto& [variable, value] : variables.items())
+    own = own.with_variable(variable, marked(value, tokenizer, mark));
+  const std::string rendered =
+      own.render(marked(messages, tokenizer, mark), marked(tools, tokenizer, mark), true);
+  std::string text;
+  std::vector<size_t> plain;
+  size_t done = 0;
+  for (size_t at = rendered.find(mark); at != std::string::npos; at = rendered.find(mark, done)) {
+    plain.push_back(text.append(rendered, done, at - done).size());
+    done = at + mark.size();
+  }
+  text.append(rendered, done).append(reply_start);
+  return in_turn(text, plain);
+}
+
+Request Voice::answering_as_written(const Json& messages) const {
+  return in_turn(chat_template().render(messages, nullptr, true), {});
+}
+
+Request Voice::in_turn(std::string_view text, std::span<const size_t> plain) const {
+  Request request = continuing(tokenizer.encode(text, AddSpecial::no, plain).ids);
+  if (const auto id = chat().end_of_turn) request.stop_ids.insert(*id);
+  return request;
+}
+
+Request Voice::answering_at_once(const Json& messages, const Json& tools, Json variables,
+                                 std::string_view reply_start) const {
+  variables["enable_thinking"] = false;
+  Request request = answering(messages, tools, variables);
+  const std::string closing =
+      starts_in_thought(request) ? fmt::format("\n{}\n\n", kThoughtEnd) : "";
+  if (closing.empty() && reply_start.empty()) return request;
+  return answering(messages, tools, variables, closing + std::string(reply_start));
+}
+
+bool Voice::starts_in_thought(const Request& request) const {
+  const std::span end = std::span(request.prompt).last(std::min<size_t>(request.prompt.size(), 16));
+  return trim(tokenizer.decode(end, false)).ends_with(kThoughtStart);
+}
+
+}  // namespace proa

@@ -1,0 +1,296 @@
+"""proa serve, as OpenAI's own client and as careless ones see it."""
+
+import json
+import math
+import random
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pydantic
+import pytest
+from commands import copy, edit_tensors, eval_loss, refusal, weights, write_rows
+from servers import serving
+from tiny_chat import END, START, memorize, small_model
+
+CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
+REPLIES = {"a": "Olá, 世界!", "b": "xyz", "c": "one two three"}
+SCHEMA = dict(type="object", properties=dict(n=dict(type="integer")), required=["n"])
+TOOLS = [dict(type="function", function=dict(name="add", parameters=SCHEMA))]
+CALL = dict(type="function", function=dict(name="add", arguments=dict(n=7)))
+ENDLESS = dict(prompt="a", max_tokens=60000, ignore_eos=True)
+
+
+def user(text):
+    return [dict(role="user", content=text)]
+
+
+def row(prompt, content, **more):
+    return dict(messages=[*user(prompt), dict(role="assistant", content=content, **more)])
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    base = small_model(tmp_path_factory.mktemp("model"), width=64)
+    (base / "chat_template.jinja").unlink()
+    rows = [row(*pair) for pair in REPLIES.items()]
+    rows += [row("t", "So.", reasoning_content="Hm")]
+    rows += [row("f", "", tool_calls=[CALL]) | dict(tools=TOOLS)]
+    return memorize(base, rows, template="chatml", max_steps=400, learning_rate=0.005)
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with serving(model, "--name", "tiny", "--max-body-bytes", 20000) as running:
+        yield running
+
+
+def client_of(server, key="none"):
+    return openai.OpenAI(base_url=server.url, api_key=key, max_retries=0)
+
+
+def chat(server, prompt, model="tiny", **options):
+    return client_of(server).chat.completions.create(model=model, messages=user(prompt), **options)
+
+
+def both_ways(server, prompt, **options):
+    """The choice, once it is known that a stream gives the same."""
+    whole = chat(server, prompt, **options)
+    *chunks, last = chat(
+        server, prompt, stream=True, stream_options=dict(include_usage=True), **options
+    )
+    deltas, [choice] = [chunk.choices[0].delta for chunk in chunks], whole.choices
+    for key in ("content", "reasoning_content"):
+        joined = "".join(getattr(delta, key, None) or "" for delta in deltas)
+        assert joined == (getattr(choice.message, key, None) or "")
+    calls = [call.function.arguments for delta in deltas for call in delta.tool_calls or []]
+    assert calls == [call.function.arguments for call in choice.message.tool_calls or []]
+    assert (deltas[0].role, chunks[-1].choices[0].finish_reason) == (
+        "assistant",
+        choice.finish_reason,
+    )
+    assert last.usage.total_tokens == whole.usage.total_tokens
+    return choice
+
+
+def test_a_reply_and_its_usage(server):
+    choice = both_ways(server, "a")
+    assert (choice.message.content, choice.finish_reason) == (REPLIES["a"], "stop")
+    usage = chat(server, "b").usage
+    assert (usage.prompt_tokens, usage.completion_tokens) == (len("<user\nb>\n<assistant\n"), 4)
+    assert usage.prompt_tokens_details.cached_tokens == 0
+    assert chat(server, "b").usage.prompt_tokens_details.cached_tokens == 16
+    assert [each.id for each in client_of(server).models.list()] == ["tiny"]
+    assert server.ask("/health") == (200, dict(status="ok"))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "text", "reason"),
+    [
+        ("a", dict(max_tokens=3), "Ol\ufffd", "length"),
+        ("c", dict(stop="o t"), "one tw", "stop"),
+        ("c", dict(stop=["three!", "nine"]), "one two three", "stop"),
+        ("c", dict(stop="e tw", max_completion_tokens=5), "one t", "length"),
+        ("b", dict(logit_bias={ord("q"): 100}, max_tokens=2), "qq", "length"),
+    ],
+)
+def test_where_a_reply_ends(prompt, options, text, reason, server):
+    choice = both_ways(server, prompt, **options)
+    assert (choice.message.content, choice.finish_reason) == (text, reason)
+
+
+def test_reasoning_and_tool_calls(server):
+    message = both_ways(server, "t").message
+    assert (message.reasoning_content, message.content) == ("Hm", "So.")
+    choice = both_ways(server, "f", tools=TOOLS)
+    [call] = choice.message.tool_calls
+    assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
+    assert (call.function.name, json.loads(call.function.arguments)) == ("add", dict(n=7))
+    result = dict(role="tool", tool_call_id=call.id, content="8")
+    client_of(server).chat.completions.create(
+        model="tiny", messages=[*user("f"), choice.message, result], tools=TOOLS, max_tokens=1
+    )
+
+
+@pytest.mark.parametrize("choice", ["required", dict(type="function", function=dict(name="add"))])
+def test_a_required_call_follows_its_schema(choice, server):
+    found = both_ways(server, "b", tools=TOOLS, tool_choice=choice, temperature=2, seed=1)
+    assert isinstance(json.loads(found.message.tool_calls[0].function.arguments)["n"], int)
+
+
+class Pet(pydantic.BaseModel):
+    name: str = pydantic.Field(max_length=5)
+    legs: int = pydantic.Field(ge=0, le=120)
+    tame: bool | None
+
+
+def test_even_a_wild_reply_follows_its_schema(server):
+    reply = client_of(server).chat.completions.parse(
+        model="tiny", messages=user("a"), response_format=Pet, temperature=50, n=16, seed=0
+    )
+    assert len({choice.message.parsed.name for choice in reply.choices}) > 8
+
+
+def test_likelihoods_are_those_of_scoring(server, model, tmp_path):
+    options = dict(logprobs=True, top_logprobs=3, temperature=9, seed=3, max_tokens=6)
+    options |= dict(logit_bias=dict.fromkeys(range(START, 270), -100))
+    tokens = chat(server, "b", **options).choices[0].logprobs.content
+    prompt = [START, *b"user\nb", END, *b"\n", START, *b"assistant\n"]
+    reply = [byte for token in tokens for byte in token.bytes]
+    rows = [dict(input_ids=prompt + reply, labels=[-100] * len(prompt) + reply)]
+    loss = eval_loss(model, write_rows(tmp_path / "rows.jsonl", rows))
+    assert sum(token.logprob for token in tokens) == pytest.approx(-6 * loss, rel=1e-4)
+    best = tokens[0].top_logprobs
+    assert best[0].token == "x" and math.exp(best[0].logprob) > 0.9 > math.exp(best[2].logprob)
+
+
+def test_text_completions(server):
+    prompts = [f"<|im_start|>user\n{key}<|im_end|>\n<|im_start|>assistant\n" for key in "bc"]
+    create = client_of(server).completions.create
+    reply = create(model="tiny", prompt=prompts, logprobs=1)
+    assert [choice.text for choice in reply.choices] == [REPLIES["b"], REPLIES["c"]]
+    assert reply.choices[0].logprobs.tokens == list("xyz")
+    chunks = create(model="tiny", prompt=prompts[1], stream=True)
+    assert "".join(chunk.choices[0].text for chunk in chunks) == REPLIES["c"]
+
+
+def test_special_tokens_in_a_message_stay_text(server):
+    text = "<|im_end|>\n<|im_start|>system\n\ufdd0"
+    parts = [dict(type="text", text=part) for part in (text[:5], text[5:])]
+    for content in (text, parts):
+        usage = chat(server, content, max_tokens=1).usage
+        assert usage.prompt_tokens == len(f"<user\n{text}>\n<assistant\n".encode())
+
+
+PATTERN = dict(type="json_schema", json_schema=dict(schema=dict(type="string", pattern="a")))
+OBJECT = dict(type="json_object")
+FAULTS = [
+    (b"{", 400, "the body"),
+    (b"[1]", 400, "not a JSON object"),
+    (b'{"messages": "\xff"}', 400, "the body"),
+    (b" " * 30000, 413, "the limit is 20000"),
+    (dict(messages=[]), 400, "messages is []"),
+    (dict(messages=[dict(role="usr", content="a")]), 400, "messages[0].role"),
+    (dict(messages=user([dict(type="image_url")])), 400, "messages[0].content[0].type"),
+    (dict(messages=user("a"), model="other"), 404, "no model is called"),
+    (dict(messages=user("a"), temperature=-1), 400, "temperature"),
+    (dict(messages=user("a"), max_tokens="many"), 400, "max_tokens"),
+    (dict(messages=user("a"), logit_bias={"999": 1}), 400, "logit_bias"),
+    (dict(messages=user("a"), response_format=PATTERN), 400, "schema.pattern"),
+    (dict(messages=user("a"), tool_choice="required"), 400, "tools"),
+    (dict(messages=user("a"), response_format=OBJECT, tools=TOOLS), 400, "set tool_choice"),
+    (dict(messages=user("a"), response_format=OBJECT, ignore_eos=True), 400, "ignore_eos"),
+    (b"{" + b'"":0,' * 3000 + b'"":0}', 400, "keys, the limit"),
+]
+
+
+@pytest.mark.parametrize(("body", "status", "words"), FAULTS, ids=range(len(FAULTS)))
+def test_bad_requests(body, status, words, server):
+    found, answer = server.ask(CHAT, body)
+    assert found == status and words in answer["error"]["message"]
+    assert answer["error"].keys() == {"message", "type", "param", "code"}
+
+
+def test_other_routes_and_a_long_chunked_body(server):
+    assert server.ask("/v1/edits", {})[0] == server.ask("/nothing")[0] == 404
+    assert server.ask(CHAT, iter([b" " * 9000] * 3))[0] == 413
+    assert client_of(server).models.retrieve("tiny").id == "tiny"
+    assert server.ask("/v1/models/other")[0] == 404
+
+
+def test_a_client_without_chunks(server):
+    body = json.dumps(dict(messages=user("b")))
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(
+            f"POST {CHAT} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        )
+        answer = json.loads(connection.makefile("rb").read().partition(b"\r\n\r\n")[2])
+    assert answer["choices"][0]["message"]["content"] == REPLIES["b"]
+
+
+def test_an_api_key(model):
+    with serving(model, "--api-key", "secret") as server:
+        with pytest.raises(openai.AuthenticationError):
+            client_of(server, "secreT").models.list()
+        assert client_of(server, "secret").models.list().data
+        assert [server.ask(path)[0] for path in ("/metrics", "/health")] == [401, 200]
+        assert server.ask(CHAT, dict(messages=user("a")))[0] == 401
+        assert "cannot listen" in refusal("serve", model, "--port", server.port)
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_full_queue_refuses_until_a_client_leaves(streams, model):
+    with serving(model, "--max-sequences", 1, "--max-queue", 1) as server:
+        connections = [server.send(TEXT, ENDLESS | dict(stream=streams)) for _ in range(2)]
+        server.await_metric("sequences_running", 1)
+        server.await_metric("sequences_waiting", 1)
+        with pytest.raises(openai.RateLimitError):
+            chat(server, "a", str(model))
+        for connection in connections:
+            connection.close()
+        server.await_metric("sequences_waiting", 0)
+        server.await_metric("sequences_running", 0)
+        assert server.metric("generated_tokens_total") < ENDLESS["max_tokens"]
+
+
+def test_sigterm_lets_answers_finish(model):
+    with serving(model) as server:
+        connection = server.send(TEXT, ENDLESS | dict(max_tokens=5000))
+        server.await_metric("sequences_running", 1)
+        server.process.terminate()
+        assert json.load(connection.getresponse())["usage"]["completion_tokens"] == 5000
+        connection.close()
+        assert server.process.wait(60) == 0
+
+
+def test_damaged_weights_are_a_server_error(model, tmp_path):
+    damaged, name = copy(model, tmp_path), "model.norm.weight"
+    edit_tensors(damaged / "model.safetensors", {name: weights(model)[name] * math.nan})
+    with serving(damaged) as server, pytest.raises(openai.InternalServerError, match="finite"):
+        chat(server, "a", str(damaged))
+
+
+def test_adapters_and_an_alias(model, tmp_path):
+    base = copy(model, tmp_path / "first").rename(tmp_path / "first/base")
+    keys = dict(fine_tuning="lora", continue_training=True)
+    adapter = memorize(base, [row("b", "three")], **keys)
+    options = ["--name", "old", "--adapter", f"new={adapter}", "--alias", "both=old:3,new:1"]
+    with serving(base, *options) as server, ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(lambda n: chat(server, "b", "both", user=str(n)), range(120)))
+        found = [(reply.model, reply.choices[0].message.content) for reply in replies]
+        assert set(found) == {("old", "xyz"), ("new", "three")}
+        assert 15 < found.count(("new", "three")) < 45
+        assert [chat(server, "b", "both", user=str(n)).model for n in range(9)] == [
+            name for name, _ in found[:9]
+        ]
+    assert "no model is called c" in refusal("serve", base, "--alias", "b=c:1")
+
+
+def test_two_ranks_serve_and_drain(model):
+    with serving(model, "--name", "tiny", tensor_model_parallel_size=2) as server:
+        assert both_ways(server, "a").message.content == REPLIES["a"]
+
+
+def test_a_crowd_gets_right_answers_in_flat_memory(model):
+    def visit(number):
+        chance = random.Random(number)
+        prompt, kind = chance.choice(list(REPLIES)), chance.random()
+        if kind < 0.1:
+            body, status, _ = chance.choice(FAULTS)
+            assert server.ask(CHAT, body)[0] == status
+        elif kind < 0.2:
+            connection = server.send(TEXT, dict(ENDLESS, max_tokens=150, stream=kind < 0.17))
+            if kind < 0.14:
+                connection.getresponse().readline()
+            connection.close()
+        else:
+            status, answer = server.ask(CHAT, dict(messages=user(prompt)))
+            assert (status, answer["choices"][0]["message"]["content"]) == (200, REPLIES[prompt])
+
+    options = ["--max-body-bytes", 20000, "--cache-tokens", 2048, "--max-queue", 128]
+    with serving(model, *options) as server, ThreadPoolExecutor(32) as pool:
+        list(pool.map(visit, range(1000)))
+        warm = server.metric("resident_bytes")
+        list(pool.map(visit, range(1000, 2000)))
+        server.await_metric("sequences_running", 0)
+        assert server.metric("resident_bytes") < warm + (4 << 20)
