@@ -1,5 +1,6 @@
-// Prints one rate in GFLOP/s, for the benchmark scripts.
+// Prints one rate in GFLOP/s or GB/s, for the benchmark scripts.
 //   proa_bench peak                      multiply-adds on registers alone, on all threads
+//   proa_bench bandwidth                 reading 1 GiB, on all threads
 //   proa_bench gemm M K N NN|NT|TN [bf16]
 #include <chrono>
 #include <functional>
@@ -39,6 +40,13 @@ double multiply_add_registers() {
   return 2.0 * kChains * kLanes * kRounds;
 }
 
+float add_up(const float* values, int64_t count) {
+  return sum_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
+    __builtin_prefetch(values + i + 2048, 0, 2);
+    return load(d, values + i);
+  });
+}
+
 }  // namespace proa::cpu_kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -47,6 +55,7 @@ namespace proa::cpu_kernels {
 namespace {
 
 HWY_EXPORT(multiply_add_registers);
+HWY_EXPORT(add_up);
 
 // The median over half a second of calls; `work` returns its operations.
 double median_rate(const std::function<double()>& work) {
@@ -70,6 +79,16 @@ double peak_rate() {
   });
 }
 
+double bandwidth() {
+  std::vector<float> values(1 << 28, 1);
+  return median_rate([&] {
+    parallel_ranges(std::ssize(values), 1 << 22, [&](int64_t begin, int64_t end) {
+      values[begin] = HWY_DYNAMIC_DISPATCH(add_up)(values.data() + begin, end - begin);
+    });
+    return static_cast<double>(values.size() * sizeof(float));
+  });
+}
+
 double gemm_rate(int64_t m, int64_t k, int64_t n, const std::string& layout, bool bf16) {
   const int64_t count = m * k + k * n + m * n;
   Workspace memory;
@@ -88,8 +107,9 @@ double gemm_rate(int64_t m, int64_t k, int64_t n, const std::string& layout, boo
 double measure(const std::vector<std::string>& words) {
   cpu();  // Reads PROA_ISA.
   if (words.size() == 1 && words[0] == "peak") return peak_rate();
+  if (words.size() == 1 && words[0] == "bandwidth") return bandwidth();
   if (words.size() < 5 || words[0] != "gemm")
-    throw InputError("expected peak, or gemm M K N LAYOUT [bf16]");
+    throw InputError("expected peak, bandwidth, or gemm M K N LAYOUT [bf16]");
   return gemm_rate(std::stol(words[1]), std::stol(words[2]), std::stol(words[3]), words[4],
                    words.size() > 5);
 }

@@ -12,10 +12,11 @@ from measure import GIB, PROA, Job, Result, RunFailed, kernel_rate
 from ranks import report_ranks
 from saves import report_saves
 from scaling import measure_scaling
+from serving import report_serving
 from workloads import IGNORE, LORA_RANK, SHAPES, WORKLOADS, model_folder, read_batches
 
 SETUPS = "rows,rows+tuned,batch+tuned"
-REPORTS = ["gemm", "passes", "ranks", "saves", "scaling"]
+REPORTS = ["gemm", "passes", "ranks", "saves", "scaling", "serving"]
 
 
 def useful_flops_per_token(job: Job) -> float:
@@ -133,7 +134,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--paddle", metavar="PYTHON", help="a Python that has PaddleFormers")
     parser.add_argument("--work", type=Path, default=cache, help="for models and outputs")
     options = parser.parse_args()
-    options.names = options.names or ["lora", "full", "gsm8k", "moe", "deepseek"]
+    options.names = options.names or ["lora", "full", "gsm8k", "moe", "deepseek", "serving"]
     if unknown := set(options.names) - {*WORKLOADS, *REPORTS}:
         parser.error(f"unknown: {', '.join(unknown)}")
     return options
@@ -162,6 +163,8 @@ def main() -> None:
         report_ranks(job, options.ddp_setup, options.rounds)
     if "saves" in options.names:
         report_saves(Job("short-full", options.work), options.rounds)
+    if "serving" in options.names:
+        report_serving(options.work, options.rounds)
     if "scaling" in options.names:
         measure_scaling(Job("lora", options.work))
     if "gemm" in options.names:  # Last: importing PyTorch would count in the children's memory.

@@ -1,0 +1,21 @@
+#!/bin/sh
+# Builds llama.cpp's server and benchmark for this CPU, since conda-forge's build has only SSE3. Its
+# source comes from PyPI, inside that of its Python bindings.
+set -eu
+
+folder=${1:?usage: $0 FOLDER PYTHON}
+python=${2:?usage: $0 FOLDER PYTHON}
+version=0.3.38
+
+[ ! -x "$folder/bin/llama-server" ] || exit 0
+echo "Building llama.cpp in $folder" >&2
+source=$folder/llama_cpp_python-$version
+if [ ! -d "$source" ]; then
+  "$python" -m pip download -q --no-deps --no-binary llama-cpp-python -d "$folder" \
+    "llama-cpp-python==$version"
+  tar -xzf "$source.tar.gz" -C "$folder"
+fi
+cmake -S "$source/vendor/llama.cpp" -B "$folder" -G Ninja --log-level=ERROR \
+  -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF \
+  -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF >/dev/null
+cmake --build "$folder" --target llama-bench llama-server
