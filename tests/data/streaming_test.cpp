@@ -24,7 +24,7 @@ TEST(Streaming, RowsDoNotDependOnWhereChunksEnd) {
       {Reader::paragraphs, {"a", "é", " ", "\n", "\r", "\r\n", "\t"}},
       {Reader::lines, {"a", "😀", " ", "\n", "\r", "\r\n"}},
   };
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (const auto& [reader, pieces] : cases) {
     int accepted = 0;
     for (int trial = 0; trial < 100; ++trial) {
@@ -54,7 +54,7 @@ TEST(Streaming, AWideCharacterMayStraddleChunks) {
 }
 
 TEST(Streaming, ALongDocumentGetsTheIdsOfOneEncoding) {
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
   const std::string text = "A" +
                            random_text(random,
                                        {"the", "ing", " ", " ", "\n", ".\n", "  ", "1234567",

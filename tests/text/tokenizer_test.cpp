@@ -229,7 +229,7 @@ TEST(StreamDecoder, HoldsBackAnIncompleteCharacter) {
 }
 
 TEST(StreamDecoder, PiecesAreValidAndJoinToTheWholeText) {
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
   for (const char* name : {"gpt2", "llama2", "metaspace_first", "affixes", "fused_unknown"}) {
     const Tokenizer tokenizer = load(spec_of(pipeline_named(name)));
     for (int trial = 0; trial < 300; ++trial) {

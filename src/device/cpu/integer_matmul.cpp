@@ -206,16 +206,21 @@ class Product {
       return std::array{multiply_panel<Math, Index + 1>...};
     }(std::make_index_sequence<kMostTokens>());
     const int64_t width = std::min(kWidth, columns_ - column);
-    const Panel panel = turn(arguments, group * columns_ + column, width);
     const Destination all{arguments.out<float>(0), columns_,
                           addend_ < 0 ? nullptr : arguments.in<float>(addend_), columns_};
     const int64_t end = arguments.in<int32_t>(2)[group + 1];
-    for (int64_t row = arguments.in<int32_t>(2)[group]; row < end;) {
+    int64_t row = arguments.in<int32_t>(2)[group];
+    const auto* inputs = reinterpret_cast<const Run<Math>*>(arguments.scratch);
+    if (end - row == 1 && width == kWidth && row_words_ >= kLanes)
+      return multiply_one(arguments, group * columns_ + column, inputs + row * runs_,
+                          all.at(row, column));
+    const Panel panel = turn(arguments, group * columns_ + column, width);
+    while (row < end) {
       const int64_t count = ceil_div(end - row, ceil_div(end - row, kMostTokens));
-      const auto* inputs = reinterpret_cast<const Run<Math>*>(arguments.scratch) + row * runs_;
       const Destination to = all.at(row, column);
       HWY_ALIGN float whole[kMostTokens * kWidth];
-      kTiles[count - 1](panel, inputs, width == kWidth ? to : Destination{whole, kWidth});
+      kTiles[count - 1](panel, inputs + row * runs_,
+                        width == kWidth ? to : Destination{whole, kWidth});
       if (width < kWidth) copy_part(whole, kWidth, count, width, to);
       row += count;
     }
@@ -224,8 +229,7 @@ class Product {
   Panel turn(const Arguments& arguments, int64_t first, int64_t width) const {
     thread_local Workspace memory;
     const int64_t padded = std::max(row_words_, kLanes);
-    auto* words = memory.reserve<int32_t>((3 * padded + 2 * (blocks_ + kLanes)) * kWidth);
-    auto* scales = reinterpret_cast<float*>(words + 3 * padded * kWidth);
+    auto* words = memory.reserve<int32_t>(3 * padded * kWidth);
     const float* codes = arguments.in<float>(1) + first * row_words_;
     Prefetcher ahead{reinterpret_cast<const char*>(codes + kWidth * row_words_)};
     if (width < kWidth || padded > row_words_) {
@@ -249,19 +253,63 @@ class Product {
         }
       }
     }
-    const auto turn_scales = [&](const auto* all) HWY_ATTR {
+    return {ahead, words, turn_scales(arguments, first, width), runs_, runs_in_block_};
+  }
+
+  const float* turn_scales(const Arguments& arguments, int64_t first, int64_t width) const {
+    thread_local Workspace memory;
+    auto* scales = memory.reserve<float>(2 * (blocks_ + kLanes) * kWidth);
+    const auto from = [&](const auto* all) HWY_ATTR {
       const auto* own = all + first * blocks_;
-      for (int64_t i = 0; i < kWidth * blocks_; i += 64 / sizeof(*all))
+      for (int64_t i = 0; i < kWidth * blocks_; i += kCacheLine / sizeof(*all))
         __builtin_prefetch(own + kWidth * blocks_ + i, 0, 2);
       // From a copy, whole squares can be read past a row's end.
       float* copy = scales + (blocks_ + kLanes) * kWidth;
       pack(own, 0, 1, width * blocks_, blocks_ == 1 ? scales : copy, 0);
       if (blocks_ > 1) transpose(copy, blocks_, kWidth, round_up(blocks_, kLanes), scales, kWidth);
     };
-    if (scale_type_ == DType::f32) turn_scales(arguments.in<float>(3));
-    if (scale_type_ == DType::bf16) turn_scales(arguments.in<hwy::bfloat16_t>(3));
-    if (scale_type_ == DType::f16) turn_scales(arguments.in<hwy::float16_t>(3));
-    return {ahead, words, scales, runs_, runs_in_block_};
+    if (scale_type_ == DType::f32) from(arguments.in<float>(3));
+    if (scale_type_ == DType::bf16) from(arguments.in<hwy::bfloat16_t>(3));
+    if (scale_type_ == DType::f16) from(arguments.in<hwy::float16_t>(3));
+    return scales;
+  }
+
+  // One token uses each square once, so that stays in registers.
+  void multiply_one(const Arguments& arguments, int64_t first, const Run<Math>* inputs,
+                    const Destination& to) const {
+    constexpr int64_t kStoredWords = Math::kWordsInRun / 2;  // Of a run.
+    constexpr int64_t kRunsInSquare = kLanes / kStoredWords;
+    const Full d;
+    const Words mask = hn::Set(Ints(), Math::kMask);
+    const float* codes = arguments.in<float>(1) + first * row_words_;
+    const float* all_scales = turn_scales(arguments, first, kWidth);
+    Prefetcher ahead{reinterpret_cast<const char*>(codes + kWidth * row_words_)};
+    for (int64_t half = 0; half < kWidth; half += kLanes) {
+      Vector total = to.addend != nullptr ? load(d, to.addend + half) : hn::Zero(d);
+      const float* scales = all_scales + half;
+      for (int64_t done = 0, left = runs_in_block_; done < runs_; done += kRunsInSquare) {
+        const int64_t start = std::min(done, runs_ - kRunsInSquare);
+        const auto square =
+            transposed_square(codes + half * row_words_ + start * kStoredWords, row_words_);
+        HWY_UNROLL(4) for (int64_t r = 0; r < kRunsInSquare; ++r) {
+          if (start + r < done) continue;
+          ahead.advance<kLanes * kStoredWords * 4 / kCacheLine>();
+          const Run<Math>& run = inputs[start + r];
+          Words sum = hn::Set(Ints(), run.offset);
+          HWY_UNROLL(8) for (int64_t i = 0; i < kStoredWords; ++i) {
+            const Words both = hn::BitCast(Ints(), square[r * kStoredWords + i]);
+            sum = Math::multiply_add(both & mask, hn::Set(Ints(), run.words[2 * i]), sum);
+            sum = Math::multiply_add(hn::ShiftRight<Math::kBits>(both) & mask,
+                                     hn::Set(Ints(), run.words[2 * i + 1]), sum);
+          }
+          total = hn::MulAdd(Math::total(sum), hn::Set(d, run.scale) * load(d, scales), total);
+          if (--left > 0) continue;
+          left = runs_in_block_;
+          scales += kWidth;
+        }
+      }
+      hn::StoreU(total, d, to.out + half);
+    }
   }
 
   int64_t rows_, runs_, groups_, columns_, row_words_, blocks_, runs_in_block_;
