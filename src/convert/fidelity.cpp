@@ -55,7 +55,7 @@ Fidelity compare_models(Model& original, Model& changed, std::span<const Example
     result.divergence += item(sums[2]) / static_cast<double>(count);
   }
   return {count, std::exp(result.original_perplexity), std::exp(result.perplexity),
-          result.divergence};
+          std::max(result.divergence, 0.0)};
 }
 
 std::string_view sample_text() {
