@@ -14,18 +14,12 @@ using In = const Inputs&;
 using At = const Shape&;
 using Args = const Tensors&;
 
-Input whole_numbers(DType dtype, Shape shape, const std::function<int64_t(int64_t)>& value) {
-  Input input{.shape = std::move(shape), .dtype = dtype};
-  for (int64_t i = 0; i < element_count(input.shape); ++i) input.values.push_back(value(i));
-  return input;
-}
-
 // Two lanes of three places, over pages of 8 rows in any order. The second lane has padding.
 void add_paged_attention(std::vector<OpCase>& table, DType dtype, int64_t size, int64_t window) {
   const bool is_coded = dtype == DType::u8;
   const Shape pool{96, 2, size};
   const auto rows = [&](int64_t factor) {
-    return is_coded ? whole_numbers(dtype, pool, [=](int64_t i) { return i * factor % 255; })
+    return is_coded ? listed(dtype, pool, [=](int64_t i) { return i * factor % 255; })
                     : Input{pool, -1, 1, dtype};
   };
   const auto apply = [=](Args x) {
@@ -58,10 +52,10 @@ void add_paged_attention(std::vector<OpCase>& table, DType dtype, int64_t size, 
                    {{{6, 4, size}},
                     rows(37),
                     rows(59),
-                    whole_numbers(DType::i32, {2, 6}, [](int64_t i) { return i * 5 % 12; }),
-                    whole_numbers(DType::i32, {2}, [](int64_t i) { return i == 0 ? 39 : 6; }),
-                    whole_numbers(DType::i32, {2}, [](int64_t i) { return 3 - i; }),
-                    whole_numbers(DType::u8, {96, 2, 1}, [](int64_t i) { return 1 + i % 2; })},
+                    listed(DType::i32, {2, 6}, [](int64_t i) { return i * 5 % 12; }),
+                    listed(DType::i32, {2}, [](int64_t i) { return i == 0 ? 39 : 6; }),
+                    listed(DType::i32, {2}, [](int64_t i) { return 3 - i; }),
+                    listed(DType::u8, {96, 2, 1}, [](int64_t i) { return 1 + i % 2; })},
                    apply,
                    reference,
                    false});
@@ -90,9 +84,9 @@ void add_integer_product(std::vector<OpCase>& table, Coding coding, int64_t dept
     return x[4](i[0], i[1]) + total / 0x1p14;
   };
   table.push_back({fmt::format("integer_product_{}_{}", 8 / per_byte, depth),
-                   {whole_numbers(DType::i32, {9, depth}, input),
-                    whole_numbers(DType::u8, {2, 37, depth / per_byte}, code),
-                    whole_numbers(DType::i32, {3}, [](int64_t i) { return i == 0 ? 0 : 7 + i; }),
+                   {listed(DType::i32, {9, depth}, input),
+                    listed(DType::u8, {2, 37, depth / per_byte}, code),
+                    listed(DType::i32, {3}, [](int64_t i) { return i == 0 ? 0 : 7 + i; }),
                     {{2, 37, depth / block}, 0.5, 2, DType::bf16},
                     {{9, 37}}},
                    apply,

@@ -34,6 +34,9 @@ struct OpCase {
   bool has_bf16_operands = true;  // False if it decodes values that bfloat16 cannot hold.
 };
 
+// An operand whose elements are a function of their places.
+Input listed(DType dtype, Shape shape, const std::function<int64_t(int64_t)>& value);
+
 // Gives each operand its values: always the same, and exact in its type.
 Inputs with_values(Inputs inputs);
 

@@ -19,12 +19,6 @@ using Args = const Tensors&;
 // The second group is empty, and the third has one row.
 const std::vector<double> kOffsets{0, 7, 7, 8, 19};
 
-Input listed(DType dtype, Shape shape, const std::function<int64_t(int64_t)>& value) {
-  Input input{.shape = std::move(shape), .dtype = dtype};
-  for (int64_t i = 0; i < element_count(input.shape); ++i) input.values.push_back(value(i));
-  return input;
-}
-
 Input offsets() {
   return {.shape = {5}, .dtype = DType::i32, .values = kOffsets};
 }
@@ -220,6 +214,12 @@ void add_sparse_attention(Table& table) {
 }
 
 }  // namespace
+
+Input listed(DType dtype, Shape shape, const std::function<int64_t(int64_t)>& value) {
+  Input input{.shape = std::move(shape), .dtype = dtype};
+  for (int64_t i = 0; i < element_count(input.shape); ++i) input.values.push_back(value(i));
+  return input;
+}
 
 void add_routing_ops(std::vector<OpCase>& table) {
   add_selections(table);

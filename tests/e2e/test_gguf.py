@@ -5,7 +5,18 @@ import shutil
 import gguf_files
 import numpy as np
 import pytest
-from commands import ROOT, edit_json, edit_tensors, refusal, succeed, weights, weights_file
+from commands import (
+    ROOT,
+    copy,
+    edit_json,
+    edit_tensors,
+    eval_loss,
+    printed,
+    refusal,
+    succeed,
+    weights,
+    weights_file,
+)
 from layouts import SGD, make_model
 
 
@@ -62,6 +73,33 @@ def test_blocks_are_as_close_as_plain_rounding(kind, levels, narrow, llama, tmp_
     exact = weights(llama)["model.layers.0.mlp.up_proj.weight"]
     assert found == kind
     assert np.linalg.norm(values - exact) <= 1.01 * plain_error(exact, levels, kind != "q4_k")
+
+
+MODULES = {"token_embd": "model.embed_tokens", "output": "lm_head"}
+MODULES |= {
+    f"blk.0.ffn_{part}": f"model.layers.0.mlp.{part}_proj" for part in ("gate", "up", "down")
+}
+MODULES |= {
+    f"blk.0.attn_{part}": f"model.layers.0.self_attn.{part[0]}_proj"
+    for part in ("q", "k", "v", "output")
+}
+
+
+@pytest.mark.parametrize("kind", ["q8_0", "q4_0", "q4_k"])
+def test_the_report_is_of_the_weights_in_the_file(kind, llama, tmp_path):
+    file, rows = tmp_path / "model.gguf", llama.parent / "rows.jsonl"
+    keys = dict(export_format="gguf", export_path=file, quant_type=kind, eval_dataset_path=rows)
+    [report] = printed("export", model_name_or_path=llama, **keys)
+    tensors, decoded = gguf_files.load(file)[1], {}
+    for theirs, ours in MODULES.items():
+        values = tensors[f"{theirs}.weight"][1].astype("f4")
+        if theirs.endswith(("_q", "_k")):
+            values = values.reshape(-1, 32, 2, 256).swapaxes(1, 2).reshape(-1, 256)
+        decoded[f"{ours}.weight"] = values
+    model = copy(llama, tmp_path)
+    edit_tensors(weights_file(model), decoded)
+    assert report["bytes"] == file.stat().st_size
+    assert np.log(report["perplexity"]) == pytest.approx(eval_loss(model, rows), 1e-5)
 
 
 def test_an_adapter_on_experts_is_merged(tmp_path):
