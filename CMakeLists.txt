@@ -11,15 +11,16 @@ include(cmake/Modules.cmake)
 
 # Each module links only to those above it.
 proa_module(core      fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+target_include_directories(proa_core PUBLIC ${PROJECT_SOURCE_DIR}/include)
 proa_module(graph     proa_core)
 proa_module(ops       proa_graph)
 proa_module(autodiff  proa_ops)
 proa_module(device    proa_ops PkgConfig::hwy PkgConfig::xxhash ${CMAKE_DL_LIBS})
 proa_module(comm      proa_device)
 proa_module(parallel  proa_comm)
-proa_module(compiler  proa_parallel)
-proa_module(check     proa_autodiff proa_compiler)
-proa_module(nn        proa_autodiff proa_compiler)
+proa_module(compiler  proa_autodiff proa_parallel)
+proa_module(check     proa_compiler)
+proa_module(nn        proa_compiler)
 proa_module(formats   proa_core CURL::libcurl)
 proa_module(text      proa_core PkgConfig::pcre2 PkgConfig::utf8proc)
 proa_module(data      proa_text PkgConfig::xxhash PkgConfig::zlib PkgConfig::zstd ${CMAKE_DL_LIBS})
@@ -50,9 +51,6 @@ endforeach()
 set_source_files_properties(src/data/token_cache.cpp PROPERTIES
   COMPILE_DEFINITIONS PROA_READER_CHECKSUM="${reader_checksum}")
 
-# Only the plugin host's sources need the public header.
-file(GLOB plugin_sources src/device/plugin/*.cpp)
-set_source_files_properties(${plugin_sources} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
 install(DIRECTORY include/proa TYPE INCLUDE)
 
 # MPI is loaded at run time, so only its header is needed.
@@ -72,8 +70,7 @@ set_source_files_properties(src/models/quantize.cpp src/models/stored.cpp src/tr
 
 if(PROA_TESTS)
   # These tests run and differentiate what they build.
-  target_link_libraries(ops_test PRIVATE proa_autodiff proa_compiler)
-  target_link_libraries(compiler_test PRIVATE proa_autodiff)
+  target_link_libraries(ops_test PRIVATE proa_compiler)
   target_link_libraries(parallel_test PRIVATE proa_compiler)
   add_subdirectory(tests/cuda)
 

@@ -6,7 +6,7 @@ case "${1:-}" in
   build) packages="g++ cmake ninja-build ccache pkgconf|pkg-config ca-certificates libclblast-dev
                    libcli11-dev libcpp-httplib-dev
                    libcurl4-openssl-dev|libcurl4-gnutls-dev libfmt-dev libgmock-dev libgtest-dev
-                   libhwy-dev libopenmpi-dev openmpi-bin
+                   libhwy-dev libkissfft-dev libopenmpi-dev openmpi-bin
                    libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
                    libzstd-dev nlohmann-json3-dev opencl-c-headers zlib1g-dev" ;;
   test)  packages="iproute2 oclgrind pocl-opencl-icd python3-numpy python3-pytest zstd" ;;

@@ -10,10 +10,6 @@
 namespace proa {
 namespace {
 
-bool is_continuous(const Tensor& tensor) {
-  return kind_of(tensor.dtype()) >= Kind::real;
-}
-
 // The rule of an op that has only a decomposition.
 Tensors vjp_by_decomposition(const Op& op, const Backward& b) {
   // Fresh nodes keep the inputs independent, even if one was computed from another.
@@ -97,6 +93,10 @@ class Tape {
 
 }  // namespace
 
+bool is_continuous(const Tensor& tensor) {
+  return kind_of(tensor.dtype()) >= Kind::real;
+}
+
 Tensors vjp(const Tensors& outputs, const Tensors& cotangents, const Tensors& inputs) {
   if (outputs.size() != cotangents.size()) {
     throw InputError("vjp: got {} cotangents for {} outputs", cotangents.size(), outputs.size());
@@ -116,6 +116,25 @@ Tensors vjp(const Tensors& outputs, const Tensors& cotangents, const Tensors& in
   result.reserve(inputs.size());
   for (const Tensor& input : inputs) result.push_back(tape.cotangent(input));
   return result;
+}
+
+// The cotangents are linear in those of the outputs, so their own vjp is the forward derivative.
+// No op needs a second rule, and nothing that is kept depends on the seeds' values.
+Tensors jvp(const Tensors& outputs, const Tensors& inputs, const Tensors& tangents) {
+  if (inputs.size() != tangents.size())
+    throw InputError("jvp: got {} tangents for {} inputs", tangents.size(), inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i)
+    require("jvp", "a tangent", tangents[i].type(), inputs[i].type());
+  Tensors all_seeds;
+  for (const Tensor& output : outputs) all_seeds.push_back(zeros(output.type()));
+  Tensors seeds;
+  std::ranges::copy_if(all_seeds, std::back_inserter(seeds), is_continuous);
+  const Tensors found = vjp(vjp(outputs, all_seeds, inputs), tangents, seeds);
+  auto next = found.begin();
+  for (Tensor& seed : all_seeds) {
+    if (is_continuous(seed)) seed = *next++;
+  }
+  return all_seeds;
 }
 
 Tensors grad(const Tensor& output, const Tensors& inputs) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/buffer.h"
-#include "core/dtype.h"
+#include "proa/types.h"
 
 namespace proa {
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/control.h"
 #include "compiler/evaluate.h"
 #include "compiler/fallback.h"
 #include "compiler/passes.h"
@@ -18,7 +19,8 @@ Kernel prepare(const CompileOptions& options, const Call& call) {
       call.outputs, [](const TensorType& type) { return type.elements() == 0; });
   if (&call.op == &op::reshape || is_empty) return {};
   if (axis_of(call.op, call.attributes) != nullptr) return collective_kernel(*options.device, call);
-  std::optional<Kernel> kernel = options.device->prepare(call);
+  std::optional<Kernel> kernel = control_kernel(options, call);
+  if (!kernel) kernel = options.device->prepare(call);
   // The host's kernels do not take operands whose storage was narrowed.
   const auto is_narrow = [&](const TensorType& type) { return type.dtype == options.precision; };
   const bool is_narrowed = stores_narrow(options) && (std::ranges::any_of(call.inputs, is_narrow) ||
@@ -123,9 +125,14 @@ void Program::resume(Workspace& stash) {
 void Program::run(size_t begin, size_t end, Workspace* stash) {
   const std::lock_guard lock(device_->arena_mutex);
   std::byte* arena = device_->arena.reserve(cost_.arena_bytes);
-  Profile* profile = Profile::current();
   std::byte* stashed = stash != nullptr ? stash->reserve(cost_.stash_bytes) : nullptr;
-  for (const Launch& launch : std::span(launches_).subspan(begin, end - begin)) {
+  launch_all(std::span(launches_).subspan(begin, end - begin), arena, stashed);
+}
+
+void Program::launch_all(std::span<const Launch> launches, std::byte* arena, std::byte* stashed) {
+  Profile* profile = Profile::current();
+  for (const Launch& launch : launches) {
+    if (stop_request != nullptr && *stop_request) throw Interrupted();
     for (size_t i = 0; i < launch.places.size(); ++i) {
       const auto& [buffer, offset, is_stashed] = launch.places[i];
       const Access access = i < launch.inputs ? Access::read : Access::write;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "comm/mesh.h"
@@ -18,6 +19,10 @@ struct Cost {
   Traffic traffic;
 };
 
+// If this is set, this thread's programs throw Interrupted between launches once it is true.
+inline thread_local const std::atomic<bool>* stop_request = nullptr;
+struct Interrupted {};
+
 // A flat list of kernel launches over the device's arena. Its inputs, state and results are all
 // variables. Every new value is computed from the variables as they were when the run began.
 class Program {
@@ -26,6 +31,9 @@ class Program {
 
   // Allocates nothing after the first run. A device may still be at work on return.
   void run();
+
+  // The same in memory of cost().arena_bytes, as part of a launch of another program.
+  void run_within(std::byte* arena) { launch_all(launches_, arena, nullptr); }
 
   // A pipeline stage pauses between its two passes, and other programs run. What it needs
   // afterwards waits in `stash`, and its inputs must be as they were.
@@ -46,6 +54,7 @@ class Program {
 
   void add_launch(const Call& call, Kernel kernel, std::vector<Place> places, int64_t scratch);
   void run(size_t begin, size_t end, Workspace* stash);
+  void launch_all(std::span<const Launch> launches, std::byte* arena, std::byte* stashed);
   std::string describe_launches() const;
 
   Device* device_;

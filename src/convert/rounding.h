@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "core/dtype.h"
+#include "proa/types.h"
 
 // Choosing whole numbers for a matrix of weights, with or without knowing its inputs.
 namespace proa {

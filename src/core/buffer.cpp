@@ -43,6 +43,15 @@ std::shared_ptr<std::byte> allocate_on_host(int64_t wanted) {
 Buffer::Buffer(const void* data, int64_t size, const std::shared_ptr<const void>& owner)
     : size_(size), host_(owner, static_cast<std::byte*>(const_cast<void*>(data))) {}
 
+Buffer Buffer::borrowed(DeviceMemory* memory, std::byte* data, int64_t size) {
+  Buffer buffer(data, size, nullptr);
+  if (memory == nullptr) return buffer;
+  buffer.replica_ = std::move(buffer.host_);
+  buffer.memory_ = memory;
+  buffer.written_last_ = Copy::replica;
+  return buffer;
+}
+
 std::byte* Buffer::bring_to_host(Access access) {
   if (!host_) {
     host_ = allocate_on_host(size_);

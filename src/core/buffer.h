@@ -40,6 +40,9 @@ class Buffer {
   // Read-only bytes that `owner` keeps alive, such as part of a mapped file.
   Buffer(const void* data, int64_t size, const std::shared_ptr<const void>& owner);
 
+  // Bytes in `memory`, or on the host if that is null, which the caller keeps alive.
+  static Buffer borrowed(DeviceMemory* memory, std::byte* data, int64_t size);
+
   int64_t size() const { return size_; }
 
   // The address in `memory`, or on the host if that is null. It holds until the next access from

@@ -1,4 +1,4 @@
-#include "core/dtype.h"
+#include "proa/types.h"
 
 #include <algorithm>
 #include <array>

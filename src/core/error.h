@@ -27,4 +27,10 @@ class TypeError : public InputError {
   using InputError::InputError;
 };
 
+// An index or an axis that is out of range.
+class IndexError : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 }  // namespace proa

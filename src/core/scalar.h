@@ -5,14 +5,16 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "core/dtype.h"
 #include "core/error.h"
+#include "proa/types.h"
 
 // The C++ types behind the dtypes.
 namespace proa {
 
 // The upper half of a float. Narrowing rounds to nearest, ties to even.
 struct BFloat16 {
+  static constexpr DType kDType = DType::bf16;
+
   BFloat16() = default;
   explicit BFloat16(float value) {
     const auto wide = std::bit_cast<uint32_t>(value);
@@ -25,6 +27,8 @@ struct BFloat16 {
 
 // IEEE 754 binary16. Narrowing rounds to nearest, ties to even.
 struct Float16 {
+  static constexpr DType kDType = DType::f16;
+
   Float16() = default;
   explicit Float16(float value) {
     const float size = std::fabs(value);
@@ -52,28 +56,14 @@ struct Float16 {
 
 // The type that arithmetic on T is done in.
 template <class T>
-using Computed = std::conditional_t<std::is_class_v<T>, float, T>;
+using Computed = std::conditional_t<std::is_class_v<T> && !ComplexNumber<T>, float, T>;
 
 template <class To, class From>
 To convert(From value) {
   return static_cast<To>(static_cast<Computed<To>>(static_cast<Computed<From>>(value)));
 }
 
-template <class T>
-constexpr DType dtype_of() {
-  if constexpr (std::is_same_v<T, bool>) return DType::boolean;
-  if constexpr (std::is_same_v<T, uint8_t>) return DType::u8;
-  if constexpr (std::is_same_v<T, int8_t>) return DType::i8;
-  if constexpr (std::is_same_v<T, int16_t>) return DType::i16;
-  if constexpr (std::is_same_v<T, int32_t>) return DType::i32;
-  if constexpr (std::is_same_v<T, int64_t>) return DType::i64;
-  if constexpr (std::is_same_v<T, BFloat16>) return DType::bf16;
-  if constexpr (std::is_same_v<T, Float16>) return DType::f16;
-  if constexpr (std::is_same_v<T, float>) return DType::f32;
-  if constexpr (std::is_same_v<T, double>) return DType::f64;
-}
-
-// Calls visitor(T{}) with the C++ type of `dtype`.
+// Calls visitor(T{}) with the C++ type of `dtype`, which is not complex.
 template <class Visitor>
 auto visit_dtype(DType dtype, const Visitor& visitor) {
   // NOLINTBEGIN(bugprone-branch-clone): the types differ.
@@ -88,7 +78,7 @@ auto visit_dtype(DType dtype, const Visitor& visitor) {
     case DType::f16: return visitor(Float16{});
     case DType::f32: return visitor(float{});
     case DType::f64: return visitor(double{});
-    default: throw TypeError("arithmetic on {} is not implemented", name_of(dtype));
+    default: throw TypeError("{} is not a real or whole type", name_of(dtype));
   }
   // NOLINTEND(bugprone-branch-clone)
 }

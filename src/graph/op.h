@@ -3,11 +3,10 @@
 #include <vector>
 
 #include "graph/attributes.h"
+#include "proa/tensor.h"
 
 namespace proa {
 
-class Tensor;
-using Tensors = std::vector<Tensor>;
 using Types = std::vector<TensorType>;
 
 // What a derivative rule is given.

@@ -6,22 +6,26 @@
 #include <utility>
 
 #include "core/error.h"
+#include "graph/capture.h"
 
 namespace proa {
 namespace {
 
 thread_local Origin current_origin;
+std::atomic<uint64_t> nodes_made = 0;
 
 std::shared_ptr<Node> new_node(Types types) {
   for (const TensorType& type : types) {
     if (std::ranges::any_of(type.shape, [](int64_t extent) { return extent < 0; })) {
       throw InputError("the shape {} has a negative extent", to_string(type.shape));
     }
+    double bytes = size_of(type.dtype);
+    for (const int64_t extent : type.shape) bytes *= std::max<int64_t>(extent, 1);
+    if (bytes > 0x1p62) throw InputError("{} is too large to exist", to_string(type));
   }
-  static std::atomic<uint64_t> next_serial = 0;
   auto node = std::make_shared<Node>();
   node->types = std::move(types);
-  node->serial = next_serial++;
+  node->serial = nodes_made++;
   node->origin = current_origin;
   return node;
 }
@@ -40,6 +44,11 @@ void require_size(const TensorType& type, int64_t bytes) {
 }
 
 }  // namespace
+
+const TensorType& Tensor::type() const {
+  if (!node_) throw InputError("a tensor was used before it was given a value");
+  return node_->types[index_];
+}
 
 int64_t Tensor::extent(int64_t axis) const {
   return shape()[normalize_axis("extent", axis, shape())];
@@ -63,10 +72,14 @@ Node::~Node() {
   while (!pending.empty()) {
     const Tensor last = std::move(pending.back());
     pending.pop_back();
-    if (last.node_.use_count() > 1) continue;
-    std::ranges::move(last.node_->inputs, std::back_inserter(pending));
-    last.node_->inputs.clear();
+    if (last.handles_to_node() > 1) continue;
+    std::ranges::move(last.node().inputs, std::back_inserter(pending));
+    last.node().inputs.clear();
   }
+}
+
+uint64_t next_serial() {
+  return nodes_made;
 }
 
 Tensors emit(const Op& op, Tensors inputs, Attributes attributes) {
@@ -75,7 +88,7 @@ Tensors emit(const Op& op, Tensors inputs, Attributes attributes) {
   node->inputs = std::move(inputs);
   node->attributes = std::move(attributes);
   Tensors results = Tensor(node, 0).siblings();
-  if (node_observer != nullptr) node_observer(results);
+  if (node_observer != nullptr && !Trace::is_active()) node_observer(results);
   return results;
 }
 
@@ -102,6 +115,22 @@ Types types_of(const Tensors& tensors) {
   return types;
 }
 
+std::string to_string(const Types& types) {
+  std::string text;
+  for (const TensorType& type : types) text += (text.empty() ? "" : ", ") + to_string(type);
+  return "(" + text + ")";
+}
+
+Tensors joined_lists(std::initializer_list<Tensors> lists) {
+  Tensors all;
+  for (const Tensors& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+Tensors sublist(const Tensors& list, size_t begin, size_t end) {
+  return {list.data() + begin, list.data() + std::min(end, list.size())};
+}
+
 std::vector<Node*> ancestors(const Tensors& roots, bool (*stop)(const Node&),
                              uint64_t first_serial) {
   std::vector<Node*> found;
@@ -122,7 +151,7 @@ std::vector<Node*> ancestors(const Tensors& roots, bool (*stop)(const Node&),
 int64_t normalize_axis(std::string_view op, int64_t axis, const Shape& shape) {
   const auto rank = static_cast<int64_t>(shape.size());
   if (axis < -rank || axis >= rank) {
-    throw InputError("{}: the shape {} has no axis {}", op, to_string(shape), axis);
+    throw IndexError("{}: the shape {} has no axis {}", op, to_string(shape), axis);
   }
   return axis < 0 ? axis + rank : axis;
 }

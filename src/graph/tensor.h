@@ -9,37 +9,6 @@
 
 namespace proa {
 
-struct Node;
-
-// A handle to one result of an immutable node. Nothing is computed until a value is needed.
-class Tensor {
- public:
-  Tensor() = default;
-  Tensor(std::shared_ptr<Node> node, int index) : node_(std::move(node)), index_(index) {}
-
-  explicit operator bool() const { return node_ != nullptr; }
-
-  const TensorType& type() const;
-  DType dtype() const { return type().dtype; }
-  const Shape& shape() const { return type().shape; }
-  int64_t rank() const { return static_cast<int64_t>(shape().size()); }
-
-  // Negative axes count from the end.
-  int64_t extent(int64_t axis) const;
-
-  Node& node() const { return *node_; }
-  int index() const { return index_; }
-
-  // All the results of this tensor's node.
-  Tensors siblings() const;
-
- private:
-  friend struct Node;
-
-  std::shared_ptr<Node> node_;
-  int index_ = 0;
-};
-
 // Which part of a training step made a node. The compiler recomputes block by block.
 struct Origin {
   int block = -1;
@@ -71,18 +40,14 @@ struct Node {
   std::vector<BufferPtr> values;  // A leaf's contents, or the results once they have been read.
 };
 
-inline const TensorType& Tensor::type() const {
-  return node_->types[index_];
-}
+// Later nodes have this serial number or a higher one.
+uint64_t next_serial();
 
 // Adds a node to the graph. Errors in shapes and types are raised here.
 Tensors emit(const Op& op, Tensors inputs, Attributes attributes = {});
 
 // A leaf over bytes that never change.
 Tensor constant(TensorType type, BufferPtr contents);
-
-// A leaf over a copy of `values`.
-Tensor constant(TensorType type, std::span<const std::byte> values);
 
 // State that programs update in place: a weight, a moment, a cache, an input. It starts as zeros.
 // As a tensor it stands for what it holds when the graph runs. Copies share the state.
@@ -107,6 +72,12 @@ struct Update {
 using Updates = std::vector<Update>;
 
 Types types_of(const Tensors& tensors);
+
+// "(float32[2], bool[])"
+std::string to_string(const Types& types);
+
+Tensors joined_lists(std::initializer_list<Tensors> lists);
+Tensors sublist(const Tensors& list, size_t begin, size_t end = SIZE_MAX);
 
 // The nodes that `roots` depend on, each after its inputs. The walk includes a node for which
 // `stop` holds, but not what lies behind it.

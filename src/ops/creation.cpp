@@ -1,10 +1,24 @@
 #include "ops/creation.h"
 
+#include "ops/complex.h"
+
 namespace proa {
 namespace {
 
 Types stated_type(const Types& /*inputs*/, const Attributes& attributes) {
   return {{attributes.dtype("dtype"), attributes.list("shape")}};
+}
+
+// A number that wrapped around would make even a comparison wrong.
+template <class T>
+T checked(T number, DType dtype) {
+  if (kind_of(dtype) != Kind::integer || (dtype == DType::i64 && std::is_integral_v<T>))
+    return number;
+  const double span = std::exp2(8 * size_of(dtype));
+  const double least = dtype == DType::u8 ? 0 : -span / 2;
+  if (!(number >= least && number < least + span))
+    throw InputError("{} does not fit in {}", number, name_of(dtype));
+  return number;
 }
 
 }  // namespace
@@ -13,8 +27,16 @@ const Op op::full{.name = "full", .infer = stated_type, .elementwise = true};
 const Op op::iota{.name = "iota", .infer = stated_type};
 
 Tensor full(const TensorType& type, const Scalar& value) {
-  return emit(op::full, {},
-              {{"dtype", type.dtype}, {"shape", type.shape}, {"value", value.value}})[0];
+  const auto fill = [&](DType dtype, auto number) {
+    return emit(op::full, {}, {{"dtype", dtype}, {"shape", type.shape}, {"value", number}})[0];
+  };
+  const DType part = part_dtype(type.dtype);
+  const Tensor first =
+      std::visit([&](auto number) { return fill(part, checked(number, part)); }, value.value);
+  if (part != type.dtype) return make_complex(first, fill(part, value.imaginary));
+  if (value.kind == Kind::complex)
+    throw TypeError("a complex number does not fit in {}", name_of(part));
+  return first;
 }
 
 Tensor zeros(const TensorType& type) {

@@ -1,8 +1,9 @@
 #include "ops/matmul.h"
 
 #include "ops/checks.h"
-#include "ops/elementwise.h"
+#include "ops/complex.h"
 #include "ops/movement.h"
+#include "ops/pointwise.h"
 
 namespace proa {
 namespace {
@@ -69,6 +70,16 @@ double matmul_flops(const Types& inputs, const Attributes& attributes) {
 }
 
 Tensor general_product(const Tensor& a, const Tensor& b, bool transpose_b, bool exact = false) {
+  if (kind_of(std::max(a.dtype(), b.dtype())) == Kind::complex) {
+    const DType dtype = promote(a.dtype(), b.dtype());
+    const Tensor x = cast(a, dtype);
+    const Tensor y = cast(b, dtype);
+    const auto times = [&](const Tensor& p, const Tensor& q) {
+      return general_product(p, q, transpose_b, exact);
+    };
+    return make_complex(times(real(x), real(y)) - times(imag(x), imag(y)),
+                        times(real(x), imag(y)) + times(imag(x), real(y)));
+  }
   require_real("matmul", "the left operand", a.type(), 2);
   require_real("matmul", "the right operand", b.type(), 2);
   if (a.rank() > 2 && b.rank() == 2) {  // One tall product instead of many short ones.
@@ -87,6 +98,12 @@ Tensor general_product(const Tensor& a, const Tensor& b, bool transpose_b, bool 
   return cast(product(conform(a), false, conform(b), transpose_b, exact), dtype);
 }
 
+Tensor without_axis(const Tensor& x, int64_t from_end) {
+  Shape shape = x.shape();
+  shape.erase(shape.end() + from_end);
+  return reshape(x, shape);
+}
+
 }  // namespace
 
 const Op op::matmul{.name = "matmul",
@@ -98,7 +115,17 @@ const Op op::matmul{.name = "matmul",
                     .narrow_outputs = 1};
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
-  return general_product(a, b, false);
+  if (a.rank() == 0 || b.rank() == 0)
+    throw InputError("matmul: got {} and {}; a 0-dim tensor has no axis to sum",
+                     to_string(a.type()), to_string(b.type()));
+  if (a.rank() == 1) return without_axis(matmul(expand_dims(a, 0), b), b.rank() == 1 ? -1 : -2);
+  if (b.rank() == 1) return without_axis(matmul(a, expand_dims(b, 1)), -1);
+  const DType dtype =
+      pointwise::common_type("matmul", zeros({a.dtype()}), zeros({b.dtype()})).dtype;
+  if (kind_of(dtype) >= Kind::real) return general_product(a, b, false);
+  // Whole numbers have no kernel. The shapes are checked as if they were reals.
+  general_product(zeros({DType::f32, a.shape()}), zeros({DType::f32, b.shape()}), false);
+  return cast(sum(expand_dims(a, -1) * expand_dims(b, -3), {-2}), dtype);
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight) {

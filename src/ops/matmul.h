@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/tensor.h"
+#include "proa/ops.h"
 
 namespace proa {
 
@@ -11,14 +12,11 @@ namespace op {
 extern const Op matmul;
 }  // namespace op
 
-// Multiplies over the last two axes; the axes before them broadcast.
-Tensor matmul(const Tensor& a, const Tensor& b);
-
 // x times the transpose of a weight stored as [out, in].
 Tensor linear(const Tensor& x, const Tensor& weight);
 
-// The same two, in float32 even under mixed precision, as are their derivatives. They are for
-// products that decide something, or whose errors would build up.
+// matmul() and linear() in float32 even under mixed precision, as are their derivatives. They are
+// for products that decide something, or whose errors would build up.
 Tensor exact_matmul(const Tensor& a, const Tensor& b);
 Tensor exact_linear(const Tensor& x, const Tensor& weight);
 

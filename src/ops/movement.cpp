@@ -9,12 +9,6 @@
 namespace proa {
 namespace {
 
-Shape identity_axes(size_t rank) {
-  Shape axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 Shape permuted(const Shape& values, const Shape& axes) {
   Shape result;
   for (const int64_t axis : axes) result.push_back(values[axis]);
@@ -177,6 +171,12 @@ const Op op::slice{.name = "slice", .infer = slice_type, .vjp = slice_vjp, .layo
 const Op op::concat{.name = "concat", .infer = concat_type, .vjp = concat_vjp};
 const Op op::split{
     .name = "split", .infer = split_type, .vjp = split_vjp, .decompose = split_decomposition};
+
+Shape identity_axes(size_t rank) {
+  Shape axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
 
 Tensor reshape(const Tensor& x, Shape shape) {
   if (std::ranges::count(shape, -1) == 1 && element_count(shape) < 0) {

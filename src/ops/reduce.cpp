@@ -1,10 +1,9 @@
 #include "ops/reduce.h"
 
 #include <algorithm>
-#include <numeric>
 
-#include "ops/elementwise.h"
 #include "ops/movement.h"
+#include "ops/pointwise.h"
 
 namespace proa {
 namespace {
@@ -57,19 +56,19 @@ Tensor sum(const Tensor& x, const Shape& axes) {
 }
 
 Tensor max(const Tensor& x, const Shape& axes) {
+  pointwise::require_ordered("max", x.dtype());
   return reduce(op::max, x, axes);
 }
 
 Tensor mean(const Tensor& x, const Shape& axes) {
   int64_t count = 1;
   for (const int64_t axis : axes) count *= x.extent(axis);
-  return sum(x, axes) / count;
+  if (kind_of(x.dtype()) != Kind::real) return sum(x, axes) / count;
+  return cast(sum(cast(x, promote(x.dtype(), DType::f32)), axes) / count, x.dtype());
 }
 
 Tensor sum(const Tensor& x) {
-  Shape axes(x.rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  return sum(x, axes);
+  return sum(x, identity_axes(x.rank()));
 }
 
 Tensor log_softmax(const Tensor& x) {

@@ -1,10 +1,10 @@
 #include <atomic>
 #include <nlohmann/json.hpp>
 
-#include "core/dtype.h"
 #include "core/host.h"
 #include "core/json.h"
 #include "core/threads.h"
+#include "proa/types.h"
 #include "support/testing.h"
 
 namespace proa {

@@ -47,7 +47,7 @@ class Accumulator {
   ValueId repeated_row(ValueId id) const {
     if (uses_.producer[id] == kNowhere) return id;
     const Instruction& maker = graph_.code[uses_.producer[id]];
-    if (maker.op != &op::broadcast) return id;
+    if (maker.op != &op::broadcast || graph_.type(id).shape.empty()) return id;
     const bool is_row = graph_.type(maker.inputs[0]).shape == Shape{graph_.type(id).shape.back()};
     return is_row ? maker.inputs[0] : id;
   }

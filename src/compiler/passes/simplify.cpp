@@ -3,6 +3,7 @@
 
 #include "compiler/edit.h"
 #include "compiler/passes.h"
+#include "ops/complex.h"
 #include "ops/ops.h"
 
 namespace proa {
@@ -43,7 +44,8 @@ class Simplifier {
     }
     if (op == &op::permute && std::ranges::is_sorted(instruction.attributes.list("axes")))
       return in[0];
-    if (op == &op::negative && made_by(in[0], *op)) return made_by(in[0], *op)->inputs[0];
+    if ((op == &op::negative || op == &op::conj) && made_by(in[0], *op))
+      return made_by(in[0], *op)->inputs[0];
     if ((op == &op::add || op == &op::subtract) && is_filled(in[1], 0)) return in[0];
     if ((op == &op::multiply || op == &op::divide) && is_filled(in[1], 1)) return in[0];
     if (op == &op::add && is_filled(in[0], 0)) return in[1];

@@ -9,9 +9,11 @@
 #include "core/threads.h"
 #include "device/cpu/kernels.h"
 #include "ops/adamw.h"
+#include "ops/complex.h"
 #include "ops/fused.h"
 #include "ops/ops.h"
 #include "ops/paged.h"
+#include "ops/scan.h"
 
 namespace proa {
 namespace {
@@ -55,6 +57,9 @@ class Cpu final : public Device {
         {&op::concat, k::concat},
         {&op::sum, k::reduce},
         {&op::max, k::reduce},
+        {&op::running_sum, k::running_sum},
+        {&op::argsort, k::argsort},
+        {&op::fourier, k::fourier},
         {&op::gather, k::gather},
         {&op::scatter, k::scatter},
         {&op::scatter_add, k::scatter_add},
@@ -75,6 +80,10 @@ class Cpu final : public Device {
         {&op::sparse_attention, k::sparse_attention},
         {&op::sparse_attention_grad, k::sparse_attention_grad},
     };
+    // Kernels may divide by their results' extents.
+    if (std::ranges::all_of(call.outputs,
+                            [](const TensorType& type) { return type.elements() == 0; }))
+      return Kernel{[](const Arguments& /*arguments*/) {}};
     if (call.op.elementwise || call.op.layout != nullptr) return k::single_step(call);
     const auto kernel = kernels.find(&call.op);
     return kernel == kernels.end() ? std::nullopt : kernel->second(call);

@@ -8,6 +8,7 @@
 #include "device/cpu/loops.h"
 #include "device/cpu/strided.h"
 #include "graph/graph.h"
+#include "ops/complex.h"
 #include "ops/creation.h"
 #include "ops/reduce.h"
 
@@ -28,7 +29,7 @@ struct Step {
   Slot output;
   Loop loop = nullptr;                  // An elementwise op,
   std::optional<StridedReader> reader;  // or a movement op or a constant, or else a sum of rows.
-  std::array<std::byte, 8> constant{};
+  std::array<std::byte, 16> constant{};
   bool once = false;  // Its tile is the same at every position.
 };
 
@@ -96,7 +97,7 @@ class Region {
     elements_ = result.elements();
     if (&op == &op::full) {
       step.reader.emplace(result, Layout{0, Shape(result.shape.size())});
-      visit_dtype(result.dtype, [&]<class T>(T) {
+      visit_dtype(part_dtype(result.dtype), [&]<class T>(T) {
         const T value = fill_value<T>(instruction.attributes);
         std::memcpy(step.constant.data(), &value, sizeof value);
       });

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/dtype.h"
+#include "proa/types.h"
 
 namespace proa::cpu_kernels {
 
@@ -36,5 +36,8 @@ struct Gemm {
 
 // Runs on the thread pool. The result does not depend on the number of threads.
 void gemm(const Gemm& problem);
+
+// The same for float64 matrices, with these in place of the problem's own pointers.
+void double_gemm(const Gemm& problem, double* out, const double* addend);
 
 }  // namespace proa::cpu_kernels

@@ -2,41 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "core/random.h"
-#include "ops/elementwise.h"
+#include "ops/numeric.h"
 
 namespace proa::cpu_kernels {
 namespace {
-
-// The plain version of each elementwise op, for every type.
-template <class In, class Out, auto Function>
-void loop(const void* const* in, void* out, int64_t count) {
-  const auto operand = [&](int index, int64_t i) {
-    return static_cast<Computed<In>>(static_cast<const In*>(in[index])[i]);
-  };
-  for (int64_t i = 0; i < count; ++i) {
-    if constexpr (std::is_invocable_v<decltype(Function), Computed<In>>) {
-      static_cast<Out*>(out)[i] = convert<Out>(Function(operand(0, i)));
-    } else {
-      static_cast<Out*>(out)[i] = convert<Out>(Function(operand(0, i), operand(1, i)));
-    }
-  }
-}
-
-template <class T>
-void copy_loop(const void* const* in, void* out, int64_t count) {
-  std::memmove(out, in[0], count * sizeof(T));
-}
-
-template <class T>
-void where_loop(const void* const* in, void* out, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    static_cast<T*>(out)[i] =
-        static_cast<const T*>(in[static_cast<const bool*>(in[0])[i] ? 1 : 2])[i];
-  }
-}
 
 // Integers wrap around, as in NumPy.
 template <class T>
@@ -48,7 +19,6 @@ auto wrapping(T value) {
   }
 }
 
-constexpr auto kSame = [](auto x) { return x; };
 constexpr auto kNegative = [](auto x) { return -wrapping(x); };
 constexpr auto kAdd = [](auto x, auto y) { return wrapping(x) + wrapping(y); };
 constexpr auto kSubtract = [](auto x, auto y) { return wrapping(x) - wrapping(y); };
@@ -65,6 +35,24 @@ constexpr auto kSigmoid = [](auto x) { return 1 / (1 + std::exp(-x)); };
 constexpr auto kErf = [](auto x) { return std::erf(x); };
 constexpr auto kSin = [](auto x) { return std::sin(x); };
 constexpr auto kCos = [](auto x) { return std::cos(x); };
+
+constexpr auto kExpm1 = [](auto x) { return std::expm1(x); };
+constexpr auto kLog1p = [](auto x) { return std::log1p(x); };
+constexpr auto kAsinh = [](auto x) { return std::asinh(x); };
+constexpr auto kFloor = [](auto x) { return std::floor(x); };
+constexpr auto kRound = [](auto x) { return std::nearbyint(x); };
+constexpr auto kPow = [](auto x, auto y) { return std::pow(x, y); };
+constexpr auto kFmod = [](auto x, auto y) { return std::fmod(x, y); };
+constexpr auto kAtan2 = [](auto x, auto y) { return std::atan2(x, y); };
+constexpr auto kHypot = [](auto x, auto y) { return std::hypot(x, y); };
+constexpr auto kCopysign = [](auto x, auto y) { return std::copysign(x, y); };
+constexpr auto kShiftLeft = [](int64_t x, int64_t y) { return wrapping(x) << (y & 63); };
+constexpr auto kShiftRight = [](int64_t x, int64_t y) { return x >> (y & 63); };
+
+// The processor would trap on the lowest number divided by -1.
+constexpr auto kQuotient = [](int64_t x, int64_t y) {
+  return y == 0 ? 0 : y == -1 ? -wrapping(x) : wrapping(x / y);
+};
 
 // The sum's last bit is worth one step of E4M3, so the addition does the rounding.
 constexpr auto kRoundFp8 = [](auto x) {
@@ -92,7 +80,24 @@ Loop plain_loop(const Op* op, DType result) {
     if (op == &op::random_bits)
       return loop<T, T, static_cast<uint64_t (*)(uint64_t, uint64_t)>(random_bits)>;
   }
-  if constexpr (!std::is_integral_v<T>) {
+  if constexpr (std::is_integral_v<T>) {
+    if (op == &op::divide) return loop<T, T, kQuotient>;
+    if (op == &op::bitwise_and) return loop<T, T, std::bit_and<T>{}>;
+    if (op == &op::bitwise_or) return loop<T, T, std::bit_or<T>{}>;
+    if (op == &op::bitwise_xor) return loop<T, T, std::bit_xor<T>{}>;
+    if (op == &op::shift_left) return loop<T, T, kShiftLeft>;
+    if (op == &op::shift_right) return loop<T, T, kShiftRight>;
+  } else {
+    if (op == &op::expm1) return loop<T, T, kExpm1>;
+    if (op == &op::log1p) return loop<T, T, kLog1p>;
+    if (op == &op::asinh) return loop<T, T, kAsinh>;
+    if (op == &op::floor) return loop<T, T, kFloor>;
+    if (op == &op::round) return loop<T, T, kRound>;
+    if (op == &op::pow) return loop<T, T, kPow>;
+    if (op == &op::fmod) return loop<T, T, kFmod>;
+    if (op == &op::atan2) return loop<T, T, kAtan2>;
+    if (op == &op::hypot) return loop<T, T, kHypot>;
+    if (op == &op::copysign) return loop<T, T, kCopysign>;
     if (op == &op::divide) return loop<T, T, kDivide>;
     if (op == &op::exp) return loop<T, T, kExp>;
     if (op == &op::log) return loop<T, T, kLog>;
@@ -104,14 +109,19 @@ Loop plain_loop(const Op* op, DType result) {
     if (op == &op::cos) return loop<T, T, kCos>;
     if (op == &op::round_fp8) return loop<T, T, kRoundFp8>;
   }
-  throw TypeError("{}: not defined for {}", op->name, name_of(dtype_of<T>()));
+  return nullptr;
 }
 
 }  // namespace
 
 Loop find_loop(const Op& op, DType operand, DType result) {
   if (const Loop vectorized = find_vector_loop(op, operand, result)) return vectorized;
-  return visit_dtype(operand, [&]<class T>(T) { return plain_loop<T>(&op, result); });
+  const Loop plain =
+      kind_of(std::max(operand, result)) == Kind::complex
+          ? find_complex_loop(op, operand, result)
+          : visit_dtype(operand, [&]<class T>(T) { return plain_loop<T>(&op, result); });
+  if (plain == nullptr) throw TypeError("{}: not defined for {}", op.name, name_of(operand));
+  return plain;
 }
 
 }  // namespace proa::cpu_kernels

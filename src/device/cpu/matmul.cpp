@@ -5,26 +5,6 @@
 namespace proa::cpu_kernels {
 namespace {
 
-double element(const Matrix& matrix, int64_t row, int64_t column) {
-  return static_cast<const double*>(
-      matrix.data)[matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column];
-}
-
-// The definition, which is what float64 uses.
-void plain_gemm(const Gemm& problem, double* out, const double* addend) {
-  parallel_ranges(problem.rows, 16, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      for (int64_t column = 0; column < problem.columns; ++column) {
-        double total = addend == nullptr ? 0 : addend[row * problem.addend_stride + column];
-        for (const auto& [a, b, depth] : problem.products) {
-          for (int64_t k = 0; k < depth; ++k) total += element(a, row, k) * element(b, k, column);
-        }
-        out[row * problem.out_stride + column] = total;
-      }
-    }
-  });
-}
-
 class Matmul {
  public:
   explicit Matmul(const Call& call)
@@ -71,7 +51,7 @@ class Matmul {
                  columns_, nullptr, addend_stride_, allow_bf16_};
     const int64_t offset = item * rows_ * columns_;
     if (is_double_) {
-      plain_gemm(problem, arguments.out<double>(0) + offset, addend<double>(arguments, item));
+      double_gemm(problem, arguments.out<double>(0) + offset, addend<double>(arguments, item));
       return;
     }
     problem.out = arguments.out<float>(0) + offset;

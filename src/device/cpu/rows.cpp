@@ -23,7 +23,7 @@ int64_t row_bytes(const TensorType& type) {
 
 int64_t checked_row(std::string_view op, int32_t index, int64_t rows) {
   if (index < 0 || index >= rows) {
-    throw InputError("{}: index {} is outside the {} rows", op, index, rows);
+    throw IndexError("{}: index {} is outside the {} rows", op, index, rows);
   }
   return index;
 }
