@@ -1,4 +1,4 @@
-"""The GPU kernels, run through OpenCL on the CPU (PoCL), against transformers and Proa's CPU."""
+"""The GPU kernels against transformers and Proa's CPU: on PoCL, or where PROA_TEST_GPU says."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from commands import (
+    GPU,
     copy,
     edit_json,
     edit_tensors,
@@ -22,13 +23,15 @@ from test_generation import REPLIES, generate, memorize, small_model
 
 QWEN3 = FIXTURES / "qwen3"
 
+on_pocl = pytest.mark.skipif(GPU != "opencl", reason="it needs PoCL's settings")
+
 
 def within(**variables):
     return dict(env=os.environ | {name: str(value) for name, value in variables.items()})
 
 
 def test_every_op_and_a_training_match_the_cpu():
-    (report,) = printed("devices", "--check", "opencl")
+    (report,) = printed("devices", "--check", GPU)
     assert (report["failures"], report["on_host"]) == ([], [])
     assert report["checks"] > 200
 
@@ -36,8 +39,8 @@ def test_every_op_and_a_training_match_the_cpu():
 @pytest.mark.parametrize("run_name", ["full_adamw", "lora_adamw"])
 @pytest.mark.parametrize("name", ["qwen2", "qwen3", "gpt2"])
 def test_training_matches_transformers_with_no_fallback(name, run_name, tmp_path):
-    result = check_run(FIXTURES / name, run_name, tmp_path, device="opencl")
-    assert "on opencl:0" in result.stderr
+    result = check_run(FIXTURES / name, run_name, tmp_path, device=GPU)
+    assert f"on {GPU}:0" in result.stderr
     assert "no kernel" not in result.stderr
 
 
@@ -47,32 +50,32 @@ def test_training_matches_transformers_with_no_fallback(name, run_name, tmp_path
     ids=["rows", "recompute", "eager"],
 )
 def test_every_strategy_gives_the_same_steps(strategy, tmp_path):
-    check_run(QWEN3, "full_sgd", tmp_path, device="opencl", **strategy)
+    check_run(QWEN3, "full_sgd", tmp_path, device=GPU, **strategy)
 
 
 def test_evaluation_matches_transformers():
-    assert_close(eval_loss(QWEN3, QWEN3 / "rows.jsonl", device="opencl:0"), expected(QWEN3)["loss"])
+    assert_close(eval_loss(QWEN3, QWEN3 / "rows.jsonl", device=f"{GPU}:0"), expected(QWEN3)["loss"])
 
 
 def test_dropout_draws_the_same_masks(tmp_path):
     case = copy(QWEN3, tmp_path)
     edit_json(case / "adapter/adapter_config.json", lora_dropout=0.3)
     losses = {}
-    for device in ("cpu", "opencl"):
+    for device in ("cpu", GPU):
         succeed("train", **recipe(case, "lora_adamw", tmp_path / device), device=device)
         losses[device] = [line["loss"] for line in metrics(tmp_path / device)]
-    assert_close(losses["opencl"], losses["cpu"])
+    assert_close(losses[GPU], losses["cpu"])
 
 
 def test_generation_matches_the_cpu(tmp_path):
     model = memorize(small_model(tmp_path))
     for prompt, text in REPLIES.items():
-        assert generate(model, prompt, "--device", "opencl")["text"] == text
+        assert generate(model, prompt, "--device", GPU)["text"] == text
     long = ["x" * 300, "--raw", "--max-new-tokens", 12, "--device"]
-    assert generate(model, *long, "opencl") == generate(model, *long, "cpu")
+    assert generate(model, *long, GPU) == generate(model, *long, "cpu")
 
 
-@pytest.mark.parametrize(("first", "second"), [("cpu", "opencl"), ("opencl", "cpu")])
+@pytest.mark.parametrize(("first", "second"), [("cpu", GPU), (GPU, "cpu")])
 def test_a_run_resumes_on_another_device(first, second, tmp_path):
     keys = recipe(QWEN3, "full_adamw", tmp_path / "whole")
     succeed("train", **keys, device=first, save_steps=2)
@@ -85,7 +88,7 @@ def test_a_run_resumes_on_another_device(first, second, tmp_path):
 
 
 def train_in_16_bits(case, run_name, output, **keys):
-    succeed("train", **recipe(case, run_name, output) | keys, device="opencl")
+    succeed("train", **recipe(case, run_name, output) | keys, device=GPU)
     return metrics(output)
 
 
@@ -131,6 +134,7 @@ def test_fp16_on_the_cpu_says_that_it_computes_in_float32(tmp_path):
     assert "computes in float32" in check_run(QWEN3, "full_sgd", tmp_path, fp16=True).stderr
 
 
+@on_pocl
 def test_a_job_too_large_for_the_device(tmp_path):
     case = copy(QWEN3, tmp_path)
     edit_json(case / "config.json", vocab_size=4_000_000)
@@ -148,7 +152,7 @@ def test_compiled_kernels_are_cached_and_a_damaged_cache_is_harmless(tmp_path):
     cache = tmp_path / "proa/kernels"
 
     def check():
-        loss = eval_loss(QWEN3, QWEN3 / "rows.jsonl", device="opencl", options=options)
+        loss = eval_loss(QWEN3, QWEN3 / "rows.jsonl", device=GPU, options=options)
         assert_close(loss, expected(QWEN3)["loss"])
         return {file: file.stat().st_mtime_ns for file in cache.glob("*")}
 
@@ -163,6 +167,7 @@ def test_compiled_kernels_are_cached_and_a_damaged_cache_is_harmless(tmp_path):
     assert check() == {}
 
 
+@on_pocl
 def test_devices_are_listed_with_the_reason_for_each_absence(tmp_path):
     found = {line["device"]: line for line in printed("devices")}
     assert found["cpu"]["available"]
@@ -179,7 +184,7 @@ def test_devices_are_listed_with_the_reason_for_each_absence(tmp_path):
     ("device", "message"),
     [
         ("gpu", 'there is no device "gpu"; expected auto, cpu'),
-        ("opencl:9", "there is no device opencl:9; the last is opencl:"),
+        (f"{GPU}:99", f"there is no device {GPU}:99; the last is {GPU}:"),
         ("cpu:1", "the last is cpu:0"),
         ("opencl:-1", "has no number after its colon"),
     ],

@@ -5,7 +5,17 @@ import json
 import numpy as np
 import pytest
 import tensor_files
-from commands import eval_loss, metrics, printed, read_json, refusal, succeed, weights, weights_file
+from commands import (
+    GPU,
+    eval_loss,
+    metrics,
+    printed,
+    read_json,
+    refusal,
+    succeed,
+    weights,
+    weights_file,
+)
 from method_cases import EXACT_METHODS, check_method, expected, method_recipe
 from model_cases import FIXTURES, assert_close, recipe, sketch
 
@@ -18,9 +28,9 @@ def test_a_method_follows_its_reference(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["neftune", "muon", "fp8_experts"])
-def test_the_same_on_opencl(name, tmp_path):
-    log = check_method(name, tmp_path, device="opencl", micro_batch_tokens=512).stderr
-    assert "on opencl" in log and "no kernel" not in log
+def test_the_same_on_a_gpu(name, tmp_path):
+    log = check_method(name, tmp_path, device=GPU, micro_batch_tokens=512).stderr
+    assert f"on {GPU}" in log and "no kernel" not in log
 
 
 @pytest.mark.parametrize("name", ["neftune", "fp8", "tied_tables"])
@@ -34,7 +44,7 @@ def test_scoring_rounds_to_fp8_too(tmp_path):
     assert eval_loss(model, rows, fp8=True) != pytest.approx(eval_loss(model, rows), rel=1e-4)
 
 
-@pytest.mark.parametrize("device", ["cpu", "opencl"])
+@pytest.mark.parametrize("device", ["cpu", GPU])
 def test_byte_moments_stay_near_adamw(device, tmp_path):
     keys = method_recipe("adamw_8bit", tmp_path)
     succeed("train", **keys, device=device, save_steps=5, micro_batch_tokens=512)

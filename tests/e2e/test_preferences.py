@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from commands import ROOT, metrics, printed, refusal, succeed, weights, write_rows
+from commands import GPU, ROOT, metrics, printed, refusal, succeed, weights, write_rows
 from model_cases import FIXTURES
 from preference_cases import CASES, PAIRS, check_run, recipe
 
@@ -42,8 +42,8 @@ def test_packed_pairs_train_as_a_batch_of_them(name, tmp_path):
     assert metrics(tmp_path / "packed") == metrics(tmp_path / "plain")
 
 
-def test_on_opencl(tmp_path):
-    check_run("smoothed", tmp_path, device="opencl")
+def test_on_a_gpu(tmp_path):
+    check_run("smoothed", tmp_path, device=GPU)
 
 
 def test_a_trained_adapter_is_its_own_reference(tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensor_files
 from commands import (
+    GPU,
     ROOT,
     copy,
     edit_json,
@@ -70,10 +71,10 @@ def test_each_coding_and_stored_type(algo, dtype, tmp_path):
 
 
 @pytest.mark.parametrize("algo", LEVELS)
-def test_on_opencl(algo, tmp_path):
+def test_on_a_gpu(algo, tmp_path):
     case = wide_case(tmp_path)
     edit_tensors(weights_file(case), {k: STORED["bfloat16"](v) for k, v in weights(case).items()})
-    check_against_plain(case, algo, tmp_path, device="opencl", micro_batch_tokens=512)
+    check_against_plain(case, algo, tmp_path, device=GPU, micro_batch_tokens=512)
 
 
 @pytest.mark.parametrize("algo", ["nf4", "weight_only_int8"])

@@ -9,6 +9,7 @@ from pathlib import Path
 import tensor_files
 
 PROA = os.path.abspath(os.environ.get("PROA", "build/proa"))
+GPU = os.environ.get("PROA_TEST_GPU", "opencl")  # The back end that the GPU tests run on.
 ROOT = Path(__file__).parents[2]
 
 

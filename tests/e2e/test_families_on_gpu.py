@@ -1,9 +1,10 @@
-"""Each family trains and generates on OpenCL as it does under transformers.
+"""Each family trains and generates on a GPU as it does under transformers.
 
 Every new kernel takes a while to compile, so a family has one run here, in one part.
 """
 
 import pytest
+from commands import GPU
 from family_configs import CONFIGS
 from model_cases import FIXTURES, check_generation, check_run, runs_of
 
@@ -23,10 +24,10 @@ def hardest_run(name):
 
 @pytest.mark.parametrize("name", CASES)
 def test_training(name, tmp_path):
-    keys = dict(device="opencl", micro_batch_tokens=512)
-    assert "on opencl" in check_run(FIXTURES / name, hardest_run(name), tmp_path, **keys).stderr
+    keys = dict(device=GPU, micro_batch_tokens=512)
+    assert f"on {GPU}" in check_run(FIXTURES / name, hardest_run(name), tmp_path, **keys).stderr
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_generation(name, tmp_path):
-    check_generation(FIXTURES / name, tmp_path, "--device", "opencl")
+    check_generation(FIXTURES / name, tmp_path, "--device", GPU)
