@@ -7,7 +7,8 @@ if(NOT TARGET CUDA::nvrtc OR NOT TARGET CUDA::cublasLt)
 endif()
 
 add_library(mock_cuda SHARED mock_cuda.cpp)
-target_include_directories(mock_cuda PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(mock_cuda PUBLIC
+  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_include_directories(mock_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(mock_cuda PUBLIC -O0)
 add_library(mock_blas MODULE mock_blas.cpp)
