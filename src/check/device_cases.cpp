@@ -77,6 +77,9 @@ std::vector<OpCase> large_cases() {
   return {
       {"large_row_sum", {{{2, 40004}, 0, 1}}, [](Args x) { return sum(x[0], {1}); }},
       {"large_column_sum", {{{5001, 3}, 0, 1}}, [](Args x) { return sum(x[0], {0}); }},
+      {"large_cumulative_sum",
+       {{{2, 40004}, 0, 1}},
+       [](Args x) { return cumulative_sum(x[0], 1); }},
       {"large_gather",
        {{{70000, 2}}},
        [](Args x) { return gather(x[0], concat({indices(999, 70000), indices(555, 70000)}, 0)); }},

@@ -1,8 +1,10 @@
 // What `proa devices --check` leaves out, on OpenCL against the CPU.
 #include <limits>
+#include <utility>
 
 #include "compiler/program.h"
 #include "device/registry.h"
+#include "ops/complex.h"
 #include "support/random_step.h"
 #include "support/testing.h"
 
@@ -54,6 +56,36 @@ TEST_F(Gpu, WrapsIntegersAndDrawsTheSameBits) {
   expect_same_bits(sum(wide + 1));
   expect_same_bits(max(cast(wide, DType::i8) * 100, {0}));
   expect_same_bits(logical_or(less(wide, 0), logical_not(cast(wide, DType::boolean) + true)));
+}
+
+TEST_F(Gpu, DividesAndShiftsIntegersAtTheirLimits) {
+  const Variable wide = variable_of<int64_t>({INT64_MAX, INT64_MIN, -3, 1LL << 40, 0});
+  const Tensor by = expand_dims(variable_of<int64_t>({-1, 0, 7, 63, 64}), 1);
+  for (const DType dtype : {DType::i64, DType::i8, DType::u8}) {
+    const Tensor a = cast(wide, dtype);
+    const Tensor b = cast(by, dtype);
+    expect_same_bits(concat(
+        {floor_divide(a, b), remainder(a, b), bitwise_left_shift(a, b), bitwise_right_shift(a, b)},
+        0));
+  }
+  expect_same_bits(cumulative_sum(wide, 0));
+}
+
+TEST_F(Gpu, LeavesComplexNumbersAndSortsToTheHost) {
+  const Variable x = variable_of<float>({3, -1, 2, 0});
+  const auto expect_values = [&](const Tensor& y, const std::vector<float>& wanted) {
+    const Variable result({DType::f32, y.shape()});
+    Program({{result, cast(y, DType::f32)}}, {.device = &device}, KnownValues::recompute).run();
+    EXPECT_THAT(result.data<const float>(), testing::ElementsAreArray(wanted));
+  };
+  const Tensor z = make_complex(x + 1, x);
+  expect_values(imag(z * conj(z) + z * z) - 1, {23, -1, 11, -1});
+  expect_values(imag(fourier(x, false)), {0, 1, 0, -1});
+  expect_values(imag(cumulative_sum(concat({z, z}, 0), 0)), {3, 2, 4, 4, 7, 6, 8, 8});
+  expect_values(argsort(x * 2, 0), {1, 3, 2, 0});
+  const auto fallbacks = std::exchange(device.fallbacks, {});
+  for (const char* name : {"fused", "fourier", "running_sum", "argsort"})
+    EXPECT_THAT(fallbacks, testing::Contains(testing::Pair(name, Fallback::host)));
 }
 
 TEST_F(Gpu, CarriesNanThroughMaxima) {

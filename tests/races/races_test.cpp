@@ -54,21 +54,11 @@ TEST_F(Races, AlignedCasesHaveNone) {
 }
 
 TEST_F(Races, SmallRowsOfTheOpTableHaveNone) {
-  const std::vector<std::string> names{"equal_iota",
-                                       "cast_float16",
-                                       "permute",
-                                       "concat",
-                                       "gather",
-                                       "scatter",
-                                       "scatter_add",
-                                       "max",
-                                       "rope",
-                                       "adamw",
-                                       "attention_with_sink",
-                                       "log_prob",
-                                       "top_k_3",
-                                       "group_rows",
-                                       "grouped_matmul_fp4_true"};
+  const std::vector<std::string> names{
+      "equal_iota",     "cast_float16", "permute",     "concat",
+      "gather",         "scatter",      "scatter_add", "max",
+      "cumulative_sum", "rope",         "adamw",       "attention_with_sink",
+      "log_prob",       "top_k_3",      "group_rows",  "grouped_matmul_fp4_true"};
   size_t found = 0;
   for (const OpCase& op_case : op_table()) {
     if (std::ranges::count(names, op_case.name) == 0) continue;

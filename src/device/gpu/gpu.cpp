@@ -7,6 +7,7 @@
 #include "ops/adamw.h"
 #include "ops/fused.h"
 #include "ops/ops.h"
+#include "ops/scan.h"
 
 namespace proa::gpu {
 namespace {
@@ -28,6 +29,7 @@ const Entry* entry_for(const Op& op) {
       {&op::concat, {k::concat, true}},
       {&op::sum, {k::reduce, true}},
       {&op::max, {k::reduce, true}},
+      {&op::running_sum, {k::running_sum, true}},
       {&op::gather, {k::gather, true}},
       {&op::scatter, {k::scatter, true}},
       {&op::scatter_add, {k::scatter_add, true}},

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ops/creation.h"
+#include "ops/elementwise.h"
 
 namespace proa::plugin {
 namespace {
@@ -74,7 +75,9 @@ Attributes shown_attributes(const Call& call) {
 
 Offer::Offer(const Call& call) {
   const Names* documented = attributes_of(call.op.name);
-  if (documented == nullptr) {
+  const bool divides_integers =
+      &call.op == &op::divide && kind_of(call.outputs[0].dtype) < Kind::real;
+  if (documented == nullptr || divides_integers) {
     is_documented_ = false;
     return;
   }

@@ -9,12 +9,13 @@
 
 #include "device/gpu/kernels/kernels.h"
 #include "graph/graph.h"
+#include "ops/numeric.h"
 #include "ops/ops.h"
 
 namespace proa::gpu {
 namespace {
 
-// core/random.h's function, and the CPU's way to round to E4M3.
+// core/random.h's function, and the CPU's ways to divide integers and to round to E4M3.
 constexpr std::string_view kHelpers = R"(
 FUNCTION u64 mix_bits(u64 bits) {
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9UL;
@@ -24,6 +25,7 @@ FUNCTION u64 mix_bits(u64 bits) {
 FUNCTION u64 random_bits(u64 key, u64 counter) {
   return mix_bits(mix_bits(key) + (counter + 1) * 0x9E3779B97F4A7C15UL);
 }
+FUNCTION u64 quotient(i64 a, i64 b) { return b == 0 ? 0 : b == -1 ? -(u64)a : (u64)(a / b); }
 FUNCTION float round_fp8(float x) {
   const float size = fabs(x) > 448.0f ? 448.0f : fabs(x);
   const float shift = float_of(bits_of(fmax(size, 0.015625f)) & 0x7F800000) * 1048576.0f;
@@ -34,9 +36,10 @@ FUNCTION float round_fp8(float x) {
 struct Spelling {
   std::string_view text;
   bool wraps = false;  // Integers go through u64, where overflow is defined.
+  std::string_view for_integers = text;
 };
 
-const Spelling& spelling_of(const Op& op) {
+const Spelling* spelling_of(const Op& op) {
   static const std::map<const Op*, Spelling> spellings{
       {&op::copy, {"{}"}},
       {&op::stop_gradient, {"{}"}},
@@ -50,11 +53,26 @@ const Spelling& spelling_of(const Op& op) {
       {&op::erf, {"erf({})"}},
       {&op::sin, {"sin({})"}},
       {&op::cos, {"cos({})"}},
+      {&op::expm1, {"expm1({})"}},
+      {&op::log1p, {"log1p({})"}},
+      {&op::asinh, {"asinh({})"}},
+      {&op::floor, {"floor({})"}},
+      {&op::round, {"rint({})"}},
       {&op::round_fp8, {"round_fp8((float){})"}},
       {&op::add, {"{} + {}", true}},
       {&op::subtract, {"{} - {}", true}},
       {&op::multiply, {"{} * {}", true}},
-      {&op::divide, {"{} / {}"}},
+      {&op::divide, {"{} / {}", false, "quotient({}, {})"}},
+      {&op::pow, {"pow({}, {})"}},
+      {&op::fmod, {"fmod({}, {})"}},
+      {&op::atan2, {"atan2({}, {})"}},
+      {&op::hypot, {"hypot({}, {})"}},
+      {&op::copysign, {"copysign({}, {})"}},
+      {&op::bitwise_and, {"{} & {}"}},
+      {&op::bitwise_or, {"{} | {}"}},
+      {&op::bitwise_xor, {"{} ^ {}"}},
+      {&op::shift_left, {"{} << ({} & 63)", true}},
+      {&op::shift_right, {"(i64){} >> ({} & 63)"}},
       {&op::maximum, {"MAXIMUM({}, {})"}},
       {&op::less, {"{} < {}"}},
       {&op::equal, {"{} == {}"}},
@@ -62,8 +80,12 @@ const Spelling& spelling_of(const Op& op) {
       {&op::random_bits, {"random_bits({}, {})", true}},
   };
   const auto found = spellings.find(&op);
-  if (found == spellings.end()) throw Error("{}: the GPU dialect has no spelling for it", op.name);
-  return found->second;
+  return found == spellings.end() ? nullptr : &found->second;
+}
+
+bool can_be_written(const Instruction& step) {
+  return step.op == &op::sum || step.op == &op::full || step.op->layout != nullptr ||
+         spelling_of(*step.op) != nullptr;
 }
 
 // A movement's axes, innermost first, with those that continue each other merged.
@@ -183,13 +205,14 @@ class Region {
   }
 
   static std::string computed(const Graph& body, const Instruction& step) {
-    const auto& [text, wraps] = spelling_of(*step.op);
+    const auto& [text, wraps, for_integers] = *spelling_of(*step.op);
+    const bool is_whole = kind_of(body.type(step.inputs.back()).dtype) < Kind::real;
     std::array<std::string, 3> operands;
     for (size_t i = 0; i < step.inputs.size(); ++i) {
-      const bool is_whole = kind_of(body.type(step.inputs[i]).dtype) < Kind::real;
       operands[i] = fmt::format("{}v{}[k]", wraps && is_whole ? "(u64)" : "", step.inputs[i]);
     }
-    return fmt::format(fmt::runtime(text), operands[0], operands[1], operands[2]);
+    return fmt::format(fmt::runtime(is_whole ? for_integers : text), operands[0], operands[1],
+                       operands[2]);
   }
 
   // A run never leaves the innermost axis, so its first element is found once.
@@ -228,9 +251,10 @@ class Region {
   std::vector<Binding> bindings_;  // The numbers, then the buffers.
 };
 
-Routine routine_for(const Graph& body) {
+Prepared routine_for(const Graph& body) {
+  if (!std::ranges::all_of(body.code, can_be_written)) return std::nullopt;
   const auto region = std::make_shared<const Region>(body);
-  return {[region](Launcher& gpu) { (*region)(gpu); }, region->in_place};
+  return Routine{[region](Launcher& gpu) { (*region)(gpu); }, region->in_place};
 }
 
 }  // namespace

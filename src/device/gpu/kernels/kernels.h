@@ -20,6 +20,7 @@ Prepared single_step(const Call& call);  // An elementwise or movement op on its
 Prepared iota(const Call& call);
 Prepared concat(const Call& call);
 Prepared reduce(const Call& call);
+Prepared running_sum(const Call& call);
 Prepared gather(const Call& call);
 Prepared scatter(const Call& call);
 Prepared scatter_add(const Call& call);
