@@ -60,8 +60,11 @@ def time_torch(job: Job, setup: str, options: argparse.Namespace) -> Result:
 
 
 def fastest_setup(job: Job, options: argparse.Namespace) -> str:
+    setups: list[str] = options.setups.split(",")
+    if len(setups) == 1:
+        return setups[0]
     results = {}
-    for setup in options.setups.split(","):
+    for setup in setups:
         try:
             results[setup] = time_torch(job, setup, options)
             print(f"  PyTorch {setup}: {results[setup].tokens_per_second:.0f} tokens/s", flush=True)
@@ -79,6 +82,9 @@ def compare(job: Job, options: argparse.Namespace) -> str:
     rounds = [
         (time_proa(job, options), time_torch(job, best, options)) for _ in range(options.rounds)
     ]
+    for ours_once, theirs_once in rounds:
+        speeds = f"{ours_once.tokens_per_second:.0f} and {theirs_once.tokens_per_second:.0f}"
+        print(f"  Proa and PyTorch: {speeds} tokens/s", flush=True)
     losses = [run.first_loss for run in rounds[0]]
     if not math.isclose(losses[0], losses[1], rel_tol=1e-2):
         raise RunFailed(f"the first losses differ: {losses}")
