@@ -7,6 +7,7 @@
 
 #include <stdint.h>
 
+/* NOLINTBEGIN(modernize-use-using): this is C. */
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -139,5 +140,6 @@ __attribute__((visibility("default"))) const ProaPlugin* proa_plugin(uint32_t ve
 #ifdef __cplusplus
 }
 #endif
+/* NOLINTEND(modernize-use-using) */
 
 #endif

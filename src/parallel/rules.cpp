@@ -46,6 +46,11 @@ Splits linear_in(const Node& node) {
   return with(each_axis(node), {{{Ways...}, {S}}});
 }
 
+// Whole quotients are rounded, so those of the terms would not add up.
+Splits divide_rule(const Node& node) {
+  return kind_of(node.types[0].dtype) < Kind::real ? each_axis(node) : linear_in<S, W>(node);
+}
+
 Splits multiply_rule(const Node& node) {
   return with(each_axis(node), {{{S, W}, {S}}, {{W, S}, {S}}});
 }
@@ -179,7 +184,7 @@ std::vector<Split> splits_of(const Node& node) {
       {&op::add, linear_map},
       {&op::subtract, linear_map},
       {&op::multiply, multiply_rule},
-      {&op::divide, linear_in<S, W>},
+      {&op::divide, divide_rule},
       {&op::where, linear_in<W, S, S>},
       {&op::cast, cast_rule},
       {&op::broadcast, broadcast_rule},
