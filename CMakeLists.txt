@@ -2,8 +2,13 @@ cmake_minimum_required(VERSION 3.25)
 project(proa VERSION 0.1.0 LANGUAGES CXX)
 
 option(PROA_TESTS "Build the tests and benchmarks" ON)
+option(PROA_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(PROA_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 option(PROA_FUZZ "Instrument the code for libFuzzer, which needs Clang" OFF)
+
+if(SKBUILD)  # pip does what `make` would.
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/install-packages.sh build COMMAND_ERROR_IS_FATAL ANY)
+endif()
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
@@ -22,6 +27,10 @@ proa_module(compiler  proa_autodiff proa_parallel)
 proa_module(check     proa_compiler)
 proa_module(nn        proa_compiler)
 proa_module(formats   proa_core CURL::libcurl)
+proa_module(function  proa_check)
+proa_module(saved     proa_function proa_formats)
+proa_module(array     proa_function)
+proa_module(learn     proa_array proa_nn)
 proa_module(text      proa_core PkgConfig::pcre2 PkgConfig::utf8proc)
 proa_module(data      proa_text PkgConfig::xxhash PkgConfig::zlib PkgConfig::zstd ${CMAKE_DL_LIBS})
 proa_module(models    proa_nn proa_formats)
@@ -30,6 +39,7 @@ proa_module(recipe    proa_core PkgConfig::yaml)
 proa_module(report    proa_core)
 proa_module(train     proa_models proa_data proa_recipe proa_check proa_report)
 proa_module(convert   proa_models proa_data proa_recipe)
+proa_module(pretrained proa_convert proa_array proa_saved)
 proa_module(serve     proa_infer proa_train PkgConfig::httplib)
 proa_module(extract   proa_serve)
 
@@ -51,8 +61,6 @@ endforeach()
 set_source_files_properties(src/data/token_cache.cpp PROPERTIES
   COMPILE_DEFINITIONS PROA_READER_CHECKSUM="${reader_checksum}")
 
-install(DIRECTORY include/proa TYPE INCLUDE)
-
 # MPI is loaded at run time, so only its header is needed.
 set_source_files_properties(src/comm/mpi.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${mpi_INCLUDEDIR}")
 
@@ -62,7 +70,7 @@ target_compile_definitions(proa_device PUBLIC
 
 # These modules only build graphs and read settings, and compile much sooner with less optimization.
 set(light_optimization $<$<CONFIG:Release>:-O1>)
-foreach(module ops check models recipe report train serve extract)
+foreach(module ops check function saved array learn pretrained models recipe report train serve extract)
   target_compile_options(proa_${module} PRIVATE ${light_optimization})
 endforeach()
 set_source_files_properties(src/models/quantize.cpp src/models/stored.cpp src/train/checksums.cpp
@@ -71,6 +79,7 @@ set_source_files_properties(src/models/quantize.cpp src/models/stored.cpp src/tr
 if(PROA_TESTS)
   # These tests run and differentiate what they build.
   target_link_libraries(ops_test PRIVATE proa_compiler)
+  target_link_libraries(learn_test PRIVATE proa_saved)
   target_link_libraries(parallel_test PRIVATE proa_compiler)
   add_subdirectory(tests/cuda)
 
@@ -103,8 +112,13 @@ endif()
 proa_sources(cli_sources src/cli)
 if(cli_sources)
   add_executable(proa ${cli_sources})
-  target_link_libraries(proa PRIVATE proa_extract proa_convert CLI11::CLI11)
+  target_link_libraries(proa PRIVATE proa_extract proa_pretrained CLI11::CLI11)
   target_compile_options(proa PRIVATE ${light_optimization})
   install(TARGETS proa)
   include(cmake/Parquet.cmake)
+endif()
+
+include(cmake/Package.cmake)
+if(PROA_PYTHON)
+  include(cmake/Python.cmake)
 endif()

@@ -6,10 +6,12 @@ TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/proa
 PEERS ?= $(TOOLS)/peers
 ARROW ?= $(TOOLS)/arrow
 CLIENTS ?= $(TOOLS)/clients
+NANOBIND ?= $(TOOLS)/nanobind
+PYTHON ?= /usr/bin/python3
 export PROA_ARROW := $(ARROW)
 export PROA := $(abspath $(BUILD))/proa
 
-.PHONY: all configure arrow parquet peers test sanitize sanitize-threads fuzz lint parity bench demo install clean
+.PHONY: all configure configure-python python arrow parquet peers test test-wheel sanitize sanitize-threads fuzz lint parity bench demo install clean
 .NOTPARALLEL:
 
 all: configure
@@ -24,18 +26,30 @@ arrow:
 
 parquet: arrow all
 
+# The package is then in $(BUILD)/python, for PYTHONPATH.
+configure-python: configure
+	@scripts/install-nanobind.sh $(NANOBIND)
+	@cmake -B $(BUILD) -DPROA_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON) \
+	  -Dnanobind_DIR=$(NANOBIND)/nanobind/cmake --log-level=WARNING >/dev/null
+
+python: configure-python
+	cmake --build $(BUILD) --target python
+
 peers:
 	@scripts/install-peers.sh $(PEERS)
 
-test: arrow configure
+test: arrow configure-python
 	@scripts/install-packages.sh test
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j 2
 	@scripts/install-clients.sh $(CLIENTS)
-	PYTHONPATH=$(CLIENTS) /usr/bin/python3 -m pytest -q tests/e2e
+	PYTHONPATH=$(CLIENTS):$(abspath $(BUILD))/python /usr/bin/python3 -m pytest -q $(or $(SUITES),tests/python tests/e2e)
+
+test-wheel:
+	@scripts/test-wheel.sh
 
 sanitize:
-	$(MAKE) test PRESET=sanitizers BUILD=build-sanitizers
+	$(MAKE) test PRESET=sanitizers BUILD=build-sanitizers SUITES=tests/e2e
 
 # ThreadSanitizer cannot start where addresses are widely randomized.
 sanitize-threads: configure
@@ -52,17 +66,18 @@ fuzz:
 	  PROA_NUM_THREADS=1 ./proa_fuzz $$target -max_total_time=$(FUZZ_SECONDS) -timeout=60 || exit 1; \
 	done
 
-lint: arrow configure
+lint: arrow python  # The type checker reads the generated stubs.
 	@scripts/install-packages.sh lint
 	/usr/bin/python3 scripts/lint.py --build $(BUILD) --tools $(TOOLS) $(ARGS)
 
 parity: all peers
-	$(PEERS)/bin/python -m pytest -q tests/parity $(ARGS)
+	$(MAKE) python BUILD=$(BUILD)-peers PYTHON=$(PEERS)/bin/python
+	PYTHONPATH=$(abspath $(BUILD))-peers/python $(PEERS)/bin/python -m pytest -q tests/parity $(ARGS)
 
 ifeq ($(filter-out cpu,$(DEVICE)),)
-bench: all peers
+bench: python peers
 	cmake --build $(BUILD) --target proa_bench proa_bench_passes
-	$(PEERS)/bin/python bench/run.py $(ARGS)
+	PROA_PYTHON=$(PYTHON) $(PEERS)/bin/python bench/run.py $(ARGS)
 else
 # The check comes first, so that a missing or faulty device stops it before anything is installed.
 bench: TORCH = $(if $(filter cuda%,$(DEVICE)),cuda)
@@ -76,7 +91,8 @@ demo: all
 	@scripts/demo.sh $(BUILD)/demo
 
 install: all
+	cmake --build $(BUILD) --target proa_shared
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
 clean:
-	rm -rf build build-sanitizers build-fuzz
+	rm -rf build build-fuzz build-peers build-sanitizers build-wheel

@@ -9,12 +9,14 @@ case "${1:-}" in
                    libhwy-dev libkissfft-dev libopenmpi-dev openmpi-bin
                    libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
                    libzstd-dev nlohmann-json3-dev opencl-c-headers zlib1g-dev" ;;
-  test)  packages="iproute2 oclgrind pocl-opencl-icd python3-numpy python3-pytest zstd" ;;
+  test)  packages="iproute2 oclgrind pocl-opencl-icd python3-matplotlib python3-numpy
+                   python3-pytest zstd" ;;
   lint)  packages="clang-format-19 clang-tidy-22 python3-venv" ;;
   peers) packages="python3-dev python3-venv" ;;
+  python) packages="python3-dev python3-numpy python3-pip" ;;
   arrow) packages="python3-pip" ;;
   fuzz)  packages="clang-19 libclang-rt-19-dev" ;;
-  *)     echo "usage: $0 build|test|lint|peers|arrow|fuzz" >&2; exit 2 ;;
+  *)     echo "usage: $0 build|test|lint|peers|python|arrow|fuzz" >&2; exit 2 ;;
 esac
 
 if ! command -v apt-get >/dev/null; then

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parent.parent
 CLANG_FORMAT = "clang-format-19"
 CLANG_TIDY = "clang-tidy-22"  # The first to pass over system headers, which triples its speed.
 PYTHON_TOOLS = ["ruff==0.17.8", "mypy==2.5.0"]
-TYPED_FOLDERS = {"bench", "examples", "scripts"}
+TYPED_FOLDERS = {"bench", "examples", "python", "scripts"}
 INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 

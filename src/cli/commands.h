@@ -52,6 +52,14 @@ struct ExtractOptions {
   bool json = false;
 };
 
+struct PredictOptions {
+  std::string model;
+  std::vector<std::string> inputs;
+  std::string output;
+  std::string device = "auto";
+  bool json = false;
+};
+
 // Each command reports failure by throwing.
 void run_train(const RecipeOptions& options);
 void run_eval(const RecipeOptions& options);
@@ -65,6 +73,7 @@ void run_generate(const GenerateOptions& options, const CommandLine& words);
 void run_chat(const GenerateOptions& options);
 void run_serve(const DeploymentOptions& deployment, const ServerOptions& options,
                const CommandLine& words);
+void run_predict(const PredictOptions& options);
 void run_extract(const ExtractOptions& options);
 
 }  // namespace proa

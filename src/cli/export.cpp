@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "core/strings.h"
 #include "models/adapter.h"
+#include "pretrained/program_export.h"
 #include "train/job.h"
 #include "train/run_folder.h"
 
@@ -97,6 +98,9 @@ void run_export(const RecipeOptions& options) {
     const std::vector<Example> rows = rows_for_report(job);
     report = export_gguf(job.source, job.tokenizer_folder(), chat_template,
                          gguf_type(recipe.quant_type), recipe.export_path, rows);
+  } else if (recipe.export_format == ExportFormat::program) {
+    export_program(job.source, job.tokenizer_folder(), chat_template, recipe.program_length,
+                   recipe.export_path);
   } else if (recipe.quant_type != QuantType::none) {
     const std::vector<Example> rows = rows_for_report(job);
     std::vector<Example> calibration;

@@ -46,6 +46,27 @@ void add_devices_command(CLI::App& app) {
   command->callback([options] { run_devices(*options); });
 }
 
+void add_predict_command(CLI::App& app) {
+  const auto options = std::make_shared<PredictOptions>();
+  CLI::App* command = app.add_subcommand("predict", "Run a saved program");
+  command->add_option("MODEL", options->model, "A program's file, or the folder of an export")
+      ->required();
+  // A list option would take JSON's brackets for its own, so the later inputs come as extras.
+  command->add_option("INPUT", options->inputs, "For each argument, a .npy file, a JSON file or JSON itself")
+      ->allow_extra_args(false);
+  command->allow_extras();
+  command->add_option("--output", options->output, "A new folder for the results, as .npy files");
+  command->add_option("--device", options->device, "As the recipe key")->capture_default_str();
+  command->add_flag("--json", options->json, "Print a line of JSON for each run");
+  command->callback([options, command] {
+    for (const std::string& word : command->remaining()) {
+      if (word.starts_with("--")) throw CLI::ExtrasError({word});
+      options->inputs.push_back(word);
+    }
+    run_predict(*options);
+  });
+}
+
 CLI::Validator between(int64_t least, int64_t most) {
   return CLI::Range(least, most).description("");
 }
@@ -169,10 +190,12 @@ int run(int argc, char** argv) {
   add_recipe_command(app, "eval", "Score eval_dataset_path", run_eval);
   add_recipe_command(app, "data", "Show rows as the model sees them", run_data);
   add_recipe_command(app, "plan", "Predict a run's memory and work from config.json", run_plan);
-  add_recipe_command(app, "export",
-                     "Write a model with its adapter merged: plain, quantized or as GGUF",
-                     run_export);
+  add_recipe_command(
+      app, "export",
+      "Write a model with its adapter merged: plain, quantized, as GGUF or as a program",
+      run_export);
   add_recipe_command(app, "merge", "Merge several models or adapters into one", run_merge);
+  add_predict_command(app);
   add_tokenize_command(app);
   add_devices_command(app);
 

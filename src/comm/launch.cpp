@@ -118,11 +118,11 @@ int rank_on_host() {
   return launcher_says("OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", 0);
 }
 
-int launch(int ranks, std::span<const std::string> arguments) {
+int launch(int ranks, std::span<const std::string> arguments, const std::string& program) {
   std::vector<std::string> command{"mpirun",    "--quiet", "--oversubscribe",
                                    "--bind-to", "none",    "--stdin",
                                    "none",      "-n",      std::to_string(ranks)};
-  command.push_back(fs::read_symlink("/proc/self/exe"));
+  command.push_back(program.empty() ? fs::read_symlink("/proc/self/exe").string() : program);
   command.insert(command.end(), arguments.begin(), arguments.end());
   std::fflush(nullptr);
   sigset_t signals;

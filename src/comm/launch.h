@@ -16,10 +16,10 @@ int rank_on_host();
 
 bool was_launched_by_proa();
 
-// Runs this program with `arguments` as so many ranks of this host, and gives the job's exit
-// status. The ranks talk through shared memory, and do not outlive this process. SIGINT or SIGTERM
-// is passed on to them, and a second one ends the job at once.
-int launch(int ranks, std::span<const std::string> arguments);
+// Runs this program, or another, with `arguments` as so many ranks of this host, and gives the
+// job's exit status. The ranks talk through shared memory, and do not outlive this process. SIGINT
+// or SIGTERM is passed on to them, and a second one ends the job at once.
+int launch(int ranks, std::span<const std::string> arguments, const std::string& program = "");
 
 // Open MPI's launchers wait without end for a host that is cut off. This leaves a process behind
 // that kills this rank's launcher, if it has not ended in a few seconds.

@@ -1,0 +1,51 @@
+// Transforms and files, over flat lists of tensors. The package lets them take nested ones.
+#include <nanobind/stl/function.h>
+
+#include "binding.h"
+#include "function/executable.h"
+
+namespace proa::python {
+
+void bind_transforms(nb::module_& core) {
+  core.def("eval", eval);
+  core.def("use_device", use_device, "name"_a,
+           "Chooses where values are computed: \"cpu\", as at first, \"cuda\", \"opencl:1\" or "
+           "\"auto\".");
+  core.def("with_values", with_values);
+  core.def("atomically", atomically);
+  core.def("value_and_grad", [](const Function& f, const Tensors& arguments) {
+    const auto [values, gradients] = value_and_grad(f, arguments);
+    return std::pair(values, gradients);
+  });
+  core.def("jvp", [](const Function& f, const Tensors& arguments, const Tensors& tangents) {
+    const auto [values, found] = jvp(f, arguments, tangents);
+    return std::pair(values, found);
+  });
+  core.def("vjp", [](const Function& f, const Tensors& arguments) {
+    const auto [values, pull_back] = vjp(f, arguments);
+    return std::pair(values, pull_back);
+  });
+  core.def("jacobian",
+           [](const Function& f, const Tensors& arguments) { return jacobian(f, arguments); });
+  core.def("custom_vjp", [](const Function& f, const DerivativeRule& rule,
+                            const Tensors& arguments) { return custom_vjp(f, rule)(arguments); });
+  core.def("cond", cond);
+  core.def("while_loop", while_loop);
+
+  nb::class_<Executable>(core, "Executable")
+      .def(nb::init<const Function&, const Tensors&>())
+      .def_static("is_nested", Executable::is_nested)
+      .def("fits", &Executable::fits)
+      .def("__call__", &Executable::operator());
+
+  core.def("save_tensors", save_tensors);
+  core.def("load_tensors", load_tensors);
+  core.def("assign_states", assign_states);
+  core.def("load_states", load_states);
+  core.def("save_program", save_program);
+  nb::class_<SavedProgram>(core, "SavedProgram")
+      .def(nb::init<const std::string&>())
+      .def("__call__", &SavedProgram::operator());
+}
+
+}  // namespace proa::python

@@ -1,0 +1,55 @@
+"""Tensors and programs on disk. A file appears whole or not at all."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from proa import _core
+from proa._core import Tensor
+from proa._tree import flatten
+
+Path = str | os.PathLike[str]
+
+
+def existing(path: Path) -> str:
+    """Raises the OSError that Python would."""
+    with open(path, "rb"):
+        return os.fspath(path)
+
+
+def save(path: Path, tensors: Mapping[str, ArrayLike]) -> None:
+    """Writes named tensors as a safetensors file."""
+    _core.save_tensors(os.fspath(path), list(tensors.items()))
+
+
+def load(path: Path) -> dict[str, Tensor]:
+    """Reads a safetensors file."""
+    return dict(_core.load_tensors(existing(path)))
+
+
+def save_program(
+    path: Path, f: Callable[..., Any], *examples: ArrayLike, fixed: Sequence[int] = ()
+) -> None:
+    """Writes a function or a module, with its weights, so that it runs without its code.
+
+    The examples give the arguments' types and shapes. The first axis of each is the batch, whose
+    size may differ from run to run, except in those whose places are listed as `fixed`. A tree of
+    results is saved as its tensors, in order.
+    """
+    _core.save_program(os.fspath(path), lambda x: flatten(f(*x))[0], examples, fixed)
+
+
+def load_program(path: Path) -> Callable[..., Any]:
+    """A saved program, as a function that gives a tensor or a tuple of them.
+
+    A program is code: load only files that you would run.
+    """
+    program = _core.SavedProgram(existing(path))
+
+    def run(*arguments: ArrayLike) -> Tensor | tuple[Tensor, ...]:
+        results = program(arguments)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return run

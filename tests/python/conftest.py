@@ -1,0 +1,8 @@
+import pytest
+
+import proa
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    proa.random.seed(0)
