@@ -9,6 +9,7 @@ from statistics import median
 
 from gemm import compare_gemm
 from measure import GIB, PROA, Job, Result, RunFailed, kernel_rate
+from physics import report_physics
 from ranks import report_ranks
 from saves import report_saves
 from scaling import measure_scaling
@@ -16,7 +17,7 @@ from serving import report_serving
 from workloads import IGNORE, LORA_RANK, SHAPES, WORKLOADS, model_folder, read_batches
 
 SETUPS = "rows,rows+tuned,batch+tuned"
-REPORTS = ["gemm", "passes", "ranks", "saves", "scaling", "serving"]
+REPORTS = ["gemm", "passes", "physics", "ranks", "saves", "scaling", "serving"]
 
 
 def useful_flops_per_token(job: Job) -> float:
@@ -134,7 +135,15 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--paddle", metavar="PYTHON", help="a Python that has PaddleFormers")
     parser.add_argument("--work", type=Path, default=cache, help="for models and outputs")
     options = parser.parse_args()
-    options.names = options.names or ["lora", "full", "gsm8k", "moe", "deepseek", "serving"]
+    options.names = options.names or [
+        "lora",
+        "full",
+        "gsm8k",
+        "moe",
+        "deepseek",
+        "serving",
+        "physics",
+    ]
     if unknown := set(options.names) - {*WORKLOADS, *REPORTS}:
         parser.error(f"unknown: {', '.join(unknown)}")
     return options
@@ -165,6 +174,8 @@ def main() -> None:
         report_saves(Job("short-full", options.work), options.rounds)
     if "serving" in options.names:
         report_serving(options.work, options.rounds)
+    if "physics" in options.names:
+        report_physics(options.work, options.rounds, not options.no_compile, options.openblas)
     if "scaling" in options.names:
         measure_scaling(Job("lora", options.work))
     if "gemm" in options.names:  # Last: importing PyTorch would count in the children's memory.
