@@ -27,9 +27,9 @@ if ! has torch; then
 fi
 
 set -- transformers peft trl compressed_tensors gguf tensorboard pytest scipy_openblas32
-if ! has "$@"; then
-  echo "Installing $* in $peers" >&2
-  "$python" -m pip install -q "$@"
+if ! has "$@" PIL; then
+  echo "Installing $* pillow in $peers" >&2
+  "$python" -m pip install -q "$@" pillow
 fi
 
 # Without micromamba, the comparisons with llama.cpp use one on the PATH or are skipped.

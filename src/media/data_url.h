@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace proa {
+
+bool is_data_url(std::string_view text);
+
+// The bytes in "data:TYPE;base64,...", whatever the type says. An InputError starts with `name`.
+std::string data_url_bytes(std::string_view url, std::string_view name);
+
+}  // namespace proa
