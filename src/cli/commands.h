@@ -32,6 +32,7 @@ struct GenerateOptions {
   DeploymentOptions deployment;
   std::string prompt;
   std::string system;
+  std::vector<std::string> images;  // Files, which go before the first message.
   bool raw = false;
   bool json = false;
   int64_t max_new_tokens = 256;

@@ -8,6 +8,7 @@
 #include "core/host.h"
 #include "core/log.h"
 #include "data/token_file.h"
+#include "media/data_url.h"
 #include "train/job.h"
 #include "train/sources.h"
 
@@ -36,12 +37,20 @@ std::string render(const Example& example, const Tokenizer* tokenizer, const Hig
   if (tokenizer != nullptr) decoder.emplace(*tokenizer, /*skip_special=*/false);
   std::string text;
   bool highlighted = false;
+  auto image = example.images.begin();
   for (size_t i = 0; i < example.ids.size(); ++i) {
     const bool trained = i > 0 && example.labels[i] != kIgnoreLabel;
     if (highlighted && !trained) text += highlight.end;
     if (i > 0 && !decoder) text += ' ';
     if (trained && !highlighted) text += highlight.begin;
     highlighted = trained;
+    if (image != example.images.end() && image->start == i) {
+      text +=
+          fmt::format("<image of {} x {} tokens: {:.200}>", image->grid.width, image->grid.height,
+                      is_data_url(image->source) ? "a data URL" : without_controls(image->source));
+      i = image++->end() - 1;
+      continue;
+    }
     const int32_t id = example.ids[i];
     text += decoder ? without_controls(decoder->push(id)) : std::to_string(id);
   }
@@ -51,8 +60,16 @@ std::string render(const Example& example, const Tokenizer* tokenizer, const Hig
 }
 
 std::string json_fields(const Example& row, std::string_view prefix) {
-  return fmt::format(R"("{0}input_ids":[{1}],"{0}labels":[{2}])", prefix, fmt::join(row.ids, ","),
-                     fmt::join(row.labels, ","));
+  std::vector<std::string> images;
+  images.reserve(row.images.size());
+  for (const ImageRun& run : row.images) {
+    images.push_back(fmt::format(R"({{"start":{},"width":{},"height":{}}})", run.start,
+                                 run.grid.width, run.grid.height));
+  }
+  return fmt::format(
+      R"("{0}input_ids":[{1}],"{0}labels":[{2}]{3})", prefix, fmt::join(row.ids, ","),
+      fmt::join(row.labels, ","),
+      images.empty() ? "" : fmt::format(R"(,"{}images":[{}])", prefix, fmt::join(images, ",")));
 }
 
 // The first token of each example has no label, as nothing before it may predict it.
@@ -60,11 +77,9 @@ void print_packed_json(std::span<const Example> examples) {
   Example joined;
   std::vector<size_t> positions;
   for (const Example& example : examples) {
-    for (size_t i = 0; i < example.ids.size(); ++i) {
-      joined.ids.push_back(example.ids[i]);
-      joined.labels.push_back(i == 0 ? kIgnoreLabel : example.labels[i]);
-      positions.push_back(i);
-    }
+    append(joined, example, 0, std::ssize(example.ids));
+    joined.labels[positions.size()] = kIgnoreLabel;
+    for (size_t i = 0; i < example.ids.size(); ++i) positions.push_back(i);
   }
   fmt::print("{{{},\"position_ids\":[{}]}}\n", json_fields(joined, ""), fmt::join(positions, ","));
 }

@@ -17,6 +17,7 @@
 namespace proa {
 namespace {
 
+constexpr std::string_view kImageCommand = "/image ";
 constexpr int64_t kShortCache = 4096;
 constexpr int64_t kTemplateTokens = 2048;
 
@@ -41,17 +42,33 @@ class Conversation {
                  options.repetition_penalty.value_or(own.repetition_penalty)};
     check(sampling_);
     clear();
+    for (const std::string& path : options.images) attach(path);
   }
 
   void clear() {
     messages_ = Json::array();
+    images_.clear();
+    parts_ = Json::array();
     if (!options_.system.empty()) messages_.push_back(chat_message("system", options_.system));
+  }
+
+  // The image goes before the next message.
+  void attach(const std::string& path) {
+    ImageFile image{path, read_file(path)};
+    voice_.check(image);
+    images_.push_back(std::move(image));
+    parts_.push_back({{"type", "image"}});
   }
 
   void answer(std::string_view prompt) {
     messages_.push_back(chat_message("user", prompt));
-    messages_.push_back(
-        chat_message("assistant", print_reply(voice_.answering_as_written(messages_))));
+    if (!parts_.empty()) {
+      parts_.push_back({{"type", "text"}, {"text", prompt}});
+      messages_.back()["content"] = std::exchange(parts_, Json::array());
+    }
+    Request request = voice_.answering_as_written(messages_);
+    voice_.show(images_, request);
+    messages_.push_back(chat_message("assistant", print_reply(std::move(request))));
   }
 
   void continue_text(std::string_view text) {
@@ -89,6 +106,8 @@ class Conversation {
   const Voice& voice_;
   Sampling sampling_;
   Json messages_;
+  Json parts_;  // Of the next message.
+  std::vector<ImageFile> images_;
   uint64_t turns_ = 0;
 };
 
@@ -97,17 +116,21 @@ class Conversation {
 void run_generate(const GenerateOptions& options, const CommandLine& words) {
   if (options.raw && !options.system.empty())
     throw InputError("--raw has no place for --system; drop one of them");
+  if (options.raw && !options.images.empty())
+    throw InputError("--raw has no place for --image; drop one of them");
   start_ranks(options.deployment, words);
   DeploymentOptions sized = options.deployment;
   // A device allocates the whole cache, so a short reply gets a short one. A token is a byte or
   // more.
   const int64_t prompt = std::ssize(options.prompt) + std::ssize(options.system) + kTemplateTokens;
-  if (sized.cache_tokens == 0 && options.max_new_tokens < kShortCache - prompt)
+  if (sized.cache_tokens == 0 && options.images.empty() &&
+      options.max_new_tokens < kShortCache - prompt)
     sized.cache_tokens = kShortCache;
   Deployment deployment(sized);
   if (!deployment.leads()) return;
   Conversation conversation(options, deployment);
-  if (options.raw || (options.system.empty() && !deployment.voices()[0].chats())) {
+  if (options.raw ||
+      (options.system.empty() && options.images.empty() && !deployment.voices()[0].chats())) {
     conversation.continue_text(options.prompt);
   } else {
     conversation.answer(options.prompt);
@@ -119,13 +142,21 @@ void run_chat(const GenerateOptions& options) {
   Conversation conversation(options, deployment);
   const bool interactive = isatty(STDIN_FILENO) == 1;
   if (interactive)
-    inform("Type a message. /clear forgets the conversation; /exit or Ctrl-D ends it.");
+    inform("Type a message. {}/clear forgets the conversation; /exit or Ctrl-D ends it.",
+           deployment.voices()[0].sees() ? "/image FILE shows an image with the next; " : "");
   while (true) {
     if (interactive) std::cerr << "> ";
     std::string line;
     if (!std::getline(std::cin, line) || trim(line) == "/exit") return;
     if (trim(line) == "/clear") {
       conversation.clear();
+    } else if (trim(line).starts_with(kImageCommand)) {
+      try {
+        conversation.attach(std::string(trim(trim(line).substr(kImageCommand.size()))));
+      } catch (const InputError& error) {
+        if (!interactive) throw;
+        warn("{}", error.what());  // A mistyped name should not end the conversation.
+      }
     } else if (!trim(line).empty()) {
       conversation.answer(trim(line));
     }

@@ -171,6 +171,9 @@ CLI::App* add_generation_command(CLI::App& app, const char* name, const char* su
                       "Above 1 discourages tokens already seen");
   command->add_option("--seed", options.seed, "Makes sampling repeatable");
   command->add_flag("--json", options.json, "Print each reply as a line of JSON");
+  command
+      ->add_option("--image", options.images, "A file to show before the message; may be repeated")
+      ->allow_extra_args(false);
   command->footer("Sampling defaults come from the model's generation_config.json.");
   return command;
 }

@@ -53,6 +53,8 @@ class Quantizer {
         files_(model_.merged_files(false, true)),
         grid_(grid_for(recipe_.quant_type, recipe_.group_size, model_.declared_dtype(DType::bf16))),
         scratch_(std::move(scratch)) {
+    if (model_.decoder.spec().vision)
+      model_.config.reject("model_type", "quantizing a model that sees is not implemented");
     for (const SavedTensor& tensor : files_.tensors) originals_[tensor.name] = &tensor;
     for (const Linear& layer : model_.decoder.linears) {
       if (can_code(layer)) coded_[layer.name] = &layer;

@@ -55,19 +55,70 @@ bool is_text_part(const RowValue& part) {
          part["text"].is_string();
 }
 
-std::string content_of(const RowValue& content, std::string_view role) {
+bool is_image_part(const RowValue& part) {
+  return part.is_object() && part["type"].is_string() &&
+         (part["type"].text() == "image" || part["type"].text() == "image_url");
+}
+
+Json text_part(std::string_view text) {
+  return {{"type", "text"}, {"text", text}};
+}
+
+// The path or URL in a string, or in an object under any of the usual keys. Empty if there is none.
+std::string source_of(const RowValue& image) {
+  if (!image.is_object()) return image.text();
+  for (const char* key : {"image", "image_url", "url", "path"}) {
+    if (!image[key].is_empty()) return source_of(image[key]);
+  }
+  return "";
+}
+
+// A string, unless there is an image.
+Json content_of(const RowValue& content, std::string_view role) {
   const std::vector<RowValue> parts = content.is_list() ? content.items() : std::vector<RowValue>();
-  const bool all_text = !parts.empty() && std::ranges::all_of(parts, is_text_part);
-  if (role == "tool" && content.is_set() && !content.is_string() && !all_text) {
+  const auto is_part = [](const RowValue& part) {
+    return is_text_part(part) || is_image_part(part);
+  };
+  const bool has_parts = !parts.empty() && std::ranges::all_of(parts, is_part);
+  if (role == "tool" && content.is_set() && !content.is_string() && !has_parts) {
     return spaced_json(content.json());
   }
   if (!content.is_list()) return content.text();
   std::string text;
+  Json list = Json::array();
   for (const RowValue& part : parts) {
-    if (!is_text_part(part)) part.reject(R"({"type": "text", "text": ...}; only text is read)");
-    text += part["text"].text();
+    if (!is_part(part)) part.reject(R"({"type": "text", "text": ...}, or an image)");
+    if (is_image_part(part)) {
+      list.push_back({{"type", "image"}, {"image", source_of(part)}});
+    } else {
+      list.push_back(text_part(part["text"].text()));
+      text += part["text"].text();
+    }
   }
-  return text;
+  return std::ranges::any_of(parts, is_image_part) ? list : Json(text);
+}
+
+// The content with a part in place of each mark. Without an image it stays a string.
+Json with_marks_as_parts(const Json& content) {
+  constexpr std::string_view kMark = "<image>";
+  if (content.is_string() && content.get_ref<const std::string&>().find(kMark) == std::string::npos)
+    return content;
+  Json parts = Json::array();
+  for (const Json& part :
+       content.is_string() ? Json::array({text_part(content.get<std::string>())}) : content) {
+    if (!part.contains("text")) {
+      parts.push_back(part);
+      continue;
+    }
+    for (std::string_view rest = part["text"].get_ref<const std::string&>(); !rest.empty();) {
+      const size_t size =
+          rest.starts_with(kMark) ? kMark.size() : std::min(rest.find(kMark), rest.size());
+      parts.push_back(rest.starts_with(kMark) ? Json{{"type", "image"}, {"image", ""}}
+                                              : text_part(rest.substr(0, size)));
+      rest.remove_prefix(size);
+    }
+  }
+  return parts;
 }
 
 Json tool_call_of(const RowValue& call) {
@@ -118,7 +169,8 @@ void Conversation::add_message(const RowValue& message, bool trained) {
   const RowValue calls =
       message[message["function_call"].is_set() ? "function_call" : "tool_calls"];
   const bool calls_tools = role == "assistant" && !calls.decoded().is_empty();
-  add(role, calls_tools && !content.is_set() ? "" : content_of(content, role), trained);
+  add(role, "", trained);
+  if (!calls_tools || content.is_set()) messages_->back()["content"] = content_of(content, role);
   if (calls_tools) add_tool_calls(calls);
 
   // Templates read more, such as reasoning_content and tool_call_id. A null counts as absent: a
@@ -167,6 +219,42 @@ void Conversation::select_replies(const std::vector<RowValue>& flags) {
   for (size_t i = 0; i < flags.size(); ++i) train_reply_[i] = flags[i].flag() && train_reply_[i];
 }
 
+bool Conversation::has_image_parts() const {
+  return std::ranges::any_of(*messages_,
+                             [](const Json& message) { return message["content"].is_array(); });
+}
+
+void Conversation::place_images(const std::vector<RowValue>& listed) {
+  for (Json& message : *messages_) message["content"] = with_marks_as_parts(message["content"]);
+  const auto question = std::ranges::find_if(
+      *messages_, [](const Json& message) { return message["role"] == "user"; });
+  if (!listed.empty() && !has_image_parts() && question != messages_->end()) {
+    Json parts(listed.size(), Json{{"type", "image"}, {"image", ""}});
+    parts.push_back(text_part((*question)["content"].get<std::string>()));
+    (*question)["content"] = parts;
+  }
+  size_t places = 0;
+  for (Json& message : *messages_) {
+    if (message["content"].is_string()) continue;
+    if (message["role"] == "assistant")
+      throw InputError("a reply has an image or an <image> mark; a model can only be shown one");
+    for (Json& part : message["content"]) {
+      if (!part.contains("image")) continue;
+      std::string& source = images_.emplace_back(part["image"]);
+      part.erase("image");
+      if (!source.empty() || ++places > listed.size()) continue;
+      source = source_of(listed[places - 1]);
+      if (source.empty()) listed[places - 1].reject("a path or a data URL");
+    }
+  }
+  if (places != listed.size()) {
+    throw InputError(
+        "the row lists {} image(s), but its text has {} place(s) for one; give each an <image> "
+        "mark",
+        listed.size(), places);
+  }
+}
+
 bool Conversation::has_empty_reply() const {
   size_t reply = 0;
   return std::ranges::any_of(*messages_, [&](const Json& message) {
@@ -174,6 +262,17 @@ bool Conversation::has_empty_reply() const {
            !message.contains("tool_calls") &&
            trim(message["content"].get_ref<const std::string&>()).empty();
   });
+}
+
+Json in_parts(Json messages) {
+  for (Json& message : messages) {
+    Json& content = message["content"];
+    if (!content.is_string()) continue;
+    // Templates test whether a tool call comes with any text.
+    const std::string text = content;
+    content = text.empty() ? Json::array() : Json::array({text_part(text)});
+  }
+  return messages;
 }
 
 }  // namespace proa

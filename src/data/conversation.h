@@ -32,6 +32,16 @@ class Conversation {
   void set_tools(const RowValue& tools);
   void select_replies(const std::vector<RowValue>& flags);  // A 0 or 1 for each reply.
 
+  // Whether a message has a part for an image.
+  bool has_image_parts() const;
+
+  // Gives the row's own list of images to the <image> marks, and to the parts that name none, in
+  // turn. Without any of those, the images go before the first question.
+  void place_images(const std::vector<RowValue>& listed);
+
+  // After that: the path or URL for each image part, in order.
+  const std::vector<std::string>& images() const { return images_; }
+
   const Json& messages() const { return *messages_; }
   const Json& tools() const { return *tools_; }
   const std::vector<bool>& train_reply() const { return train_reply_; }
@@ -45,6 +55,10 @@ class Conversation {
   std::shared_ptr<Json> messages_;
   std::shared_ptr<Json> tools_;
   std::vector<bool> train_reply_;
+  std::vector<std::string> images_;
 };
+
+// Each content as a list of parts, which is all that some templates for images can read.
+Json in_parts(Json messages);
 
 }  // namespace proa

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/files.h"
 #include "data/row_mapping.h"
+#include "vision/processor.h"
 
 namespace proa {
 
@@ -25,7 +27,8 @@ struct RowOptions {
   // Each row is a document, which is trained throughout and kept whole.
   bool documents = false;
   bool train_on_prompt = false;
-  bool mask_history = false;  // Only a conversation's last reply is trained.
+  bool mask_history = false;             // Only a conversation's last reply is trained.
+  std::optional<ImageProcessor> images;  // If the model sees.
 };
 
 struct DataSource {
@@ -34,6 +37,14 @@ struct DataSource {
   RowMapping mapping;
   int64_t max_rows = INT64_MAX;  // No more are read.
   int64_t samples = 0;           // If not 0, so many of the rows are drawn at random.
+  std::string media_dir;
+
+  // Where an image's relative path may start: media_dir, or else this file's folder and the current
+  // one.
+  std::vector<fs::path> image_folders() const {
+    if (!media_dir.empty()) return {fs::absolute(media_dir)};
+    return {fs::absolute(path).parent_path(), fs::current_path()};
+  }
 };
 
 struct CacheOptions {

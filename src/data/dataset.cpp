@@ -94,8 +94,12 @@ const Dataset::Survey& Dataset::survey() const {
         const Example example = piece.read();
         digest(found.checksum, example.ids);
         digest(found.checksum, example.labels);
+        for (const ExampleImage& image : example.images)
+          digest(found.checksum, std::vector<uint64_t>{image.checksum, 1ULL * image.grid.width});
         mark_labels(example, found.is_label);
         const int64_t length = input_length(example);
+        found.most_image_share = std::max(
+            found.most_image_share, 1.0 * image_tokens(example) / std::max<int64_t>(length, 1));
         ++found.examples;
         found.longest_input = std::max(found.longest_input, length);
         inputs[row] += static_cast<int32_t>(length);

@@ -53,6 +53,7 @@ class Dataset {
     int64_t most_in_a_row = 0;
     int64_t longest_input = 0;
     int64_t typical_input = 0;        // The mean length of the input that a token is in.
+    double most_image_share = 0;      // Of an example's input.
     std::vector<int32_t> row_inputs;  // For each row of an epoch.
   };
   const Survey& survey() const;

@@ -79,6 +79,7 @@ void require_usable(const RowValue& entry, const RowOptions& options) {
 DataSource source_of(const RowValue& entry, const fs::path& folder, const RowOptions& options) {
   require_usable(entry, options);
   DataSource source{folder / entry["file_name"].text()};
+  source.media_dir = folder;
   if (const RowValue samples = entry["num_samples"]; samples.is_set()) {
     if (!samples.json().is_number_integer() || samples.json() < 1 || samples.json() > 100'000'000)
       samples.reject("an integer from 1 to 100000000");

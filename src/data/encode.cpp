@@ -54,7 +54,10 @@ std::string_view reasoning_of(const Json& message) {
     if (has_field(message, key)) return trim(text_field(message, key));
   }
   constexpr std::string_view kOpen = "<think>";
-  std::string_view content = text_field(message, "content");
+  const bool is_in_parts =
+      has_field(message, "content") && message["content"].is_array() && !message["content"].empty();
+  std::string_view content =
+      is_in_parts ? text_field(message["content"][0], "text") : text_field(message, "content");
   const size_t close = content.find("</think>");
   if (close == std::string_view::npos) return {};
   content = content.substr(0, close);

@@ -43,16 +43,34 @@ int64_t input_length(const Example& example) {
   return first + second;
 }
 
+int64_t image_tokens(const Example& example) {
+  int64_t count = 0;
+  for (const ExampleImage& image : example.images) count += image.size();
+  return count;
+}
+
 void append(Example& to, const Example& from, int64_t begin, int64_t end) {
+  for (const ExampleImage& image : from.images) {
+    if (image.start >= begin && image.end() <= end)
+      to.images.emplace_back(image).start += static_cast<int32_t>(std::ssize(to.ids) - begin);
+  }
   to.ids.insert(to.ids.end(), from.ids.begin() + begin, from.ids.begin() + end);
   to.labels.insert(to.labels.end(), from.labels.begin() + begin, from.labels.begin() + end);
 }
 
 Example pair_of(const Example& chosen, const Example& rejected, bool share_prompt) {
   const int64_t common = std::ranges::mismatch(chosen.ids, rejected.ids).in1 - chosen.ids.begin();
-  const int64_t shared = std::min({common, prompt_length(chosen) - 1, prompt_length(rejected) - 1});
-  Example pair{chosen.ids, chosen.labels, static_cast<int32_t>(chosen.ids.size()),
-               share_prompt ? static_cast<int32_t>(shared) : 0};
+  int64_t shared = std::min({common, prompt_length(chosen) - 1, prompt_length(rejected) - 1});
+  // An image is shared whole, and only if both rows have it.
+  for (const auto& [row, other] : {std::pair(&chosen, &rejected), std::pair(&rejected, &chosen)}) {
+    for (const ExampleImage& image : row->images) {
+      if (image.end() > shared || std::ranges::count(other->images, image) == 0)
+        shared = std::min<int64_t>(shared, image.start);
+    }
+  }
+  Example pair = chosen;
+  pair.fork = static_cast<int32_t>(chosen.ids.size());
+  pair.shared = share_prompt ? static_cast<int32_t>(shared) : 0;
   append(pair, rejected, pair.shared, std::ssize(rejected.ids));
   pair.labels[pair.fork] = kIgnoreLabel;
   return pair;

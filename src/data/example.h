@@ -3,11 +3,23 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
+
+#include "vision/image_run.h"
 
 namespace proa {
 
 inline constexpr int32_t kIgnoreLabel = -100;
+
+// No label lies on its tokens.
+struct ExampleImage : ImageRun {
+  std::string source;     // An absolute path, or a data URL.
+  uint64_t checksum = 0;  // Of its bytes,
+  uint64_t stamp = 0;     // and of its file's size and time.
+
+  bool operator==(const ExampleImage&) const = default;
+};
 
 // Equal in length and unshifted: a label is its own id, or kIgnoreLabel.
 struct Example {
@@ -19,6 +31,7 @@ struct Example {
   int32_t shared = 0;
   // Tells it from the job's other examples. It is the same in each epoch, process and resumed run.
   int64_t identity = 0;
+  std::vector<ExampleImage> images;  // In order.
 
   bool is_pair() const { return fork > 0; }
   bool operator==(const Example&) const = default;
@@ -37,7 +50,9 @@ int64_t prompt_length(const Example& example);
 std::array<int32_t, 2> input_lengths(const Example& example);
 int64_t input_length(const Example& example);
 
-// Adds the tokens [begin, end) of `from`.
+int64_t image_tokens(const Example& example);
+
+// Adds the tokens [begin, end) of `from`, and the images that lie wholly within them.
 void append(Example& to, const Example& from, int64_t begin, int64_t end);
 
 // Each row must have a label that counts.

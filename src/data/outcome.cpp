@@ -1,10 +1,12 @@
 #include "data/outcome.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "core/error.h"
 #include "core/strings.h"
+#include "data/images.h"
 #include "data/truncation.h"
 
 namespace proa {
@@ -27,12 +29,43 @@ std::vector<Example> encode(Sequence sequence, const ChatEncoder* encoder,
   if (options.mask_history && !options.pairs) chat.ignore_history();
   outcome.note_if(true, &DatasetReport::conversations);
   if (std::ranges::count(chat.train_reply(), true) == 0) return {};
-  EncodedChat encoded = encoder->encode(chat.messages(), chat.tools(), chat.train_reply());
+  EncodedChat encoded =
+      encoder->encode(options.images ? in_parts(chat.messages()) : chat.messages(), chat.tools(),
+                      chat.train_reply());
   note_special(encoded.special_tokens_in_data, outcome);
   outcome.note_if(chat.has_empty_reply(), &DatasetReport::empty_reply);
   outcome.note_if(encoded.dropped_reasoning > 0, &DatasetReport::dropped_reasoning);
   outcome.note_if(encoded.dropped_tool_calls > 0, &DatasetReport::dropped_tool_calls);
   return std::move(encoded.examples);
+}
+
+// The two sides of a pair mostly have the same images, and each is decoded once.
+class RowImages {
+ public:
+  RowImages(const ImageProcessor& processor, std::span<const fs::path> folders)
+      : processor_(processor), folders_(folders) {}
+
+  // Each example of a conversation that is split has its first images, and the last has them all.
+  void place(std::span<const std::string> sources, std::span<Example> examples) {
+    std::vector<ExampleImage> images;
+    for (const std::string& source : sources) {
+      if (!known_.contains(source)) known_[source] = inspect_image(source, folders_, processor_);
+      images.push_back(known_[source]);
+    }
+    require_a_token_each(images.size(), processor_.token, examples.back().ids);
+    for (Example& example : examples) place_images(example, images, processor_.token);
+  }
+
+ private:
+  const ImageProcessor& processor_;
+  std::span<const fs::path> folders_;
+  std::map<std::string, ExampleImage> known_;
+};
+
+void train_on_prompt(Example& row) {
+  row.labels = row.ids;
+  for (const ExampleImage& image : row.images)
+    std::fill_n(row.labels.begin() + image.start, image.size(), kIgnoreLabel);
 }
 
 void check_ids(const Example& example, int64_t vocab_size) {
@@ -88,13 +121,19 @@ void Outcome::note_if(bool happened, RowEvent event) {
   if (happened && std::ranges::count(events, event) == 0) events.push_back(event);
 }
 
-Outcome outcome_of(Sample sample, const ChatEncoder* encoder, const RowOptions& options) {
+Outcome outcome_of(Sample sample, const ChatEncoder* encoder, const RowOptions& options,
+                   std::span<const fs::path> image_folders) {
   if (options.documents) return document_of(std::move(sample.front()), encoder, options.vocab_size);
   Outcome outcome;
   std::vector<Example> rows;
   bool has_labels = true;
+  std::optional<RowImages> images;
+  if (options.images) images.emplace(*options.images, image_folders);
   for (Sequence& sequence : sample) {
-    const std::vector<Example> found = encode(std::move(sequence), encoder, options, outcome);
+    const auto* chat = std::get_if<Conversation>(&sequence);
+    const auto sources = chat != nullptr ? chat->images() : std::vector<std::string>();
+    std::vector<Example> found = encode(std::move(sequence), encoder, options, outcome);
+    if (images && !found.empty()) images->place(sources, found);
     has_labels &= !found.empty();
     rows.insert(rows.end(), found.begin(), found.end());
   }
@@ -104,7 +143,7 @@ Outcome outcome_of(Sample sample, const ChatEncoder* encoder, const RowOptions& 
     outcome.note_if(rows.size() > 1, &DatasetReport::split);
     for (Example& row : rows) {
       if (!fit({&row, 1}, options, outcome)) continue;
-      if (options.train_on_prompt) row.labels = row.ids;
+      if (options.train_on_prompt) train_on_prompt(row);
       outcome.examples.push_back(std::move(row));
     }
   } else if (has_labels && fit(rows, options, outcome)) {

@@ -22,6 +22,7 @@ struct Outcome {
 };
 
 // `encoder` may be null if the sample holds no text.
-Outcome outcome_of(Sample sample, const ChatEncoder* encoder, const RowOptions& options);
+Outcome outcome_of(Sample sample, const ChatEncoder* encoder, const RowOptions& options,
+                   std::span<const fs::path> image_folders = {});
 
 }  // namespace proa

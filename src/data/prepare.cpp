@@ -133,7 +133,9 @@ class Preparer {
         return;
       }
       const RowValue row = RowValue::parse(rows[i], source_.path);
-      at_line(rows[i].line, [&] { samples[i] = parse_row(source_.mapping.apply(row), formats_); });
+      at_line(rows[i].line, [&] {
+        samples[i] = parse_row(source_.mapping.apply(row), formats_, options_.images.has_value());
+      });
     });
     std::vector<Task> tasks;
     for (size_t i = 0; i < rows.size(); ++i) {
@@ -159,8 +161,9 @@ class Preparer {
 
     std::vector<Outcome> outcomes(tasks.size());
     parallel_for(std::ssize(tasks), [&](int64_t i) {
-      at_line(tasks[i].line,
-              [&] { outcomes[i] = outcome_of(std::move(tasks[i].sample), encoder_, options_); });
+      at_line(tasks[i].line, [&] {
+        outcomes[i] = outcome_of(std::move(tasks[i].sample), encoder_, options_, image_folders_);
+      });
     });
     for (size_t i = 0; i < tasks.size(); ++i) record(outcomes[i], tasks[i].line);
   }
@@ -196,6 +199,8 @@ class Preparer {
   const EncoderSource& make_encoder_;
   PreparedWriter& writer_;
   std::span<const RowFormat> formats_;
+  std::vector<fs::path> image_folders_ =
+      options_.images ? source_.image_folders() : std::vector<fs::path>();
 
   // The reader's.
   std::vector<RawRow> batch_;

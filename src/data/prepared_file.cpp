@@ -10,9 +10,11 @@
 namespace proa {
 namespace {
 
-static_assert(std::endian::native == std::endian::little && sizeof(PreparedEntry) == 32);
+static_assert(std::endian::native == std::endian::little && sizeof(PreparedEntry) == 32 &&
+              sizeof(PreparedImage) == 32);
 
 constexpr std::string_view kMagic = "PROATOK\1";
+constexpr std::string_view kMagicWithImages = "PROATOK\2";
 constexpr size_t kTrailerBytes = 3 * sizeof(uint64_t);
 
 XXH3_state_t* state_of(const std::shared_ptr<void>& checksum) {
@@ -23,11 +25,17 @@ void require(bool holds, std::string_view fault) {
   if (!holds) throw InputError("{}", fault);
 }
 
+size_t in_whole_words(size_t bytes) {
+  return (bytes + sizeof(int32_t) - 1) / sizeof(int32_t) * sizeof(int32_t);
+}
+
 class PreparedFile final : public TokenStore {
  public:
-  explicit PreparedFile(SharedBytes file) : file_(std::move(file)) {
+  explicit PreparedFile(SharedBytes file)
+      : file_(std::move(file)), holds_images_(file_.bytes.starts_with(kMagicWithImages)) {
     std::string_view bytes = file_.bytes;
-    require(bytes.starts_with(kMagic) && bytes.size() >= kMagic.size() + kTrailerBytes,
+    require((holds_images_ || bytes.starts_with(kMagic)) &&
+                bytes.size() >= kMagic.size() + kTrailerBytes,
             "it is not of this version");
     const std::string_view trailer = bytes.substr(bytes.size() - kTrailerBytes);
     require(
@@ -42,6 +50,7 @@ class PreparedFile final : public TokenStore {
     entries_ = take(element<uint64_t>(trailer, 1), sizeof(PreparedEntry));
     report_ = parse_report(bytes);
     require(has_sound_entries(), "its entries do not fit its tokens");
+    for (int64_t example = 0; holds_images_ && example < size(); ++example) images_of(example);
   }
 
   int64_t size() const override { return entries_.size() / sizeof(PreparedEntry) - 1; }
@@ -57,7 +66,26 @@ class PreparedFile final : public TokenStore {
                   sizeof(int32_t) * words.size());
       return words;
     };
-    return {words_from(here.word), words_from(first_label(example)), here.fork, here.shared};
+    return {words_from(here.word), words_from(first_label(example)), here.fork, here.shared, 0,
+            images_of(example)};
+  }
+
+  std::vector<ExampleImage> images_of(int64_t example) const override {
+    std::vector<ExampleImage> images;
+    const int64_t length = span(example).size();
+    std::string_view rest = words_.substr(0, entry(example + 1).word * sizeof(int32_t))
+                                .substr((first_label(example) + length) * sizeof(int32_t));
+    for (int64_t free = 0; !rest.empty(); free = images.back().end()) {
+      require(rest.size() >= sizeof(PreparedImage), "an image is cut short");
+      const auto [run, bytes, checksum, stamp] = element<PreparedImage>(rest);
+      rest.remove_prefix(sizeof(PreparedImage));
+      require(bytes <= rest.size() && run.start >= free && run.grid.width > 0 &&
+                  run.grid.height > 0 && run.start + run.grid.area() <= length,
+              "an image does not fit its tokens");
+      images.push_back({run, std::string(rest.substr(0, bytes)), checksum, stamp});
+      rest.remove_prefix(in_whole_words(bytes));
+    }
+    return images;
   }
 
   bool teaches(int64_t example, Span part) const override {
@@ -71,7 +99,8 @@ class PreparedFile final : public TokenStore {
  private:
   PreparedEntry entry(int64_t example) const { return element<PreparedEntry>(entries_, example); }
   int64_t first_label(int64_t example) const {
-    return entry(example + 1).word - span(example).size();
+    const int64_t length = span(example).size();
+    return holds_images_ ? entry(example).word + length : entry(example + 1).word - length;
   }
 
   bool has_sound_entries() const {
@@ -83,14 +112,16 @@ class PreparedFile final : public TokenStore {
       if (next.token <= here.token || next.token > next.word || next.word > words) return false;
       const int64_t length = next.token - here.token;
       const int64_t used = next.word - here.word;
-      if ((used != length && used != 2 * length) || here.shared < 0 || here.shared > here.fork ||
-          here.fork >= length || here.line < (i == 0 ? 1 : 0))
+      const bool fits = holds_images_ ? used >= 2 * length : used == length || used == 2 * length;
+      if (!fits || here.shared < 0 || here.shared > here.fork || here.fork >= length ||
+          here.line < (i == 0 ? 1 : 0))
         return false;
     }
     return true;
   }
 
   SharedBytes file_;
+  bool holds_images_;
   std::string_view words_;
   std::string_view entries_;
   DatasetReport report_;
@@ -98,10 +129,13 @@ class PreparedFile final : public TokenStore {
 
 }  // namespace
 
-PreparedWriter::PreparedWriter(ScratchFile& output, const fs::path& folder)
-    : output_(output), entries_(folder), checksum_(XXH3_createState(), XXH3_freeState) {
+PreparedWriter::PreparedWriter(ScratchFile& output, const fs::path& folder, bool holds_images)
+    : output_(output),
+      entries_(folder),
+      checksum_(XXH3_createState(), XXH3_freeState),
+      holds_images_(holds_images) {
   if (XXH3_64bits_reset(state_of(checksum_)) != XXH_OK) throw std::bad_alloc();
-  write(kMagic);
+  write(holds_images ? kMagicWithImages : kMagic);
 }
 
 void PreparedWriter::write(std::string_view bytes) {
@@ -118,7 +152,15 @@ void PreparedWriter::add(const Example& example, int64_t line) {
   entries_.write(
       stored_bytes(PreparedEntry{next_.token, next_.word, line, example.fork, example.shared}));
   extend(example.ids);
-  if (example.labels != example.ids) write_words(example.labels);
+  if (holds_images_ || example.labels != example.ids) write_words(example.labels);
+  for (const ExampleImage& image : example.images) {
+    std::string record(stored_bytes(PreparedImage{image, static_cast<uint32_t>(image.source.size()),
+                                                  image.checksum, image.stamp}));
+    record += image.source;
+    record.resize(in_whole_words(record.size()));
+    write(record);
+    next_.word += static_cast<int64_t>(record.size() / sizeof(int32_t));
+  }
 }
 
 void PreparedWriter::extend(std::span<const int32_t> ids) {

@@ -9,7 +9,9 @@
 // The examples of a data file, as the cache stores them. Little-endian, in this order:
 //
 //   magic     "PROATOK" and the version, a byte
-//   words     int32: each example's ids, then its labels unless they are the same
+//   words     int32: each example's ids, then its labels unless they are the same. In version 2,
+//             which is for models that see, always its labels, and then for each of its images a
+//             PreparedImage and the source, padded to a word
 //   entries   a PreparedEntry for each example, and one for the end
 //   report    JSON
 //   trailer   uint64: the number of words, that of entries, and XXH3-64 of all before it
@@ -23,10 +25,17 @@ struct PreparedEntry {
   int32_t shared = 0;
 };
 
+struct PreparedImage {
+  ImageRun run;
+  uint32_t source_bytes = 0;
+  uint64_t checksum = 0;
+  uint64_t stamp = 0;
+};
+
 class PreparedWriter {
  public:
   // A long table of entries waits in `folder`.
-  PreparedWriter(ScratchFile& output, const fs::path& folder);
+  PreparedWriter(ScratchFile& output, const fs::path& folder, bool holds_images = false);
 
   void add(const Example& example, int64_t line);
 
@@ -43,6 +52,7 @@ class PreparedWriter {
   ScratchFile entries_;
   std::shared_ptr<void> checksum_;
   PreparedEntry next_;
+  bool holds_images_;
 };
 
 // Checks every byte. Throws InputError if the file is damaged or of another version.

@@ -93,6 +93,16 @@ const RowFormat& detect_format(const RowValue& row, std::span<const RowFormat> f
   return best;
 }
 
+void place_images(const RowValue& row, Conversation* conversation) {
+  if (!row["objects"].decoded().is_empty())
+    row["objects"].reject("none, as boxes are not filled in; write them into the text");
+  const RowValue listed = row[row["images"].is_empty() ? "image" : "images"].decoded();
+  if (conversation != nullptr)
+    return conversation->place_images(listed.is_empty() ? std::vector<RowValue>()
+                                                        : listed.one_or_more());
+  if (!listed.is_empty()) listed.reject("none, as only a conversation can show an image");
+}
+
 }  // namespace
 
 Sample parse_tokenized(const RowValue& row, std::string_view labels_key) {
@@ -164,6 +174,7 @@ std::span<const RowFormat> reply_formats() {
        {"conversations"},
        [](const RowValue& row) { return parse_message_list(row, "conversations"); }},
       {"erniekit", {"src", "tgt"}, parse_erniekit},
+      {"erniekit", {"text_info"}, parse_tagged_texts},
       {"alpaca", {"instruction", "output"}, parse_alpaca},
       {"prompt_completion", {"prompt", "completion"}, parse_prompt_completion},
   };
@@ -175,8 +186,9 @@ std::span<const RowFormat> formats_of_type(std::string_view type, std::span<cons
   if (name.empty() || name == "auto") return all;
   std::vector<std::string_view> names{"auto"};
   for (const RowFormat& format : all) {
-    if (format.name == name) return {&format, 1};
-    names.push_back(format.name);
+    if (format.name == name)
+      return {&format, static_cast<size_t>(std::ranges::count(all, name, &RowFormat::name))};
+    if (names.back() != format.name) names.push_back(format.name);
   }
   throw InputError("the dataset type is \"{}\"; expected {}", type, list_choices(names));
 }
@@ -196,13 +208,24 @@ std::string describe_keys(std::span<const RowFormat> formats) {
   return list_choices(std::vector<std::string_view>(choices.begin(), choices.end()));
 }
 
-Sample parse_row(const RowValue& row, std::span<const RowFormat> formats) {
-  for (const std::string_view media : {"images", "videos", "audios"}) {
-    if (const RowValue list = row[media].decoded(); list.is_list() && !list.is_empty()) {
-      list.reject("none, as only text is read");
+Sample parse_row(const RowValue& row, std::span<const RowFormat> formats, bool reads_images) {
+  const auto refuse = [&](std::string_view key, std::string_view expected) {
+    if (const RowValue list = row[key].decoded(); list.is_list() && !list.is_empty())
+      list.reject(expected);
+  };
+  for (const char* key : {"videos", "video_info", "audios"})
+    refuse(key, "none, as video and sound are not implemented");
+  if (!reads_images) refuse("images", "none, as only text is read for this model and stage");
+  Sample sample = detect_format(row, formats).parse(row);
+  for (Sequence& sequence : sample) {
+    auto* conversation = std::get_if<Conversation>(&sequence);
+    if (reads_images) {
+      place_images(row, conversation);
+    } else if (conversation != nullptr && conversation->has_image_parts()) {
+      throw InputError("a message has an image, but only text is read for this model");
     }
   }
-  return detect_format(row, formats).parse(row);
+  return sample;
 }
 
 }  // namespace proa

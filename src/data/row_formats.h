@@ -33,7 +33,8 @@ std::span<const RowFormat> reply_formats();
 std::span<const RowFormat> pair_formats();
 std::span<const RowFormat> document_formats();
 
-// Those of `all` that a dataset's type allows: one by name, or all for "auto" or "".
+// Those of `all` that a dataset's type allows: the neighbours of that name, or all for "auto" or
+// "".
 std::span<const RowFormat> formats_of_type(std::string_view type, std::span<const RowFormat> all);
 
 // Whether a table with these columns holds one of the formats.
@@ -43,10 +44,12 @@ bool has_format(std::span<const std::string> columns, std::span<const RowFormat>
 std::string describe_keys(std::span<const RowFormat> formats);
 
 // Reads a row in the first of the formats whose keys it has.
-Sample parse_row(const RowValue& row, std::span<const RowFormat> formats);
+Sample parse_row(const RowValue& row, std::span<const RowFormat> formats,
+                 bool reads_images = false);
 
 // What the kinds of format share.
 Sample parse_tokenized(const RowValue& row, std::string_view labels_key);
+Sample parse_tagged_texts(const RowValue& row);
 bool holds_messages(const RowValue& value);
 void add_alpaca_prompt(Conversation& conversation, const RowValue& row);
 Conversation with_system_and_tools(Conversation conversation, const RowValue& row);

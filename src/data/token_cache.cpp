@@ -14,6 +14,7 @@
 #include "core/log.h"
 #include "data/compression.h"
 #include "data/content_key.h"
+#include "data/images.h"
 
 // An entry is DATA-ENCODER.tokens, or DATA.tokens if its rows hold no text. So a tokenizer is
 // loaded only for a file that is known to need one.
@@ -40,11 +41,17 @@ std::string data_key(const DataSource& source, const RowOptions& options) {
   }
   // The binding names every field, so that a new one cannot be forgotten.
   const auto& [length, truncation, vocabulary, pairs, share_prompts, prompt, documents,
-               train_on_prompt, mask_history] = options;
+               train_on_prompt, mask_history, images] = options;
   key.add(documents ? fmt::format("{}", vocabulary)
                     : fmt::format("{} {} {} {} {} {} {} {}", length, static_cast<int>(truncation),
                                   vocabulary, pairs, share_prompts, prompt, train_on_prompt,
                                   mask_history));
+  if (images) {
+    key.add(fmt::format("{} {} {} {} {}", images->token, images->cell(), images->least_pixels,
+                        images->most_pixels, images->raises_short_side));
+    key.add(images->missing_file);
+    for (const fs::path& folder : source.image_folders()) key.add(folder.native());
+  }
   return key.text();
 }
 
@@ -65,6 +72,14 @@ std::vector<fs::path> files_of_ours(const fs::path& folder) {
   return found;
 }
 
+// The key holds the data file's bytes, but not those of the files that it names.
+bool has_same_images(const TokenStore& store) {
+  for (int64_t example = 0; example < store.size(); ++example) {
+    if (!std::ranges::all_of(store.images_of(example), is_unchanged)) return false;
+  }
+  return true;
+}
+
 std::unique_ptr<TokenStore> find_entry(const fs::path& folder, const std::string& data,
                                        const EncoderSource& encoder) {
   const bool has_text = std::ranges::any_of(files_of_ours(folder), [&](const fs::path& file) {
@@ -75,12 +90,13 @@ std::unique_ptr<TokenStore> find_entry(const fs::path& folder, const std::string
   if (!fs::exists(entry, error)) return nullptr;
   fs::last_write_time(entry, fs::file_time_type::clock::now(), error);
   try {
-    return open_prepared(SharedBytes::map(entry));
+    auto store = open_prepared(SharedBytes::map(entry));
+    if (has_same_images(*store)) return store;
   } catch (const InputError& damage) {
     warn("the cached tokens in {} are made again: {}", entry.string(), damage.what());
-    fs::remove(entry, error);
-    return nullptr;
   }
+  fs::remove(entry, error);
+  return nullptr;
 }
 
 // Removes what was used least recently, but nothing that this process uses. A run that has a
@@ -139,7 +155,7 @@ std::unique_ptr<TokenStore> cached_examples(const DataSource& source, const RowO
   std::error_code error;
   if (cache.folder.empty() || !fs::is_regular_file(source.path, error)) {  // A pipe is read once.
     ScratchFile output({});
-    PreparedWriter writer(output, {});
+    PreparedWriter writer(output, {}, options.images.has_value());
     return prepare_file(source, options, encoder, writer);
   }
   const auto version = version_of(source.path);
@@ -150,7 +166,7 @@ std::unique_ptr<TokenStore> cached_examples(const DataSource& source, const RowO
   if (auto found = find_entry(cache.folder, data, encoder)) return found;
 
   ScratchFile output(cache.folder, data);
-  PreparedWriter writer(output, cache.folder);
+  PreparedWriter writer(output, cache.folder, options.images.has_value());
   const ChatEncoder* used = nullptr;
   auto store = prepare_file(
       source, options, [&]() -> const ChatEncoder& { return *(used = &encoder()); }, writer);

@@ -27,8 +27,10 @@ class TokenStore {
   // The tokens before an example, or before size().
   virtual int64_t start(int64_t example) const = 0;
 
-  // `part` lies within the example. That of a pair is all of it.
+  // `part` lies within the example. That of a pair, or of one with images, is all of it.
   virtual Example read(int64_t example, Span part) const = 0;
+
+  virtual std::vector<ExampleImage> images_of(int64_t /*example*/) const { return {}; }
 
   // Whether read() would give a label that counts.
   virtual bool teaches(int64_t example, Span part) const = 0;

@@ -52,6 +52,12 @@ void cut_pair(std::span<Example> rows, const RowOptions& options) {
   }
 }
 
+size_t count_images(std::span<const Example> rows) {
+  size_t count = 0;
+  for (const Example& row : rows) count += row.images.size();
+  return count;
+}
+
 }  // namespace
 
 Fit truncate(std::span<Example> rows, const RowOptions& options) {
@@ -66,6 +72,7 @@ Fit truncate(std::span<Example> rows, const RowOptions& options) {
   const Truncation kind = options.truncation;
   if (kind == Truncation::drop || (kind == Truncation::right && prompt_excess > 0))
     return Fit::too_long;
+  const size_t images = count_images(rows);
   if (kind == Truncation::both && options.pairs) {
     cut_pair(rows, options);
   } else if (kind == Truncation::both) {
@@ -78,7 +85,8 @@ Fit truncate(std::span<Example> rows, const RowOptions& options) {
       append(row, whole, std::min(lost, size), std::min(lost + options.max_seq_len, size));
     }
   }
-  return Fit::cut;
+  // A reply about an image that is not there would teach the model to make things up.
+  return count_images(rows) == images ? Fit::cut : Fit::too_long;
 }
 
 }  // namespace proa

@@ -58,8 +58,10 @@ std::optional<std::string> gather(const fs::path& folder, ModelParts parts,
   if (!model && !adapter && parts != ModelParts::tokenizer) return "config.json";
   if (parts == ModelParts::config) return std::nullopt;
 
-  for (const char* file : {"generation_config.json", "chat_template.jinja", "chat_template.json",
-                           "special_tokens_map.json", "tokenizer_config.json"}) {
+  for (const char* file :
+       {"generation_config.json", "chat_template.jinja", "chat_template.json",
+        "special_tokens_map.json", "tokenizer_config.json", "preprocessor_config.json",
+        "processor_config.json", "video_preprocessor_config.json"}) {
     fetch(file);
   }
   // An adapter may use its base's tokenizer, and weights can train on ids without one.

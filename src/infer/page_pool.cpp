@@ -25,7 +25,12 @@ int32_t pop(std::vector<int32_t>& stack) {
 
 int64_t common_start(const Holding& fresh, const Holding& known) {
   if (fresh.variant != known.variant) return 0;
-  const std::span wanted = std::span(fresh.ids).first(fresh.ids.size() - 1);
+  // All images have the same ids.
+  size_t alike = fresh.ids.size() - 1;
+  const auto [own, other] = std::ranges::mismatch(fresh.images, known.images);
+  if (own != fresh.images.end()) alike = std::min<size_t>(alike, own->start);
+  if (other != known.images.end()) alike = std::min<size_t>(alike, other->start);
+  const std::span wanted = std::span(fresh.ids).first(alike);
   return std::ranges::mismatch(wanted, std::span(known.ids).first(known.computed)).in1 -
          wanted.begin();
 }
@@ -85,7 +90,7 @@ bool PagePool::grow(Holding& holding, int64_t length) {
 void PagePool::keep(Holding& holding) {
   if (holding.computed == 0) return release(holding);
   kept_.push_back(holding);
-  holding = {holding.variant, std::move(holding.ids)};
+  holding = {holding.variant, std::move(holding.ids), std::move(holding.images)};
   if (kept_.size() > kMostKept) evict();
 }
 
@@ -94,7 +99,7 @@ void PagePool::release(Holding& holding) {
     if (--users_[page] == 0) free_pages_.push_back(page);
   }
   free_slots_.insert(free_slots_.end(), holding.slots.begin(), holding.slots.end());
-  holding = {holding.variant, std::move(holding.ids)};
+  holding = {holding.variant, std::move(holding.ids), std::move(holding.images)};
 }
 
 bool PagePool::evict() {

@@ -5,12 +5,15 @@
 #include <span>
 #include <vector>
 
+#include "infer/prompt_image.h"
+
 namespace proa {
 
 // A sequence's tokens, and its share of the cache.
 struct Holding {
   int32_t variant = 0;
   std::vector<int32_t> ids;
+  std::vector<PromptImage> images;
   int64_t computed = 0;  // The first ids, which the cache has.
   std::vector<int32_t> pages;
   // The first has the state after those ids. A pass writes to the last.
@@ -31,7 +34,7 @@ class PagePool {
   // Makes room for this many tokens, if there is any.
   bool grow(Holding& holding, int64_t length);
 
-  // Each leaves the holding with its ids alone.
+  // Each leaves the holding with its ids and images alone.
   void keep(Holding& holding);
   void release(Holding& holding);
 

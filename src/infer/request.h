@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 
+#include "infer/prompt_image.h"
 #include "infer/sampler.h"
 
 namespace proa {
@@ -32,6 +33,7 @@ struct Request {
   int32_t variant = 0;
   std::optional<int64_t> alternatives;  // If set, each token has its likelihood and so many more.
   std::shared_ptr<Constraint> constraint;
+  std::vector<PromptImage> images;
 };
 
 // Likelihoods are the model's own, before any setting or constraint.

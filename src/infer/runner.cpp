@@ -71,6 +71,7 @@ Pass from_message(std::string_view message) {
 Runner::Runner(RunnerOptions options)
     : options_(std::move(options)),
       states_({DType::f32, {2 * options_.most_tokens, options_.variants.at(0)->spec().width}}),
+      image_reader_(options_.variants[0]->spec(), options_.most_tokens, options_.device),
       cache_(choose_layout()),
       draft_cache_(cache_.layout) {}
 
@@ -89,7 +90,7 @@ CacheLayout Runner::choose_layout() {
     Cache cache(layout);
     const Shape sizes = field_sizes(1, 1, kShortestView, 1);
     const Variable inputs({DType::i32, {std::reduce(sizes.begin(), sizes.end())}});
-    trace({network, 0, 1, 1, kShortestView, 1}, inputs, cache);
+    trace({network, 0, 1, 1, kShortestView, 1}, {inputs}, cache);
     bytes += cache.bytes_per_token();
     layout.page_size = std::lcm(layout.page_size, cache.page_multiple());
     return cache.can_rewind();
@@ -123,7 +124,12 @@ const Decoder& Runner::decoder_for(const Size& size) const {
 Runner::Size Runner::size_of(const Pass& pass) const {
   int64_t length = 0;
   int64_t last_start = 0;
+  Images images = Images::none;
   for (const Lane& lane : pass.lanes) {
+    for (const ImageRun& run : lane.images) {
+      if (run.start < lane.start + std::ssize(lane.ids))
+        images = std::max(images, run.end() > lane.start ? Images::in_pass : Images::earlier);
+    }
     length = std::max(length, std::ssize(lane.ids));
     last_start = std::max<int64_t>(last_start, lane.start);
   }
@@ -135,7 +141,8 @@ Runner::Size Runner::size_of(const Pass& pass) const {
           rounded(std::ssize(pass.lanes)),
           length,
           static_cast<int64_t>(std::bit_ceil<uint64_t>(table)),
-          pass.outputs};
+          pass.outputs,
+          images};
 }
 
 const Variable& Runner::logits_for(const Size& size) {
@@ -143,13 +150,18 @@ const Variable& Runner::logits_for(const Size& size) {
   return logits_.try_emplace(shape, TensorType{DType::f32, shape}).first->second;
 }
 
-Updates Runner::trace(const Size& size, const Tensor& inputs, Cache& cache) {
+Updates Runner::trace(const Size& size, const Step& step, Cache& cache) {
   const Tensors in =
-      split(inputs, 0, field_sizes(size.lanes, size.length, size.pages, size.outputs));
+      split(step.inputs, 0, field_sizes(size.lanes, size.length, size.pages, size.outputs));
   CacheAccess access(cache, {reshape(in[pages], {size.lanes, -1}), in[starts], in[counts]},
                      in[old_slots], in[new_slots]);
   const Decoder& decoder = decoder_for(size);
-  const Tokens tokens{in[ids], in[positions]};
+  Tokens tokens{in[ids], in[positions]};
+  if (size.images != Images::none) tokens.places = slice(step.places, 1, 0, 3);
+  if (size.images == Images::in_pass) {
+    tokens.image_states = image_reader_.states();
+    tokens.image_rows = reshape(slice(step.places, 1, 3, 4), {-1});
+  }
   const Tensor states =
       size.network == Pass::Network::predictor
           ? decoder.predict_further(0, gather(states_, in[state_rows]), tokens, &access)
@@ -160,14 +172,37 @@ Updates Runner::trace(const Size& size, const Tensor& inputs, Cache& cache) {
   return access.updates;
 }
 
+void Runner::place_images(const Pass& pass, const Size& size, const Variable& places) {
+  struct Entry {
+    GridPlace place{};
+    int32_t row = -1;
+  };
+  std::ranges::fill(places.data<Entry>(), Entry());
+  int32_t rows = 0;
+  for (size_t index = 0; index < pass.lanes.size(); ++index) {
+    const Lane& lane = pass.lanes[index];
+    const std::span own = places.data<Entry>().subspan(index * size.length, lane.ids.size());
+    const int32_t end = lane.start + static_cast<int32_t>(own.size());
+    for (int32_t at = lane.start; at < end; ++at)
+      own[at - lane.start] = {place_of(at, lane.images)};
+    for (const PromptImage& image : lane.images) {
+      for (int32_t at = std::max(image.start, lane.start); at < std::min(image.end(), end); ++at) {
+        image_reader_.fill(rows, decoder_for(size), image, at - image.start);
+        own[at - lane.start].row = rows++;
+      }
+    }
+  }
+}
+
 Logits Runner::compute(const Pass& pass) {
   const Size size = size_of(pass);
   const Shape sizes = field_sizes(size.lanes, size.length, size.pages, size.outputs);
   Step& step = steps_[size];
   if (!step.run) {
     step.inputs = Variable({DType::i32, {std::reduce(sizes.begin(), sizes.end())}});
+    step.places = Variable({DType::i32, {size.lanes * size.length, 4}});
     Cache* cache = size.network == Pass::Network::draft ? &draft_cache_ : &cache_;
-    step.run.emplace([this, size, &step, cache] { return trace(size, step.inputs, *cache); },
+    step.run.emplace([this, size, &step, cache] { return trace(size, step, *cache); },
                      CompileOptions{.device = options_.device});
   }
   const std::span<int32_t> inputs = step.inputs.data<int32_t>();
@@ -197,6 +232,7 @@ Logits Runner::compute(const Pass& pass) {
     own(old_slots)[0] = lane.old_slot;
     own(new_slots)[0] = lane.new_slot;
   }
+  if (size.images != Images::none) place_images(pass, size, step.places);
   (*step.run)();
   const Variable& logits = logits_for(size);
   return {logits.data<float>(), size.outputs, logits.extent(1), size.length};

@@ -3,8 +3,7 @@
 #include <map>
 #include <span>
 
-#include "compiler/program.h"
-#include "models/decoder.h"
+#include "infer/image_reader.h"
 
 namespace proa {
 
@@ -17,6 +16,7 @@ struct Lane {
   int32_t new_slot = 0;
   int32_t first_state =
       0;  // For a predictor: the row of the pass before that the first id follows.
+  std::span<const PromptImage> images;  // All of the sequence's.
 };
 
 struct Pass {
@@ -47,7 +47,7 @@ struct RunnerOptions {
   DType cache_dtype = DType::f32;
   int64_t cache_tokens = 0;  // 0: what half of the free memory holds, up to a limit.
   int64_t state_slots = 1;
-  int64_t most_tokens = 256;  // In a pass that a predictor follows.
+  int64_t most_tokens = 256;  // In a pass that reads images, or that a predictor follows.
   Group* world = nullptr;     // If the weights are marked for several ranks.
   Axis* heads = nullptr;
 };
@@ -72,15 +72,23 @@ class Runner {
   bool can_rewind() const { return can_rewind_; }
 
  private:
+  enum class Images : uint8_t {
+    none,
+    earlier,
+    in_pass
+  };  // Earlier ones still shift RoPE's places.
+
   struct Size {
     Pass::Network network;
     int64_t variant, lanes, length, pages, outputs;
+    Images images = Images::none;
 
     auto operator<=>(const Size&) const = default;
   };
 
   struct Step {
     Variable inputs;  // All in one, which spares a device many small copies.
+    Variable places;  // With images, int32 [tokens, 4]: a GridPlace, then a row of their states.
     std::optional<Compiled> run;
   };
 
@@ -88,12 +96,14 @@ class Runner {
   const Decoder& decoder_for(const Size& size) const;
   Size size_of(const Pass& pass) const;
   const Variable& logits_for(const Size& size);
-  Updates trace(const Size& size, const Tensor& inputs, Cache& cache);
+  Updates trace(const Size& size, const Step& step, Cache& cache);
+  void place_images(const Pass& pass, const Size& size, const Variable& places);
   Logits compute(const Pass& pass);
 
   RunnerOptions options_;
   bool can_rewind_ = true;
   Variable states_;
+  ImageReader image_reader_;
   std::map<Shape, Variable> logits_;
   Cache cache_;
   Cache draft_cache_;

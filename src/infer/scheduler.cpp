@@ -61,13 +61,15 @@ void Scheduler::check(const Request& request) const {
       throw InputError("logit_bias has the id {}, but the model has {} tokens", id,
                        spec.vocabulary);
   }
+  if (!request.images.empty() && runner_.options().world != nullptr)
+    throw InputError("images are not implemented on several ranks; run the model on one");
   if (request.max_new_tokens < 1)
     throw InputError("the most new tokens is {}; expected 1 or more", request.max_new_tokens);
 }
 
 void Scheduler::add(Request request, std::shared_ptr<Ticket> ticket) {
   totals_.prompt_tokens += std::ssize(request.prompt);
-  Holding holding{request.variant, request.prompt};
+  Holding holding{request.variant, request.prompt, request.images};
   waiting_.push_back({std::move(holding), std::move(request), std::move(ticket)});
 }
 
@@ -158,6 +160,7 @@ Pass Scheduler::pass_for(const Batch& batch) const {
         Lane{{first, first + (sequence->is_replying ? rest : std::min(rest, options_.chunk))},
              sequence->pages,
              static_cast<int32_t>(sequence->computed)});
+    lane.images = sequence->images;
     lane.ids.insert(lane.ids.end(), sequence->guesses.begin(), sequence->guesses.end());
     if (!sequence->slots.empty()) {
       lane.old_slot = sequence->slots.front();

@@ -12,10 +12,13 @@ namespace {
 using enum Linear::Kind;
 
 // "q_proj", "k_proj", ...: the names that select every linear layer.
-std::vector<std::string> short_names(const Decoder& decoder) {
+std::vector<std::string> short_names(const Decoder& decoder,
+                                     const std::set<ModelPart>& left_out = {}) {
   std::vector<std::string> names;
   for (const Linear& layer : decoder.linears) {
-    if (layer.kind == router || !layer.is_adaptable()) continue;
+    if (layer.kind == router || !layer.is_adaptable() ||
+        left_out.contains(part_of(decoder.spec(), layer.name)))
+      continue;
     std::string name = layer.name.substr(layer.name.rfind('.') + 1);
     if (std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));
   }
@@ -160,21 +163,26 @@ void add_adapter(Model& model, LoraSettings settings) {
     }
   }
   settings.whole_modules = copy_modules(model, settings.whole_modules);
-  std::deque<Linear>& all = model.decoder.linears;
+  std::vector<Linear*> open;
+  for (Linear& layer : model.decoder.linears) {
+    if (!settings.left_out.contains(part_of(model.decoder.spec(), layer.name)))
+      open.push_back(&layer);
+  }
   std::vector<std::string>& targets = settings.targets;
-  if (targets.empty()) targets = short_names(model.decoder);
+  if (targets.empty()) targets = short_names(model.decoder, settings.left_out);
   for (const std::string& target : targets) {
     const auto is_selected = [&](const Linear& layer) { return selects(targets, target, layer); };
-    if (std::ranges::none_of(all, is_selected)) reject_target(model.decoder, "lora_target", target);
+    if (std::ranges::any_of(open, is_selected, [](const Linear* layer) -> auto& { return *layer; }))
+      continue;
+    if (std::ranges::none_of(model.decoder.linears, is_selected))
+      reject_target(model.decoder, "lora_target", target);
+    throw InputError("lora_target: \"{}\" is only in a part that is frozen; remove one", target);
   }
-  std::vector<Linear*> layers;
-  for (Linear& layer : all) {
-    const auto selects_it = [&](const std::string& target) {
-      return selects(targets, target, layer);
-    };
-    if (std::ranges::any_of(targets, selects_it)) layers.push_back(&layer);
-  }
-  attach_adapter(model, std::move(settings), layers);
+  std::erase_if(open, [&](const Linear* layer) {
+    return std::ranges::none_of(
+        targets, [&](const std::string& target) { return selects(targets, target, *layer); });
+  });
+  attach_adapter(model, std::move(settings), open);
 }
 
 }  // namespace proa

@@ -126,7 +126,7 @@ Json number(double value) {
 void add_targets(Json& json, const Model& model) {
   const std::deque<Linear>& layers = model.decoder.linears;
   if (std::ranges::count(layers, Linear::Kind::stack, &Linear::kind) == 0 &&
-      !model.config.has("text_config")) {
+      !model.config.has("text_config") && !model.decoder.spec().vision) {
     json["target_modules"] = model.lora->targets;
     return;
   }

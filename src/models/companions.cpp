@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "models/vision/processor_files.h"
+
 namespace proa {
 
 Config generation_config(const ModelSource& source) {
@@ -17,6 +19,7 @@ void save_companions(const ModelSource& source, const fs::path& tokenizer_folder
   };
   copy(source.folder, "generation_config.json");
   copy(source.adapter, "generation_config.json");
+  save_processor_files(source, folder);
   for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
                            "added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model"}) {
     copy(tokenizer_folder, name);

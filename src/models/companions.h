@@ -10,8 +10,8 @@ namespace proa {
 // The adapter's generation_config.json, or else the model's. Empty if there is neither.
 Config generation_config(const ModelSource& source);
 
-// Copies what goes with a model's weights: the tokenizer's files and generation_config.json. A
-// given chat template replaces the tokenizer's own.
+// Copies what goes with a model's weights: the tokenizer's and the image processor's files, and
+// generation_config.json. A given chat template replaces the tokenizer's own.
 void save_companions(const ModelSource& source, const fs::path& tokenizer_folder,
                      const std::optional<std::string>& chat_template, const fs::path& folder);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "models/vision/tower.h"
 #include "ops/ops.h"
 
 namespace proa {
@@ -18,6 +19,12 @@ Tensor with_mean_rows(const Tensor& table, TokenRange rows) {
   Tensors parts{known, broadcast_to(row, {rows.end - rows.begin, table.extent(1)})};
   if (rows.end < table.extent(0)) parts.push_back(slice(table, 0, rows.end, table.extent(0)));
   return concat(parts, 0);
+}
+
+// A row for each token: from one of the tower's outlets, or for text the other value.
+Tensor from_images(const Tokens& tokens, size_t outlet, const Operand& otherwise) {
+  return where(expand_dims(less(tokens.image_rows, 0), 1), otherwise,
+               gather(tokens.image_states[outlet], maximum(tokens.image_rows, 0)));
 }
 
 }  // namespace
@@ -41,6 +48,7 @@ Decoder::Decoder(DecoderSpec spec, int64_t predictors) : spec_(std::move(spec)) 
     head_ = Scope(*this, spec_, "").matrix(kHeadName, embedding_->shape);
   }
   for (int i = layers; i < layers + predictors; ++i) add_predictor(layer(i).as_predictor(), i);
+  if (spec_.vision) tower_ = std::make_shared<const Tower>(*spec_.vision, *this);
 }
 
 void Decoder::add_predictor(const Scope& scope, int index) {
@@ -101,6 +109,7 @@ Tensor Decoder::embed(const Tensor& ids) const {
 Tensor Decoder::enter(const Tokens& tokens) const {
   Tensor x = embed(tokens.ids);
   if (embedding_noise > 0 && tokens.noise) x = x + noise_for(tokens);
+  if (!tokens.image_states.empty()) x = from_images(tokens, 0, x);
   if (positions_ != nullptr) x = x + look_up(*positions_, tokens.positions);
   if (!spec_.streams) return x;
   return broadcast_to(expand_dims(x, 1), {tokens.count(), spec_.streams->count, spec_.width});
@@ -116,6 +125,7 @@ Tensor Decoder::operator()(const Tokens& tokens, CacheAccess* cache, Findings* f
   for (size_t layer = 0; layer < blocks_.size(); ++layer) {
     const bool is_last = layer + 1 == blocks_.size();  // It gives the head its stage.
     if (is_last || only_layer.value_or(layer) == layer) x = blocks_[layer](x, pass);
+    if (layer + 1 < tokens.image_states.size()) x = x + from_images(tokens, layer + 1, 0);
   }
   return leave(x);
 }

@@ -13,7 +13,9 @@ struct TokenRange {
   bool operator==(const TokenRange&) const = default;
 };
 
-// The transformer that every text family shares. Training, scoring and generation all use it.
+class Tower;
+
+// The transformer that every family shares. Training, scoring and generation all use it.
 class Decoder : public Modules {
  public:
   // Declares the parameters, without values, and those of this many prediction layers.
@@ -54,6 +56,9 @@ class Decoder : public Modules {
   // For estimates, which want one layer's cost without the time to trace the rest.
   std::optional<size_t> only_layer;
 
+  // Null unless the model sees. What it gives for some images goes into the Tokens.
+  const Tower* tower() const { return tower_.get(); }
+
   int64_t predictors() const { return std::ssize(predictors_); }
   const Parameter& embedding() const { return *embedding_; }
   const Parameter& head() const { return *head_; }
@@ -79,6 +84,7 @@ class Decoder : public Modules {
   std::optional<HyperConnection> last_reading_;
   Norm final_norm_;
   std::vector<Predictor> predictors_;
+  std::shared_ptr<const Tower> tower_;
 };
 
 }  // namespace proa

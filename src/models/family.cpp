@@ -58,6 +58,7 @@ Activation activation_of(const Config& config, std::string_view key, const std::
       {"gelu_new", Activation::gelu_tanh},
       {"gelu_fast", Activation::gelu_tanh},
       {"gelu_pytorch_tanh", Activation::gelu_tanh},
+      {"quick_gelu", Activation::quick_gelu},
   };
   return config.choice(key, config.text(key, fallback), activations);
 }

@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "models/adapter.h"
 #include "models/quantize.h"
+#include "models/vision/processor_files.h"
 
 namespace proa {
 namespace {
@@ -81,7 +82,7 @@ Tensor untouched(const TensorType& type) {
 DecoderSpec ModelSource::spec() const {
   DecoderSpec result = describe(Config::read(folder / "config.json"));
   result.vocabulary = std::max(result.vocabulary, added_tokens(*this, result).end);
-  return result;
+  return with_processor(std::move(result), *this);
 }
 
 ModelSource ModelSource::without_adapter() const {
@@ -127,7 +128,8 @@ Model::Model(ModelSource where, Weights weights, int64_t predictors)
     : source(std::move(where)),
       config(Config::read(source.folder / "config.json")),
       stored(open_weights(source, config, weights)),
-      decoder(spec_for(config, stored), predictors_for(source, config, predictors)) {
+      decoder(with_processor(spec_for(config, stored), source),
+              predictors_for(source, config, predictors)) {
   if (weights == Weights::stored) bind_stored();
   if (weights == Weights::assumed) assume_stored();
   if (source.coding != Coding::none) quantize_linears();
@@ -148,8 +150,21 @@ DType Model::declared_dtype(DType fallback) const {
   return fallback;
 }
 
+// A layer reads its weight either way round, so a checkpoint keeps its layout and is not copied.
+void Model::follow_transposes() {
+  for (const Linear& layer : decoder.linears) {
+    Parameter& weight = *layer.weight;
+    const StoredModel::Entry* entry = stored.find(weight.name);
+    Shape turned = weight.shape;
+    std::swap(turned.end()[-1], turned.end()[-2]);
+    if (layer.kind == Linear::Kind::module || entry == nullptr || entry->shape != turned) continue;
+    weight.in_by_out = std::exchange(weight.shape, turned) != turned;
+  }
+}
+
 void Model::bind_stored() {
   const DecoderSpec& spec = decoder.spec();
+  if (spec.storage.may_transpose_experts) follow_transposes();
   std::set<const StoredModel::Entry*> used;
   for (Parameter& parameter : decoder.parameters) {
     if (parameter.in_predictor && !has_layer_of(stored, parameter, spec.names)) continue;

@@ -2,11 +2,13 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 
 #include "formats/hub.h"
 #include "models/decoder.h"
 #include "models/stored.h"
 #include "models/stored_model.h"
+#include "models/vision/spec.h"
 
 namespace proa {
 
@@ -22,6 +24,7 @@ struct ModelSource {
 
   bool fp8 = false;
   std::shared_ptr<const fs::path> extended_tokenizer;  // A temporary folder, if tokens were added.
+  int64_t most_image_pixels = 0;  // If set, it lowers the limit of the model's preprocessing.
 
   // The adapter's folder if that has a tokenizer, which is then the one it was trained with.
   fs::path tokenizer_folder() const;
@@ -47,6 +50,7 @@ struct LoraSettings {
   std::vector<std::string> targets;  // Layers' names or their endings. Empty: all but routers.
   Exceptions ranks, alphas;
   std::vector<std::string> whole_modules;  // The endings of those that the adapter has copies of.
+  std::set<ModelPart> left_out;            // No target selects their layers.
 };
 
 enum class Weights {
@@ -100,6 +104,7 @@ class Model {
   Parameters lora_parameters;
 
  private:
+  void follow_transposes();
   void bind_stored();
   void assume_stored();
   void quantize_linears();

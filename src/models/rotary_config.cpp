@@ -129,7 +129,7 @@ Rotary rotary_of(const Config& config, const Config& rope, double base, int64_t 
     apply_yarn(rotary, rope, factor(), context(), base);
   } else if (type == "longrope") {
     apply_longrope(rotary, rope, factor(), context());
-  } else if (type != "default") {
+  } else if (type != "default" && type != "mrope") {  // The family reads the sections.
     rope.reject(rope.either("rope_type", "type"),
                 "Proa supports default, linear, llama3, longrope or yarn");
   }

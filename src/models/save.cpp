@@ -142,7 +142,8 @@ void add_older_rope(Json& json, const Config& config) {
   for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
     if (rope.has(key)) json[key] = rope.number(key);
   }
-  if (rope.text(rope.either("rope_type", "type"), "default") != "default") {
+  if (rope.text(rope.either("rope_type", "type"), "default") != "default" ||
+      rope.has("mrope_section")) {
     json["rope_scaling"] = rope.json();
   }
   if (const Config local = all.object("sliding_attention"); local.has("rope_theta")) {

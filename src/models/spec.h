@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -106,6 +107,7 @@ struct ExpertsSpec {
   int64_t shared_width = 0;  // Of an expert that every token goes through.
   bool shared_gate = false;
   bool interleaved = false;  // Weights are [in, out], and gate and up channels alternate.
+  int64_t image_width = 0;   // If set, images' tokens go to as many other experts, of this width.
 };
 
 struct LayerSpec {
@@ -161,9 +163,12 @@ struct StorageSpec {
   Shape fp8_block{128, 128};  // The weights that share a scale.
   int64_t group = 0;          // The same within a row, for whole numbers. 0: all of it.
   bool rounds_inputs = false;
+  bool may_transpose_experts = false;  // Or their routers. The shapes tell.
 };
 
 enum class NormKind { rms, rms_from_one, layer };  // The second scales by 1 + its weight.
+
+struct VisionSpec;
 
 struct DecoderSpec {
   int64_t vocabulary = 0;
@@ -186,6 +191,7 @@ struct DecoderSpec {
   std::vector<std::string> dropout_keys{"attention_dropout"};  // describe() keeps those in use.
   ModuleNames names;
   StorageSpec storage;
+  std::shared_ptr<const VisionSpec> vision;  // If the model sees images.
 };
 
 // Throws InputError for an unknown model_type, or a setting that is not implemented.

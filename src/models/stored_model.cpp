@@ -6,6 +6,7 @@
 
 #include "compiler/evaluate.h"
 #include "models/stored.h"
+#include "models/vision/spec.h"
 #include "ops/movement.h"
 
 namespace proa {
@@ -19,7 +20,9 @@ std::string canonical_name(std::string name, const DecoderSpec& spec) {
       name.replace(at, from.size(), to);
   }
   name.erase(0, 1);
-  return name == kHeadName ? name : body + name;
+  if (name == kHeadName) return name;
+  std::string beside = std::string(kVisionRoot) + name;
+  return part_of(spec, beside) == ModelPart::language ? body + name : beside;
 }
 
 std::string without_ending(const std::string& name, std::string_view ending) {

@@ -33,6 +33,7 @@ Tensor activate(Activation activation, const Tensor& x) {
     case Activation::silu: return x * sigmoid(x);
     case Activation::relu: return where(less(0, x), x, x * 0);
     case Activation::gelu: return x * 0.5 * (1 + erf(x / sqrt2));
+    case Activation::quick_gelu: return x * sigmoid(x * 1.702);
     default: return x * 0.5 * (1 + tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi)));
   }
 }

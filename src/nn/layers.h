@@ -16,7 +16,7 @@ struct Norm {
 // An RMS norm without a scale.
 Tensor unit_rms(const Tensor& x, double epsilon);
 
-enum class Activation { silu, relu, gelu, gelu_tanh };
+enum class Activation { silu, relu, gelu, gelu_tanh, quick_gelu };
 
 Tensor activate(Activation activation, const Tensor& x);
 

@@ -34,6 +34,10 @@ Tensor fp8_product(const Tensor& x, const Parameter& weight, const Tensor& offse
   return fp8_matmul(x, reshape(weight.value(), shape), offsets, !weight.in_by_out);
 }
 
+Tensor exact_product(const Tensor& x, const Parameter& weight) {
+  return weight.in_by_out ? exact_matmul(x, weight.value()) : exact_linear(x, weight.value());
+}
+
 Tensor swap_first_axes(const Tensor& x) {
   return permute(x, {1, 0, 2});
 }
@@ -52,7 +56,7 @@ Tensor Linear::operator()(const Tensor& x, const Tensor& noise) const {
   // The thin product comes first, so that the two wide ones are neighbours and can be joined.
   Tensor thin;
   if (lora) thin = product(dropout(x, lora->dropout, noise, name), *lora->a) * lora->scale;
-  Tensor y = kind == Kind::router ? exact_linear(x, weight->value())
+  Tensor y = kind == Kind::router ? exact_product(x, *weight)
              : fp8                ? fp8_product(x, *weight, iota(2) * x.extent(0))
                                   : product(x, *weight);
   if (lora) y = y + product(thin, *lora->b);

@@ -25,8 +25,11 @@ Tensor on_pairs(const Rotary& rotary, const Tensor& x, const Turn& turn) {
 }  // namespace
 
 Rotary::Angles Rotary::at(const Tensor& positions) const {
-  const Tensor angles =
-      expand_dims(cast(positions, DType::f64), 1) * tensor(frequencies, {std::ssize(frequencies)});
+  const Shape pairs{std::ssize(frequencies)};
+  const Tensor by_pair = positions.rank() == 1
+                             ? expand_dims(positions, 1)
+                             : transpose(gather(transpose(positions), tensor(axes, pairs)));
+  const Tensor angles = cast(by_pair, DType::f64) * tensor(frequencies, pairs);
   return {cast(cos(angles) * gain, DType::f32), cast(sin(angles) * gain, DType::f32)};
 }
 

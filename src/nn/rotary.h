@@ -10,9 +10,10 @@ namespace proa {
 struct Rotary {
   std::vector<double> frequencies;  // Radians a position, for each pair of channels.
   double gain = 1;
-  bool adjacent = false;    // A pair is two neighbours, and not a channel from each half.
-  bool trailing = false;    // The pairs are a head's last channels, and not its first.
-  int64_t longest_row = 0;  // If set, longer rows need other frequencies.
+  bool adjacent = false;      // A pair is two neighbours, and not a channel from each half.
+  bool trailing = false;      // The pairs are a head's last channels, and not its first.
+  int64_t longest_row = 0;    // If set, longer rows need other frequencies.
+  std::vector<int32_t> axes;  // If a position has several, the one that each pair turns with.
 
   struct Angles {
     Tensor cos, sin;  // float32 [tokens, pairs]
@@ -20,7 +21,8 @@ struct Rotary {
 
   int64_t channels() const { return 2 * std::ssize(frequencies); }
 
-  // Works in float64, which keeps neighbouring positions apart in any context.
+  // For positions [tokens], or [tokens, axes]. Works in float64, which keeps neighbouring positions
+  // apart in any context.
   Angles at(const Tensor& positions) const;
 
   // Rotates x [tokens, heads, size]. Adjacent pairs come out as halves, which no dot product of two

@@ -20,7 +20,8 @@ constexpr std::array kLlamaFactoryKeys{"dataset", "eval_dataset", "cutoff_len"};
 // Where they are not ours. Stage PT is packed too.
 constexpr std::string_view kLlamaFactoryDefaults =
     "max_seq_len=2048 truncation_strategy=both max_prompt_len=2147483647 num_train_epochs=3 "
-    "logging_steps=500 router_aux_loss_coef=0";
+    "logging_steps=500 router_aux_loss_coef=0 freeze_vision_tower=true "
+    "freeze_multi_modal_projector=true image_max_pixels=589824";
 
 // Two ways to name the same data. One on the command line replaces the other in the file.
 constexpr auto kAlternatives = std::to_array<std::array<std::string_view, 2>>(

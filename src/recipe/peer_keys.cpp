@@ -80,7 +80,6 @@ constexpr auto kUnimplemented = std::to_array<UnimplementedKey>({
     {"pref_bco_weight", "0"},
     {"lr_scheduler_kwargs", "", "min_lr or num_cycles"},
     {"use_dora", "false"},
-    {"freeze_config", "", "frozen_modules"},
     {"lora_model_path", "", "proa export with lora_path"},
     {"label_smoothing_factor", "0"},
     {"offset_alpha", "0"},
@@ -234,11 +233,7 @@ constexpr auto kInert = std::to_array<std::string_view>({
     // These tune a feature that is refused above, or a stage or model that is refused elsewhere.
     "save_hf_total_limit",
     "model_with_dpo_criterion",
-    "freeze_vision_tower",
-    "freeze_multi_modal_projector",
-    "image_max_pixels",
     "video_max_pixels",
-    "media_dir",
     // Scales keep the weights' own 16 bits, which is exact and nearly as small.
     "double_quantization",
     "qlora_weight_double_quant",

@@ -155,6 +155,26 @@ void check_sources(const Recipe& recipe, const std::map<std::string_view, std::s
             "random draws millions of rows; set max_steps or num_samples_each_epoch");
 }
 
+// PaddleFormers separates the words with spaces.
+void resolve_frozen_parts(Recipe& recipe, const std::map<std::string_view, std::string>& given) {
+  static const std::map<std::string, bool Recipe::*> kParts{
+      {"freeze_vision", &Recipe::freeze_vision_tower},
+      {"freeze_aligner", &Recipe::freeze_multi_modal_projector},
+      {"freeze_llm", &Recipe::freeze_language_model},
+      {"freeze_lm", &Recipe::freeze_language_model}};
+  for (const std::string& words : recipe.freeze_config) {
+    for (const std::string& word : split_list(lower_case(words), ' ')) {
+      if (!kParts.contains(word)) {
+        throw InputError(
+            "{}: freeze_config has \"{:.80}\"; expected freeze_vision, freeze_aligner or "
+            "freeze_llm",
+            given.at("freeze_config"), word);
+      }
+      recipe.*kParts.at(word) = true;
+    }
+  }
+}
+
 void resolve_methods(Recipe& recipe, const std::map<std::string_view, std::string>& given) {
   if (!given.contains("neftune"))
     recipe.neftune = given.contains("neftune_noise_alpha") && recipe.neftune_noise_alpha > 0;
@@ -226,6 +246,7 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
 
   if (!given.contains("lora_alpha")) recipe.lora_alpha = 2 * recipe.lora_rank;
   resolve_methods(recipe, given);
+  resolve_frozen_parts(recipe, given);
   if (!recipe.input_dir.empty() && recipe.split.empty()) recipe.split = {950, 50};
   check_sources(recipe, given);
   if (!given.contains("do_eval"))

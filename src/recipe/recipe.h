@@ -63,6 +63,10 @@ struct Recipe {
   int64_t freeze_trainable_layers = 2;
   std::vector<std::string> freeze_trainable_modules;  // Empty: all.
   std::vector<std::string> freeze_extra_modules;
+  std::vector<std::string> freeze_config;  // Parsing has set the next three from it.
+  bool freeze_vision_tower = false;
+  bool freeze_multi_modal_projector = false;
+  bool freeze_language_model = false;
   bool neftune = false;  // Unless given, whether neftune_noise_alpha is given and above 0.
   double neftune_noise_alpha = 5;
   std::string new_special_tokens_path;
@@ -104,6 +108,8 @@ struct Recipe {
   std::vector<double> split;  // 950,50 for input_dir, unless given.
   std::string output_prefix;
   std::string data_cache;
+  std::string media_dir;
+  int64_t image_max_pixels = 0;  // 0: the model's own limit.
 
   int64_t seed = 42;
   bool do_train = true;

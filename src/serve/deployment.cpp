@@ -98,6 +98,7 @@ Deployment::Deployment(const DeploymentOptions& options)
   for (const Model& model : models_) runner.variants.push_back(&model.decoder);
   scheduler_ = std::make_unique<Scheduler>(
       runner, SchedulerOptions{options.sequences, options.chunk, guesses ? options.guesses : 0});
+  for (Voice& voice : voices_) voice.limit_prompts(context());
   if (leads()) {
     engine_ = std::make_unique<InferenceEngine>(*scheduler_);
   } else {

@@ -6,6 +6,7 @@
 
 #include "core/random.h"
 #include "infer/json_schema.h"
+#include "media/data_url.h"
 
 namespace proa {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 constexpr int64_t kMostChoices = 16;
 constexpr int64_t kMostAlternatives = 20;
 constexpr int kMostKeys = 2048;
+constexpr size_t kMostImages = 64;
 constexpr int64_t kMostStops = 16;
 constexpr size_t kLongestStop = 256;
 
@@ -34,19 +36,42 @@ std::vector<Config> objects_in(const Config& owner, const std::string& key,
   return items;
 }
 
-std::string content_of(const Config& message, const std::string& place) {
+// Only what the request itself holds is read: it could otherwise reach whatever the server can.
+ImageFile image_in(const Config& part, const std::string& place) {
+  const bool is_bare = part.json().value("image_url", Json()).is_string();
+  const std::string name = place + (is_bare ? "image_url" : "image_url.url");
+  return {name, data_url_bytes(
+                    is_bare ? part.text("image_url") : part.object("image_url").text("url"), name)};
+}
+
+// A string, unless it has images. Those are added to `images`.
+Json content_of(const Config& message, const std::string& place, const Voice& voice,
+                std::vector<ImageFile>& images) {
   if (!message.has("content") || !message.json().at("content").is_array())
     return message.text("content", "");
   std::string text;
+  Json parts = Json::array();
+  const size_t earlier = images.size();
   for (const Config& part : objects_in(message, "content", place)) {
-    part.require("type", R"("text")");
-    text += part.text("text");
+    const std::string type = part.text("type", "text");
+    if (type == "text") {
+      text += part.text("text");
+      parts.push_back({{"type", "text"}, {"text", part.text("text")}});
+      continue;
+    }
+    if (!voice.sees()) part.reject("type", "this model reads only text");
+    if (type != "image_url") part.reject("type", "expected text or image_url");
+    if (images.size() == kMostImages)
+      part.reject("type", fmt::format("a request may have {} images", kMostImages));
+    images.push_back(image_in(part, fmt::format("{}content[{}].", place, parts.size())));
+    parts.push_back({{"type", "image"}});
   }
-  return text;
+  return images.size() > earlier ? parts : Json(text);
 }
 
 // Templates want text for content and most an object for a call's arguments.
-Json read_messages(const Config& body, const std::optional<ToolFormat>& format) {
+Json read_messages(const Config& body, const Voice& voice, std::vector<ImageFile>& images) {
+  const std::optional<ToolFormat>& format = voice.tool_format();
   static const std::map<std::string_view, std::string_view> kRoles{{"system", "system"},
                                                                    {"developer", "system"},
                                                                    {"user", "user"},
@@ -57,7 +82,8 @@ Json read_messages(const Config& body, const std::optional<ToolFormat>& format) 
     const std::string place = fmt::format("messages[{}].", messages.size());
     const std::string_view role = given.choice("role", given.text("role"), kRoles);
     if (role != "assistant" && !given.has("content")) given.reject("content", "expected text");
-    Json& message = messages.emplace_back(chat_message(role, content_of(given, place)));
+    Json& message = messages.emplace_back(chat_message(role, ""));
+    message["content"] = content_of(given, place, voice, images);
     for (const char* key : {"name", "tool_call_id", "reasoning_content"}) {
       if (given.has(key)) message[key] = given.text(key);
     }
@@ -218,7 +244,8 @@ Order read_chat_order(const Config& body, const Voice& voice) {
   Order order = read_common(body, true);
   for (const char* key : {"functions", "function_call", "audio"}) body.require(key, "null");
   body.require("modalities", R"(["text"])");
-  const Json messages = read_messages(body, voice.tool_format());
+  std::vector<ImageFile> images;
+  const Json messages = read_messages(body, voice, images);
   Format format = read_response_format(body);
   read_tools(body, voice, order, format);
   const Json tools = order.form.tools ? body.json().at("tools") : Json();
@@ -235,6 +262,7 @@ Order read_chat_order(const Config& body, const Voice& voice) {
   if (body.flag("logprobs", false))
     request.alternatives =
         at_most(body, "top_logprobs", body.count("top_logprobs", 0), kMostAlternatives);
+  voice.show(images, request);
   add_choices(order, request, format, voice);
   return order;
 }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "data/conversation.h"
 #include "data/encode.h"
 #include "models/companions.h"
 #include "text/unicode.h"
@@ -62,7 +63,9 @@ Voice::Voice(std::string own_name, int32_t variant, const Model& model, std::str
       template_setting_(std::move(chat_template)),
       defaults_{.variant = variant} {
   const Config settings = generation_config(model.source);
-  for (const Config* config : {&settings, &model.config}) {
+  const Config text = model.config.object("text_config");
+  if (const auto& vision = model.decoder.spec().vision) processor_ = vision->processor;
+  for (const Config* config : {&settings, &model.config, &text}) {
     for (const int32_t id : config->token_ids("eos_token_id")) defaults_.stop_ids.insert(id);
   }
   if (const auto id = tokenizer.eos_id()) defaults_.stop_ids.insert(*id);
@@ -86,7 +89,7 @@ const Voice::Chat& Voice::chat() const {
   const Json exchange =
       Json::array({chat_message("user", "Hello"), chat_message("assistant", "Hello")});
   std::vector<int32_t> labels = ChatEncoder(tokenizer, made.chat_template, folder_)
-                                    .encode(exchange, nullptr)
+                                    .encode(for_template(exchange), nullptr)
                                     .examples.at(0)
                                     .labels;
   std::erase(labels, kIgnoreLabel);
@@ -114,8 +117,8 @@ Request Voice::answering(const Json& messages, const Json& tools, const Json& va
   ChatTemplate own = chat_template();
   for (const auto& [variable, value] : variables.items())
     own = own.with_variable(variable, marked(value, tokenizer, mark));
-  const std::string rendered =
-      own.render(marked(messages, tokenizer, mark), marked(tools, tokenizer, mark), true);
+  const std::string rendered = own.render(marked(for_template(messages), tokenizer, mark),
+                                          marked(tools, tokenizer, mark), true);
   std::string text;
   std::vector<size_t> plain;
   size_t done = 0;
@@ -128,7 +131,40 @@ Request Voice::answering(const Json& messages, const Json& tools, const Json& va
 }
 
 Request Voice::answering_as_written(const Json& messages) const {
-  return in_turn(chat_template().render(messages, nullptr, true), {});
+  return in_turn(chat_template().render(for_template(messages), nullptr, true), {});
+}
+
+Json Voice::for_template(const Json& messages) const {
+  return sees() ? in_parts(messages) : messages;
+}
+
+ImageSize Voice::grid_for(const ImageFile& image) const {
+  if (!processor_) throw InputError("{}: {} does not see images", image.name, name);
+  return processor_->grid_for(image_size(image.bytes, image.name), image.name);
+}
+
+void Voice::check(const ImageFile& image) const {
+  grid_for(image);
+  decode_image(image.bytes, image.name);
+}
+
+void Voice::show(std::span<const ImageFile> images, Request& request) const {
+  if (images.empty()) return;
+  std::vector<ImageSize> grids;
+  int64_t length = std::ssize(request.prompt);
+  for (const ImageFile& image : images) length += grids.emplace_back(grid_for(image)).area() - 1;
+  require_a_token_each(images.size(), processor_->token, request.prompt);
+  if (length > longest_prompt_) {
+    throw InputError(
+        "with its images the prompt has {} tokens, but there is room for {}; give fewer or "
+        "smaller ones, or raise --cache-tokens",
+        length, longest_prompt_);
+  }
+  for (const ImageRun& run : make_room(grids, processor_->token, request.prompt)) {
+    const auto& [place, bytes] = images[request.images.size()];
+    request.images.push_back({run, std::make_shared<const Image>(
+                                       processor_->fit(decode_image(bytes, place), run.grid))});
+  }
 }
 
 Request Voice::in_turn(std::string_view text, std::span<const size_t> plain) const {

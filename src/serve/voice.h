@@ -8,6 +8,12 @@
 
 namespace proa {
 
+// An image as it was given.
+struct ImageFile {
+  std::string name;  // For errors.
+  std::string bytes;
+};
+
 // What stands between text and the tokens of one model or adapter: the tokenizer, template, stop
 // tokens and sampling that it was trained and saved with. Every method is thread-safe.
 class Voice {
@@ -36,6 +42,17 @@ class Voice {
                             std::string_view reply_start = "") const;
   bool starts_in_thought(const Request& request) const;
 
+  bool sees() const { return processor_.has_value(); }
+
+  // Throws InputError unless it can show this image.
+  void check(const ImageFile& image) const;
+
+  // Puts the images into a request whose messages had a part {"type": "image"} for each.
+  void show(std::span<const ImageFile> images, Request& request) const;
+
+  // No image is decoded for a longer prompt. Call it before any thread uses the voice.
+  void limit_prompts(int64_t tokens) { longest_prompt_ = tokens; }
+
   const Spellings& spellings() const;
 
   const std::string name;
@@ -49,11 +66,15 @@ class Voice {
   };
 
   const Chat& chat() const;
+  ImageSize grid_for(const ImageFile& image) const;
+  Json for_template(const Json& messages) const;
   Request in_turn(std::string_view text, std::span<const size_t> plain) const;
 
   fs::path folder_;
   std::string template_setting_;
   Request defaults_;
+  std::optional<ImageProcessor> processor_;
+  int64_t longest_prompt_ = INT32_MAX;
   mutable std::mutex mutex_;  // For the two below, which are made when first needed.
   mutable std::optional<Chat> chat_;
   mutable std::optional<Spellings> spellings_;

@@ -7,6 +7,7 @@
 #include "core/random.h"
 #include "ops/ops.h"
 #include "parallel/partition.h"
+#include "train/batch_images.h"
 
 namespace proa {
 
@@ -15,18 +16,30 @@ int64_t padded_length(int64_t tokens) {
       tokens, std::max<int64_t>(16, static_cast<int64_t>(std::bit_floor<uint64_t>(tokens)) / 32));
 }
 
-Batch::Batch(int64_t tokens, const Team& team)
+Batch::Batch(const Decoder& decoder, int64_t tokens, int64_t cells, const Team& team,
+             PixelRooms& rooms)
     : ids_({DType::i32, {tokens}}),
       positions_(ids_.type()),
       targets_(ids_.type()),
       sequences_(ids_.type()),
       mask_({DType::i32, {tokens, 4}}),
       noise_({DType::i64, {tokens}}),
-      context_(team.context) {
+      context_(team.context),
+      tower_(decoder.tower()) {
   Marks marks;
   for (Axis* axis : team.axes()) marks.push_back({axis, axis->use.batches ? kOwn : kReplicate});
   for (const Variable* input : {&ids_, &positions_, &targets_, &sequences_, &mask_, &noise_})
     shard_tensor(*input, marks);
+  if (cells == 0) return;
+  images_ = std::make_shared<BatchImages>(*decoder.spec().vision, tokens, cells);
+  for (const Variable& input : images_->variables()) shard_tensor(input, marks);
+  BufferPtr& own = images_->pixels().node().values[0];
+  const auto bytes = static_cast<int64_t>(std::bit_ceil<uint64_t>(own->size()));
+  own = rooms.try_emplace(bytes, std::make_shared<Buffer>(bytes)).first->second;
+}
+
+int64_t Batch::pixel_bytes() const {
+  return images_ ? images_->pixels().node().values[0]->size() : 0;
 }
 
 // What is left over is padding: it has no label, sees nothing and is seen by nothing.
@@ -36,12 +49,18 @@ void Batch::clear() {
   std::ranges::fill(positions_.data<int32_t>(), 0);
   std::ranges::fill(targets_.data<int32_t>(), kIgnoreLabel);
   std::ranges::fill(mask_.data<Visibility>(), Visibility());
+  if (images_) images_->clear();
 }
 
 void Batch::add(const Example& example, int64_t row, uint64_t noise_key) {
   const std::array<int32_t, 2> lengths = input_lengths(example);
   for (int side = 0; side < 2; ++side) {
     const int32_t end = used_ + lengths[side];
+    if (images_) {
+      const int32_t begin = side * example.shared;
+      images_->add(example.is_pair() ? rows_of(example)[side] : example, begin,
+                   begin + lengths[side], used_, noise_key);
+    }
     for (int32_t i = 0; used_ < end; ++used_, ++i) {
       const int32_t at = i + side * example.fork;
       const int32_t position = i + side * example.shared;
@@ -57,9 +76,15 @@ void Batch::add(const Example& example, int64_t row, uint64_t noise_key) {
   }
 }
 
+void Batch::load_images() {
+  if (images_) images_->load();
+}
+
 Tokens Batch::tokens(bool training) const {
   const Tensor ids = context_ != nullptr ? reshard(ids_, *context_, shard(0)) : Tensor(ids_);
-  return {ids, positions_, mask_, training ? Tensor(noise_) : Tensor()};
+  Tokens run{ids, positions_, mask_, training ? Tensor(noise_) : Tensor()};
+  if (images_) images_->show(*tower_, run);
+  return run;
 }
 
 Tensor summed_loss(const Decoder& decoder, const Tensor& states, const Tensor& targets) {

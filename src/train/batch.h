@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "data/example.h"
@@ -12,15 +13,25 @@ namespace proa {
 // The next token count for which a program is compiled. Padding is at most 15 tokens or 1/32.
 int64_t padded_length(int64_t tokens);
 
-// The inputs of a program for one number of tokens.
+class BatchImages;
+
+// Only one batch holds pixels at a time, so all keep them in a few buffers, by a power of two of
+// bytes.
+using PixelRooms = std::map<int64_t, BufferPtr>;
+
+// The inputs of a program for one number of tokens, of which up to `cells` are images'.
 class Batch {
  public:
-  explicit Batch(int64_t tokens, const Team& team = Team::alone());
+  Batch(const Decoder& decoder, int64_t tokens, int64_t cells, const Team& team, PixelRooms& rooms);
 
   void clear();
 
   // Appends a row that sees no other. `noise_key` decides its dropout.
   void add(const Example& example, int64_t row, uint64_t noise_key);
+
+  // After the last row. Only a stage that runs the tower needs the pixels.
+  void load_images();
+  int64_t pixel_bytes() const;
 
   Tokens tokens(bool training) const;
   const Tensor& targets() const { return targets_; }
@@ -31,6 +42,8 @@ class Batch {
  private:
   Variable ids_, positions_, targets_, sequences_, mask_, noise_;
   const Axis* context_;
+  const Tower* tower_;
+  std::shared_ptr<BatchImages> images_;
   int32_t used_ = 0;
 };
 

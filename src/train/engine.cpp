@@ -1,12 +1,31 @@
 #include "train/engine.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/log.h"
 #include "core/random.h"
 #include "ops/ops.h"
+#include "train/batch_images.h"
 
 namespace proa {
+namespace {
+
+// With images a size has two extents, so a long run would meet very many.
+constexpr size_t kMostSizesWithImages = 128;
+
+// The data ranks run one program, so all have room for the most that any needs.
+int64_t most_image_tokens(const Round& round, Rows rows) {
+  int64_t most = 0;
+  for (const Part& part : round.parts) {
+    int64_t count = 0;
+    for (const int64_t row : part.rows) count += image_tokens(*rows[row]);
+    most = std::max(most, count);
+  }
+  return most;
+}
+
+}  // namespace
 
 Engine::Engine(const Decoder& decoder, Objective& objective, std::optional<Learning> learning,
                CompileOptions options, int64_t part_tokens, const AttentionPattern& rows,
@@ -20,13 +39,15 @@ Engine::Engine(const Decoder& decoder, Objective& objective, std::optional<Learn
       team_(team),
       pipeline_(team.pipeline(std::ssize(decoder.spec().layers))) {}
 
-Engine::Sized& Engine::sized_for(int64_t tokens) {
+Engine::Sized& Engine::sized_for(int64_t tokens, int64_t cells) {
   if (team_.experts != nullptr && expert_capacity_ != team_.experts->capacity) {
     expert_capacity_ = team_.experts->capacity;
     programs_.clear();
   }
-  if (const auto found = programs_.find(tokens); found != programs_.end()) return found->second;
-  return programs_.emplace(tokens, Sized{Batch(tokens, team_)}).first->second;
+  const std::pair size(tokens, padded_cells(cells, tokens));
+  if (const auto found = programs_.find(size); found != programs_.end()) return found->second;
+  return programs_.emplace(size, Sized{Batch(decoder_, tokens, size.second, team_, pixel_rooms_)})
+      .first->second;
 }
 
 Compiled& Engine::program_for(Sized& sized, int stage, bool is_last) {
@@ -78,10 +99,10 @@ Updates Engine::trace(const Batch& batch, int stage, bool is_last) const {
   return updates;
 }
 
-Cost Engine::cost(int64_t tokens, int64_t parts, bool is_last) {
-  Sized& sized = sized_for(team_.padded(tokens));
+Cost Engine::cost(int64_t tokens, int64_t parts, bool is_last, double image_share) {
+  Sized& sized = sized_for(team_.padded(tokens), std::lround(std::ceil(image_share * tokens)));
   std::map<int, int64_t> waiting = most_waiting(pipeline_, parts);
-  Cost total;
+  Cost total{.stash_bytes = pipeline_.index() == 0 ? sized.batch.pixel_bytes() : 0};
   for (int stage = pipeline_.index(); stage < pipeline_.stages; stage += pipeline_.ranks()) {
     const Cost& own = program_for(sized, stage, is_last).cost();
     total.arena_bytes = std::max(total.arena_bytes, own.arena_bytes);
@@ -115,6 +136,7 @@ bool Engine::take_turns(Rows rows, uint64_t noise_key,
   std::vector<int64_t> lengths;
   lengths.reserve(rows.size());
   for (const Example* row : rows) lengths.push_back(input_length(*row));
+  if (decoder_.tower() != nullptr && programs_.size() > kMostSizesWithImages) programs_.clear();
   objective_.begin(rows);
   if (learning_) learning_->side_losses.begin(rows);
   if (team_.size() > 1 && should_stop && team_.any(should_stop(0))) return false;
@@ -124,10 +146,11 @@ bool Engine::take_turns(Rows rows, uint64_t noise_key,
     if (turn.is_backward && (!learning_ || turn.stage + 1 == pipeline_.stages)) continue;
     const double done = static_cast<double>(turn.part) / rounds.size();
     if (should_stop && should_stop(done) && team_.size() == 1) return false;
-    Sized& sized = sized_for(rounds[turn.part].tokens);
+    Sized& sized = sized_for(rounds[turn.part].tokens, most_image_tokens(rounds[turn.part], rows));
     sized.batch.clear();
     for (const int64_t row : team_.own_part(rounds[turn.part]).rows)
       sized.batch.add(*rows[row], row, random_bits(noise_key, row));
+    if (turn.stage == 0) sized.batch.load_images();
     take_turn(program_for(sized, turn.stage, turn.part + 1 == std::ssize(rounds)), turn);
   }
   return true;

@@ -39,8 +39,8 @@ class Engine {
   std::optional<Score> run(Rows rows, uint64_t noise_key,
                            const std::function<bool(double done)>& should_stop = {});
 
-  // What one of a step's parts costs this rank. The stash is that of all that wait.
-  Cost cost(int64_t tokens, int64_t parts = 1, bool is_last = true);
+  // What one of a step's parts costs this rank. The stash is that of all that wait, and the pixels.
+  Cost cost(int64_t tokens, int64_t parts = 1, bool is_last = true, double image_share = 0);
   Objective& objective() const { return objective_; }
 
  private:
@@ -49,7 +49,7 @@ class Engine {
     std::map<std::pair<int, bool>, Compiled> programs;  // By stage, and whether the part is last.
   };
 
-  Sized& sized_for(int64_t tokens);
+  Sized& sized_for(int64_t tokens, int64_t cells);
   Compiled& program_for(Sized& sized, int stage, bool is_last);
   Updates trace(const Batch& batch, int stage, bool is_last) const;
   bool take_turns(Rows rows, uint64_t noise_key, const std::function<bool(double)>& should_stop);
@@ -64,8 +64,9 @@ class Engine {
   AttentionPattern rows_;
   Team& team_;
   Pipeline pipeline_;
-  int64_t expert_capacity_ = 0;  // That the programs were compiled for.
-  std::map<int64_t, Sized> programs_;
+  int64_t expert_capacity_ = 0;                            // That the programs were compiled for.
+  std::map<std::pair<int64_t, int64_t>, Sized> programs_;  // By tokens and images' cells.
+  PixelRooms pixel_rooms_;
   std::map<std::pair<int, int64_t>, Workspace> stashes_;  // By stage and part.
   std::multimap<int, Workspace> spare_stashes_;
 };

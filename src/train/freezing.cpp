@@ -34,6 +34,7 @@ Selection required(Selection found, std::string_view key, std::string_view name,
 // name.
 Selection left_open(const Recipe& recipe, const Decoder& decoder) {
   const Parameters& all = decoder.parameters;
+  const ModuleNames& names = decoder.spec().names;
   const int64_t layers = std::ssize(decoder.spec().layers);
   const int64_t count = std::min(std::abs(recipe.freeze_trainable_layers), layers);
   const int64_t first = recipe.freeze_trainable_layers > 0 ? layers - count : 0;
@@ -44,7 +45,7 @@ Selection left_open(const Recipe& recipe, const Decoder& decoder) {
     Selection found;
     for (int64_t layer = first; layer < first + count; ++layer) {
       found.merge(
-          matching(all, fmt::format("*.{}.{}.{}*", decoder.spec().names.layers, layer, module)));
+          matching(all, fmt::format(".{}{}.{}.{}*", names.body, names.layers, layer, module)));
     }
     if (count > 0) open.merge(required(found, "freeze_trainable_modules", module, all));
   }
@@ -56,9 +57,21 @@ Selection left_open(const Recipe& recipe, const Decoder& decoder) {
 
 }  // namespace
 
+std::set<ModelPart> frozen_parts(const Recipe& recipe) {
+  std::set<ModelPart> parts;
+  if (recipe.freeze_vision_tower) parts.insert(ModelPart::tower);
+  if (recipe.freeze_multi_modal_projector) parts.insert(ModelPart::aligner);
+  if (recipe.freeze_language_model) parts.insert(ModelPart::language);
+  return parts;
+}
+
 std::function<bool(const Parameter&)> frozen_by(const Recipe& recipe, const Model& model) {
   const Parameters& all = tunable_parameters(model);
   Selection frozen;
+  const std::set<ModelPart> parts = frozen_parts(recipe);
+  for (const Parameter& each : all) {
+    if (parts.contains(part_of(model.decoder.spec(), each.name))) frozen.insert(&each);
+  }
   for (const std::string& name : recipe.frozen_modules) {
     frozen.merge(required(matching(all, "*." + name + ".*"), "frozen_modules", name, all));
   }

@@ -7,6 +7,9 @@
 
 namespace proa {
 
+// Those that freeze_config and its kin name.
+std::set<ModelPart> frozen_parts(const Recipe& recipe);
+
 // Whether frozen_modules or fine_tuning=freeze leaves a parameter as it is. A name in the recipe
 // that matches nothing is an error.
 std::function<bool(const Parameter&)> frozen_by(const Recipe& recipe, const Model& model);

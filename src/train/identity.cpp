@@ -53,9 +53,15 @@ constexpr std::array kFreezeKeys{"freeze_trainable_layers", "freeze_trainable_mo
                                  "freeze_extra_modules"};
 
 // Only a run that uses one of these records it, so its absence says that it is off.
-constexpr std::array kMethodKeys{
-    "weight_quantize_algo", "lora_plus_scale", "frozen_modules", "neftune_noise_alpha", "fp8",
-    "the new tokens' ids"};
+constexpr std::array kMethodKeys{"weight_quantize_algo",
+                                 "lora_plus_scale",
+                                 "frozen_modules",
+                                 "neftune_noise_alpha",
+                                 "fp8",
+                                 "the new tokens' ids",
+                                 "freeze_vision_tower",
+                                 "freeze_multi_modal_projector",
+                                 "freeze_language_model"};
 
 // Training changes every part of a tensor, so its two ends tell checkpoints apart.
 constexpr size_t kSampleBytes = 4096;
@@ -95,6 +101,15 @@ void add_methods(Identity& identity, const Recipe& recipe, const Model& model) {
   add_if(!recipe.frozen_modules.empty(), "frozen_modules",
          fmt::format("{}", fmt::join(recipe.frozen_modules, ",")));
   add_if(model.decoder.embedding_noise > 0, "neftune_noise_alpha", model.decoder.embedding_noise);
+  if (const auto& vision = model.decoder.spec().vision) {
+    add_if(recipe.freeze_vision_tower, "freeze_vision_tower", true);
+    add_if(recipe.freeze_multi_modal_projector, "freeze_multi_modal_projector", true);
+    add_if(recipe.freeze_language_model, "freeze_language_model", true);
+    const ImageProcessor& images = vision->processor;
+    identity["the images' preprocessing"] = fmt::format(
+        "resample {}, scale {}, mean {}, deviation {}", static_cast<int>(images.filter) + 2,
+        images.scale, images.mean, images.deviation);
+  }
   add_if(source.fp8, "fp8", true);
   add_if(!source.new_tokens.empty(), "the new tokens' ids",
          fmt::format("{} to {}", source.new_tokens.begin, source.new_tokens.end - 1));

@@ -75,6 +75,7 @@ std::shared_ptr<const Corpus> Job::load(std::vector<DataSource> sources, std::st
   RowOptions options = row_options(recipe, max_seq_len());
   options.vocab_size = spec.vocabulary;
   options.share_prompts = allows_forks(spec);
+  if (spec.vision && !options.documents) options.images = spec.vision->processor;
   auto corpus = load_corpus(
       std::move(sources), options, [this]() -> const ChatEncoder& { return encoder(); },
       cache_options(recipe));

@@ -52,7 +52,8 @@ Counts counts_in(const MlpSpec& spec, bool /*is_joined*/) {
 
 Counts counts_in(const ExpertsSpec& spec, bool /*is_joined*/) {
   return {{spec.expert.width, "channels of an expert"},
-          {spec.shared_width, "channels of the shared expert"}};
+          {spec.shared_width, "channels of the shared expert"},
+          {spec.image_width, "channels of an expert for images"}};
 }
 
 // Empty if the layout divides.
@@ -74,6 +75,8 @@ std::string fault_of(const Recipe& recipe, const DecoderSpec& spec) {
     return fmt::format("the pipeline has {} stages, but the model has {} layers", stages,
                        spec.layers.size());
   }
+  if (spec.vision && recipe.context_parallel_size > 1)
+    return "context_parallel_size is not implemented for a model that sees images";
   bool has_experts = false;
   for (const LayerSpec& layer : spec.layers) {
     const auto counts_of = [&](const auto& kind) {

@@ -84,6 +84,7 @@ ModelSource model_source(const Recipe& recipe, ModelParts parts) {
   if (!tokens.empty() && parts == ModelParts::config) parts = ModelParts::tokenizer;
   ModelSource source = locate_model(recipe.model_name_or_path, recipe.lora_path, parts);
   set_precision(source, recipe);
+  source.most_image_pixels = recipe.image_max_pixels;
   if (!tokens.empty()) add_tokens(source, tokens, recipe.tokenizer_name_or_path);
   return source;
 }

@@ -133,6 +133,7 @@ class Marker {
     const auto has = [&](const std::string& module) {
       return !module.empty() && name.find(spec_.names.body + module + ".") != std::string::npos;
     };
+    if (part_of(spec_, name) != ModelPart::language) return {0};
     const int last = pipeline_.stages - 1;
     if (has(spec_.names.layers)) {
       const std::string layers = spec_.names.body + spec_.names.layers + ".";
@@ -187,7 +188,10 @@ const SplitPlan& usual_split_plan() {
       {"o_a_proj", by_outputs},  {"in_proj_qkvz", by_outputs}, {"in_proj_ba", by_outputs},
       {"gate_proj", by_outputs}, {"up_proj", by_outputs},      {"gate_up_proj", by_outputs},
       {"c_fc", by_outputs},      {"o_proj", by_inputs},        {"o_b_proj", by_inputs},
-      {"out_proj", by_inputs},   {"down_proj", by_inputs},     {"c_proj", by_inputs}};
+      {"out_proj", by_inputs},   {"down_proj", by_inputs},     {"c_proj", by_inputs},
+      {"qkv", by_outputs},       {"fc1", by_outputs},          {"linear_fc1", by_outputs},
+      {"patch_embed", whole},    {"proj", by_inputs},          {"fc2", by_inputs},
+      {"linear_fc2", by_inputs}};
   return kPlan;
 }
 

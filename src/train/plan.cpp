@@ -42,7 +42,7 @@ int64_t scoring_bytes(const CompileOptions& options, const Model& model, const W
                       int64_t tokens, Team& team = Team::alone()) {
   NextToken objective;  // Without a gradient, no other takes more.
   return Engine(model.decoder, objective, std::nullopt, options, tokens, workload.eval_rows(), team)
-      .cost(tokens)
+      .cost(tokens, 1, true, workload.image_share)
       .arena_bytes;
 }
 
@@ -182,7 +182,7 @@ class Planner {
       const Learning learning{optimizer_, side_losses_, chunks};
       entry->second =
           Engine(model_.decoder, *objective_, learning, options, tokens, workload_.rows(), team_)
-              .cost(tokens, parts, is_last);
+              .cost(tokens, parts, is_last, workload_.image_share);
     }
     return entry->second;
   }

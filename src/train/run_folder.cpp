@@ -36,7 +36,9 @@ constexpr std::array kOutputFiles{kMetricsFile,
                                   "tokenizer.json",
                                   "tokenizer_config.json",
                                   "chat_template.jinja",
-                                  "generation_config.json"};
+                                  "generation_config.json",
+                                  "preprocessor_config.json",
+                                  "processor_config.json"};
 
 Config read_record(const fs::path& file) {
   Config record = Config::read(file);

@@ -152,8 +152,8 @@ const Samples::Line& Samples::line(int layer, Split split, const Recompute& reco
   const int64_t row = padded_length(workload_.longest_row);
   Engine engine(decoder, *objective, Learning{rank->optimizer, side_losses}, options, 2 * row,
                 workload_.rows(), rank->team);
-  const LayerCost one = summary_of(engine.cost(row, 1, false));
-  const LayerCost two = summary_of(engine.cost(2 * row, 1, false));
+  const LayerCost one = summary_of(engine.cost(row, 1, false, workload_.image_share));
+  const LayerCost two = summary_of(engine.cost(2 * row, 1, false, workload_.image_share));
   Line& found = entry->second;
   for (const auto part : kAll) {
     found.fixed.*part = std::clamp(2 * one.*part - two.*part, 0.0, one.*part);

@@ -83,8 +83,8 @@ Tensor SideLosses::trace(const Tokens& tokens, const Tensor& targets, Tensor sta
 
   Tensors loads;
   biases_.clear();
-  for (const auto& [bias, load] : findings.loads) {
-    biases_.push_back(bias);
+  for (const auto& [bias, row, load] : findings.loads) {
+    biases_.emplace_back(bias, row);
     loads.push_back(expand_dims(load, 0));
   }
   if (!loads.empty()) {
@@ -134,10 +134,10 @@ Figures SideLosses::figures() const {
 void SideLosses::balance_routers() const {
   const double rate = weights_.bias_rate;
   for (size_t router = 0; router < biases_.size() && rate > 0; ++router) {
-    if (biases_[router] == nullptr || !biases_[router]->state || !is_here(biases_[router]->state))
-      continue;
+    const auto [parameter, row] = biases_[router];
+    if (parameter == nullptr || !parameter->state || !is_here(parameter->state)) continue;
     const std::span<const float> load = load_of(router);
-    const std::span<float> bias = biases_[router]->state.data<float>();
+    const std::span<float> bias = parameter->state.data<float>().subspan(row * load.size());
     const double mean = mean_of(load);
     for (size_t expert = 0; expert < load.size(); ++expert) {
       if (load[expert] != mean)

@@ -54,7 +54,7 @@ class SideLosses {
   Variable shares_;  // What a row, a token, and a label at each depth count for in their means.
   Variable totals_{{DType::f32, {3}}};  // The prediction, balance and indexer losses.
   Variable loads_;                      // [routers, experts]
-  std::vector<const Parameter*> biases_;
+  std::vector<std::pair<const Parameter*, int64_t>> biases_;  // Each with its router's row.
   bool has_indexers_ = false;
 };
 

@@ -77,7 +77,8 @@ std::vector<DataSource> sources_at(std::span<const std::string> paths,
   for (const std::string& path : paths) {
     sources.push_back({.path = path,
                        .type = types.empty() ? "" : types[sources.size() % types.size()],
-                       .max_rows = recipe.max_samples > 0 ? recipe.max_samples : INT64_MAX});
+                       .max_rows = recipe.max_samples > 0 ? recipe.max_samples : INT64_MAX,
+                       .media_dir = recipe.media_dir});
   }
   return sources;
 }
@@ -88,6 +89,7 @@ std::vector<DataSource> sources_named(std::span<const std::string> names, const 
   for (const std::string& name : names) {
     DataSource& source = sources.emplace_back(
         find_dataset(recipe.dataset_dir, name, row_options(recipe, recipe.max_seq_len)));
+    if (!recipe.media_dir.empty()) source.media_dir = recipe.media_dir;
     int64_t& bounded = source.samples > 0 ? source.samples : source.max_rows;
     if (recipe.max_samples > 0) bounded = std::min(bounded, recipe.max_samples);
   }

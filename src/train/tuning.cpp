@@ -27,11 +27,19 @@ void check_tuning(const Model& model, const Recipe& recipe) {
         "moe_router_bias_update_rate: an adapter cannot hold the routers' biases; set it to 0, or "
         "set fine_tuning=full");
   }
+  // FP8's scales would take in the undefined rows that each pool of experts skips.
+  const auto has_two_pools = [](const LayerSpec& layer) {
+    const auto* experts = std::get_if<ExpertsSpec>(&layer.feed_forward);
+    return experts != nullptr && experts->image_width > 0;
+  };
+  if (recipe.fp8 && std::ranges::any_of(model.decoder.spec().layers, has_two_pools))
+    throw InputError("fp8 is not implemented with separate experts for images; set it to false");
   if (std::ranges::none_of(tunable_parameters(model), &Parameter::trainable)) {
-    throw InputError("{}; check {}, frozen_modules, train_mtp_only and dsa_indexer_loss_coeff",
-                     model.lora ? "the adapter has only layers that this run freezes"
-                                : "this run freezes every weight",
-                     model.lora ? "lora_target" : "freeze_trainable_layers");
+    throw InputError(
+        "{}; check {}, frozen_modules, freeze_config, train_mtp_only and dsa_indexer_loss_coeff",
+        model.lora ? "the adapter has only layers that this run freezes"
+                   : "this run freezes every weight",
+        model.lora ? "lora_target" : "freeze_trainable_layers");
   }
 }
 
@@ -41,7 +49,8 @@ LoraSettings lora_settings(const Recipe& recipe, const Model& model) {
                         .dropout = recipe.lora_dropout,
                         .rank_stabilized = recipe.rslora,
                         .targets = recipe.lora_target,
-                        .whole_modules = recipe.additional_target};
+                        .whole_modules = recipe.additional_target,
+                        .left_out = frozen_parts(recipe)};
   if (model.source.new_tokens.empty()) return settings;
   inform("the adapter holds and trains the whole embedding and head, for the new tokens");
   for (const Parameter* table : {&model.decoder.embedding(), &model.decoder.head()}) {

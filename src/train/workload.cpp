@@ -19,7 +19,8 @@ Workload workload_of(Schedule& schedule) {
   Workload workload{
       .largest_batch = std::max(survey.longest_input, std::reduce(longest.begin(), longest.end())),
       .longest_row = survey.longest_input,
-      .typical_row = survey.typical_input};
+      .typical_row = survey.typical_input,
+      .image_share = survey.most_image_share};
   workload.data_bytes = data.index_bytes() + data.size() * static_cast<int64_t>(sizeof(int64_t)) +
                         workload.largest_batch * kBytesPerToken;
   // The sample does not depend on the run's length, so a longer run repeats a shorter one's steps.
@@ -41,6 +42,7 @@ Workload workload_of(const Recipe& recipe, const DecoderSpec& spec) {
 
 void Workload::add_evaluation(const Dataset& data) {
   longest_eval_row = std::max(longest_eval_row, data.survey().longest_input);
+  image_share = std::max(image_share, data.survey().most_image_share);
   data_bytes += data.index_bytes();
 }
 

@@ -16,6 +16,7 @@ struct Workload {
   int64_t typical_row = 0;  // The mean length of the row that a token is in.
   int64_t longest_eval_row = 0;
   int64_t data_bytes = 0;
+  double image_share = 0;  // The most that images' tokens make up of a row.
 
   AttentionPattern rows() const { return {typical_row, longest_row}; }
   AttentionPattern eval_rows() const { return {0, longest_eval_row}; }

@@ -12,7 +12,7 @@ using ::testing::HasSubstr;
 // Each example as text, with < and > for a turn's start and end, and what is trained in brackets.
 std::vector<std::string> shown(const Loaded& dataset) {
   std::vector<std::string> rows;
-  for (const auto& [ids, labels, fork, shared, identity] : dataset.examples) {
+  for (const auto& [ids, labels, fork, shared, identity, images] : dataset.examples) {
     std::string& text = rows.emplace_back();
     bool trained = false;
     for (size_t i = 0; i < ids.size(); ++i) {

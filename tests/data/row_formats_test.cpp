@@ -28,6 +28,25 @@ std::string compact(std::string_view json) {
   return to_json_line(parse_json(json, "expected"));
 }
 
+TEST(RowFormats, TaggedTextsHoldASystemPromptAndTools) {
+  const std::string tagged = R"({"is_system": 1, "text_info": [
+      {"text": "S", "tag": "mask"}, {"text": "", "tag": "no_mask"},
+      {"text": "Q", "tag": "mask"}, {"text": "R", "tag": "mask"},
+      {"tag": "no_mask", "tool_calls": [{"name": "f", "arguments": {}}]},
+      {"text": "7", "tag": "mask", "tool_response": true}, {"text": "A", "tag": "no_mask"}]})";
+  const std::string expected = compact(R"([
+      {"role": "system", "content": [{"type": "text", "text": "S"}]},
+      {"role": "user", "content": [{"type": "text", "text": "QR"}]},
+      {"role": "assistant", "content": [],
+       "tool_calls": [{"type": "function", "function": {"name": "f", "arguments": {}}}]},
+      {"role": "tool", "content": [{"type": "text", "text": "7"}]},
+      {"role": "assistant", "content": [{"type": "text", "text": "A"}]}])");
+  for (const char* type : {"", "erniekit"}) {
+    EXPECT_EQ(to_json_line(in_parts(std::get<Conversation>(parse(tagged, type)).messages())),
+              expected);
+  }
+}
+
 TEST(RowFormats, EveryFormatGivesTheSameMessages) {
   const std::string expected = compact(R"([
       {"role": "system", "content": "S"}, {"role": "user", "content": "Q"},

@@ -7,11 +7,10 @@ namespace {
 
 using ::testing::ElementsAre;
 
-// The fixture was laid out by tests/oracles/prepared_file.py, from the format's description.
-TEST(PreparedFile, IsReadAndWrittenAsStored) {
-  const std::vector<Example> examples{{{1, 2, 3}, {1, 2, 3}},
-                                      {{4, 5, 6, 7}, {-100, 5, -100, 7}, 2, 0}};
-  const auto store = open_prepared(SharedBytes::map(fixture("formats/version1.tokens")));
+// The fixtures were laid out by tests/oracles/prepared_file.py, from the format's description.
+void check_stored_as(int version, const std::vector<Example>& examples) {
+  const fs::path file = fixture(fmt::format("formats/version{}.tokens", version));
+  const auto store = open_prepared(SharedBytes::map(file));
   ASSERT_EQ(store->size(), 2);
   EXPECT_THAT(examples,
               ElementsAre(store->read(0, store->span(0)), store->read(1, store->span(1))));
@@ -20,12 +19,20 @@ TEST(PreparedFile, IsReadAndWrittenAsStored) {
 
   const TempDir folder;
   ScratchFile output(folder.path(), "a");
-  PreparedWriter writer(output, {});
+  PreparedWriter writer(output, {}, version == 2);
   writer.add(examples[0], 1);
   writer.add(examples[1], 9);
   writer.finish(store->report());
   EXPECT_EQ(output.keep_as(folder.path() / "a"), "");
-  EXPECT_EQ(read_file(folder.path() / "a"), read_file(fixture("formats/version1.tokens")));
+  EXPECT_EQ(read_file(folder.path() / "a"), read_file(file));
+}
+
+TEST(PreparedFile, IsReadAndWrittenAsStored) {
+  const Example plain{{1, 2, 3}, {1, 2, 3}};
+  check_stored_as(1, {plain, {{4, 5, 6, 7}, {-100, 5, -100, 7}, 2, 0}});
+  const ExampleImage image{{1, {2, 1}}, "/a.png", 77, 88};
+  check_stored_as(
+      2, {plain, {.ids = {4, 5, 5, 7}, .labels = {-100, -100, -100, 7}, .images = {image}}});
 }
 
 TEST(PreparedFile, NoChangedOrMissingByteGoesUnnoticed) {

@@ -13,6 +13,7 @@
 #include "data/arrange.h"
 #include "data/token_file.h"
 #include "formats/safetensors.h"
+#include "media/image.h"
 #include "support/loading.h"
 #include "support/reading.h"
 #include "text/unicode.h"
@@ -216,8 +217,12 @@ void fuzz_index(std::string_view input) {
 
 // The input lacks its checksum, or nothing behind that would be reached.
 Seeds cache_seeds() {
-  const std::string file = read_file(fixture("formats/version1.tokens"));
-  return {file.substr(0, file.size() - sizeof(uint64_t))};
+  Seeds seeds;
+  for (const char* name : {"formats/version1.tokens", "formats/version2.tokens"}) {
+    std::string& file = seeds.emplace_back(read_file(fixture(name)));
+    file.resize(file.size() - sizeof(uint64_t));
+  }
+  return seeds;
 }
 
 void fuzz_cache(std::string_view input) {
@@ -229,6 +234,20 @@ void fuzz_cache(std::string_view input) {
     require(store->teaches(i, store->span(i)) == (trained_tokens(example) > 0), "labels are found");
     if (example.is_pair()) rows_of(example);
   }
+}
+
+Seeds image_seeds() {
+  Seeds seeds;
+  for (const char* name :
+       {"turned_6.jpg", "progressive.jpg", "turned.png", "palette_alpha.png", "turned.webp"})
+    seeds.push_back(read_file(fixture("images") / name));
+  return seeds;
+}
+
+void fuzz_image(std::string_view input) {
+  const ImageSize size = image_size(input, "image");
+  if (size.area() > 1 << 20) return;  // It would only be slow.
+  require(decode_image(input, "image").size == size, "an image has the size in its header");
 }
 
 }  // namespace
@@ -253,6 +272,7 @@ std::span<const FuzzTarget> fuzz_targets() {
        [](std::string_view input) { check_rows("a.json", Reader::json, input); }},
       {"idx", index_seeds, fuzz_index},
       {"cache", cache_seeds, fuzz_cache},
+      {"image", image_seeds, fuzz_image},
   });
   return kTargets;
 }

@@ -4,13 +4,16 @@ Run it with the peers' Python, which `make peers` sets up.
 """
 
 import shutil
-import struct
-import zlib
+import sys
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 from transformers.image_transforms import convert_to_rgb
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
+
+from digit_images import png_chunk, png_file  # noqa: E402
 
 FOLDER = Path(__file__).parents[1] / "fixtures/images"
 WIDTH, HEIGHT = 21, 13
@@ -28,18 +31,13 @@ def turned(orientation, endian="<"):
     return exif
 
 
-def chunk(kind, data):
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-
 def write_png(name, pixels, colour_type, interlaced=False, after=b""):
     """For what Pillow reads but does not write."""
     adam7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
     passes = [*adam7, (1, 0, 2, 1)] if interlaced else [(0, 0, 1, 1)]
-    rows = [b"\0" + row.tobytes() for y, x, dy, dx in passes for row in pixels[y::dy, x::dx]]
-    header = struct.pack(">II5B", WIDTH, HEIGHT, 8 * pixels.itemsize, colour_type, 0, 0, interlaced)
-    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(b"".join(rows))) + after
-    (FOLDER / name).write_bytes(b"\x89PNG\r\n\x1a\n" + chunks + chunk(b"IEND", b""))
+    rows = [row for y, x, dy, dx in passes for row in pixels[y::dy, x::dx]]
+    file = png_file(WIDTH, HEIGHT, rows, 8 * pixels.itemsize, colour_type, interlaced, after)
+    (FOLDER / name).write_bytes(file)
 
 
 def write_files():
@@ -68,7 +66,7 @@ def write_files():
     for name, channels, colour_type in [("grey", 1, 0), ("rgb", 3, 2), ("alpha", 4, 6)]:
         write_png(f"{name}_16.png", noise(2 * channels).view(">u2"), colour_type)
     write_png("interlaced.png", noise(3), 2, interlaced=True)
-    write_png("turned.png", noise(3), 2, after=chunk(b"eXIf", turned(6).tobytes()[6:]))
+    write_png("turned.png", noise(3), 2, after=png_chunk(b"eXIf", turned(6).tobytes()[6:]))
     # Cameras leave stray bytes before a marker, and phones append a video.
     plain = (FOLDER / "plain.jpg").read_bytes()
     (FOLDER / "stray.jpg").write_bytes(plain.replace(b"\xff\xda", b"\0\0\xff\xda", 1) + b"video")

@@ -79,6 +79,12 @@ def sketch(tensors):
     return np.array([project(name) for name in sorted(tensors)])
 
 
+def sketches_of(run, start, end):
+    """What check_result needs of a run's weights."""
+    changes = [np.linalg.norm(end[key] - start[key]) for key in sorted(end)]
+    return {run: sketch(end), f"{run}.change": np.array(changes, "<f4")}
+
+
 def assert_same_sketch(actual, wanted, changes):
     assert len(actual) == len(wanted)
     errors = np.sqrt(np.mean((sketch(actual) - wanted) ** 2, axis=1))

@@ -7,7 +7,7 @@ import tensor_files
 import torch
 from commands import edit_json, parse_lines, write_rows
 from family_configs import CONFIGS, VOCABULARY
-from model_cases import PROMPT, REPLY_LENGTH, ROW_LENGTHS, RUNS, runs_of, sketch
+from model_cases import PROMPT, REPLY_LENGTH, ROW_LENGTHS, RUNS, runs_of, sketches_of
 from peft import LoraConfig, PeftModel, get_peft_model
 from reference_files import quantized, stored_tensors, with_predictors
 from reference_objective import Objective
@@ -223,9 +223,7 @@ def write_case(case, name, seed):
     sketches = {}
     for run in runs_of(name):
         figures[run], start, end = run_reference(case, name, run)
-        sketches[run] = sketch(end)
-        changes = [np.linalg.norm(end[key] - start[key]) for key in sorted(end)]
-        sketches[f"{run}.change"] = np.array(changes, "<f4")
+        sketches |= sketches_of(run, start, end)
     tensor_files.save(case / "expected/weights.safetensors", sketches)
     (case / "expected/figures.json").write_text(json.dumps(figures) + "\n")
     return case

@@ -49,13 +49,15 @@ class Recomputer {
     for (size_t position = 0; position < graph_.code.size(); ++position) {
       const Instruction& instruction = graph_.code[position];
       const int block = instruction.origin.block;
-      if (late_[position] || block < 0) continue;
+      if (late_[position] || block == -1) continue;
+      // Blocks below -1 are a tower's, which comes before block 0 and is recomputed with it.
+      const bool is_whole = std::max(block, 0) < wanted.blocks;
       const bool is_cheap = wanted.cheap && instruction.op->flops == nullptr &&
                             std::ranges::all_of(instruction.inputs, [&](ValueId id) {
                               return kept[id] || dropped_[id];
                             });
       for (const ValueId id : instruction.outputs) {
-        dropped_[id] = !escapes[id] && (is_cheap || block < wanted.blocks);
+        dropped_[id] = !escapes[id] && (is_cheap || is_whole);
       }
     }
   }

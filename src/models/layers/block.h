@@ -8,7 +8,7 @@ namespace proa {
 // One layer: a mixer and then a feed-forward, each of which adds to the residual.
 class Block {
  public:
-  // `index` is its place among all layers.
+  // `index` is its place among all layers. A tower's count down from -2, as -1 is no block's.
   Block(const LayerSpec& spec, const Scope& scope, int index);
 
   Tensor operator()(const Tensor& x, Forward& pass) const;

@@ -1,14 +1,17 @@
 // Dropless experts: each token is repeated for each of its experts, the copies are sorted by
 // expert, and each projection is one grouped product.
 #include "models/layers/router.h"
+#include "models/vision/spec.h"
 #include "ops/ops.h"
 
 namespace proa {
 namespace {
 
-class Experts {
+// A router and its experts.
+class Pool {
  public:
-  Experts(const ExpertsSpec& spec, const Scope& mlp) : spec_(spec), router_(spec.router, mlp) {
+  Pool(const ExpertsSpec& spec, const Scope& mlp, Parameter* biases = nullptr, int64_t row = 0)
+      : spec_(spec), router_(spec.router, mlp, biases, row) {
     const int64_t width = mlp.spec().width;
     const auto stack = [&](std::string_view name, int64_t inputs, int64_t outputs,
                            std::vector<std::string> parts) {
@@ -23,24 +26,11 @@ class Experts {
       gate_up_->weight->outputs = {Outputs::Of::mlp, {spec.expert.width, spec.expert.width}};
     }
     down_ = stack("down_proj", spec.expert.width, width, {"down_proj"});
-    if (spec.shared_width > 0) {
-      shared_ =
-          build_mlp({spec.shared_width, spec.expert.gating}, mlp / mlp.spec().names.shared_expert);
-    }
-    if (spec.shared_gate) shared_gate_ = mlp.linear("shared_expert_gate", width, 1);
   }
 
-  Tensor operator()(const Tensor& x, Forward& pass) const {
-    if (!shared_) return routed(x, pass);
-    Tensor shared = shared_(x, pass);
-    if (shared_gate_ != nullptr) shared = shared * sigmoid((*shared_gate_)(x, pass.tokens.noise));
-    return shared + routed(x, pass);
-  }
-
- private:
   // In chunks, fewer copies exist at a time, provided that the backward pass recomputes them.
-  Tensor routed(const Tensor& x, Forward& pass) const {
-    const Routing routing = router_(x, pass);
+  Tensor operator()(const Tensor& x, Forward& pass, const Tensor& is_own = {}) const {
+    const Routing routing = router_(x, pass, is_own);
     const int64_t tokens = x.extent(0);
     const int64_t chunks = std::min(pass.tokens.expert_chunks, tokens);
     if (chunks == 1) return mix(x, routing);
@@ -53,12 +43,28 @@ class Experts {
     return concat(parts, 0);
   }
 
+ private:
   Tensor mix(const Tensor& x, const Routing& routing) const {
+    const int64_t count = spec_.router.experts;
+    const bool has_others = spec_.image_width > 0;
     const Tensor experts = reshape(routing.experts, {-1});
-    const auto [order, offsets] = group_rows(experts, spec_.router.experts);
-    const ExpertRows rows{offsets, gather(experts, order)};
+    const auto [order, offsets] = group_rows(experts, count + (has_others ? 1 : 0));
+    const Tensor sorted = gather(experts, order);
     const Tensor tokens = quotient(order, spec_.router.active);
     const Tensor weights = gather(reshape(routing.weights, {-1, 1}), order);
+    if (!has_others) return mix(x, tokens, weights, {offsets, sorted});
+    // Another pool's copies sort last, where the products skip them. They belong to a spare token,
+    // which takes whatever is left in their rows, forward and backward.
+    const int64_t spare = x.extent(0);
+    return slice(mix(concat({x, zeros({x.dtype(), {1, x.extent(1)}})}, 0),
+                     where(less(sorted, count), tokens, spare), weights,
+                     {slice(offsets, 0, 0, count + 1), sorted}),
+                 0, 0, spare);
+  }
+
+  // Each copy has a token and a weight.
+  Tensor mix(const Tensor& x, const Tensor& tokens, const Tensor& weights,
+             const ExpertRows& rows) const {
     const Tensor hidden = gated((*gate_up_)(gather(x, tokens), rows));
     // Weighing first spares the backward pass the wide results, but would leave out a bias.
     const Tensor results = down_->bias == nullptr ? (*down_)(hidden * weights, rows)
@@ -77,14 +83,39 @@ class Experts {
   Router router_;
   const Linear* gate_up_ = nullptr;
   const Linear* down_ = nullptr;
-  Sublayer shared_;
-  const Linear* shared_gate_ = nullptr;
 };
+
+Sublayer build_pools_by_kind(const ExpertsSpec& spec, const Scope& mlp) {
+  Parameter* biases =
+      (mlp / mlp.spec().names.router_statics).parameter(kRouterBias, {2, spec.router.experts});
+  biases->role = Role::balancing;
+  ExpertsSpec narrow = spec;
+  narrow.expert.width = spec.image_width;
+  return [text = Pool(spec, mlp / "text_moe", biases, 0),
+          images = Pool(narrow, mlp / "vision_moe", biases, 1),
+          ids = mlp.spec().vision->tokens](const Tensor& x, Forward& pass) {
+    const Tensor matches = equal(expand_dims(pass.tokens.ids, 1), tensor(ids, {std::ssize(ids)}));
+    const Tensor count = expand_dims(sum(cast(matches, DType::f32), {1}), 1);
+    const Tensor from_text = text(x, pass, equal(count, 0));
+    return from_text + images(x, pass, less(0, count));
+  };
+}
 
 }  // namespace
 
 Sublayer build(const ExpertsSpec& spec, const Scope& layer) {
-  return Experts(spec, layer / "mlp");
+  const Scope mlp = layer / "mlp";
+  Sublayer routed = spec.image_width > 0 ? build_pools_by_kind(spec, mlp) : Pool(spec, mlp);
+  if (spec.shared_width == 0) return routed;
+  const Sublayer shared =
+      build_mlp({spec.shared_width, spec.expert.gating}, mlp / mlp.spec().names.shared_expert);
+  const Linear* gate =
+      spec.shared_gate ? mlp.linear("shared_expert_gate", mlp.spec().width, 1) : nullptr;
+  return [=](const Tensor& x, Forward& pass) {
+    Tensor y = shared(x, pass);
+    if (gate != nullptr) y = y * sigmoid((*gate)(x, pass.tokens.noise));
+    return y + routed(x, pass);
+  };
 }
 
 }  // namespace proa

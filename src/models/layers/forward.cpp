@@ -27,7 +27,8 @@ const Rotary::Angles& Forward::angles(const Rotary& rotary) {
     if (known == rotary) return result;
   }
   const OriginScope outside_any_layer({});
-  return angles_.emplace_back(rotary, rotary.at(tokens.positions)).second;
+  return angles_.emplace_back(rotary, rotary.at(tokens.places ? tokens.places : tokens.positions))
+      .second;
 }
 
 int64_t Forward::longest_row() const {

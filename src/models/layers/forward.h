@@ -21,6 +21,11 @@ struct Tokens {
   // A key's second run may be a second reply to its prompt, at the first reply's positions.
   bool has_forks = false;
 
+  // With images.
+  Tensor places;         // int32 [tokens, axes], which RoPE takes in place of the positions.
+  Tensors image_states;  // What the tower's outlets gave, each [cells, width].
+  Tensor image_rows;     // int32 [tokens]: a token's row in those, or -1 for text.
+
   int64_t count() const { return ids.extent(0); }
 
   // Without a cache: 1 for each token that is not padding, and otherwise 0.
@@ -31,7 +36,8 @@ struct Tokens {
 struct Findings {
   struct Load {
     const Parameter* bias;  // The router's, if it has one for balancing.
-    Tensor tokens;          // [experts]
+    int64_t bias_row;
+    Tensor tokens;  // [experts]
   };
 
   bool wants_indexer_loss = false;

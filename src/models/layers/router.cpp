@@ -37,9 +37,11 @@ Tensor score(Scoring scoring, const Tensor& logits) {
 
 }  // namespace
 
-Router::Router(const RouterSpec& spec, const Scope& mlp)
+Router::Router(const RouterSpec& spec, const Scope& mlp, Parameter* biases, int64_t row)
     : spec_(spec),
-      logits_(mlp.linear(mlp.spec().names.router, mlp.spec().width, spec.experts, spec.bias)) {
+      logits_(mlp.linear(mlp.spec().names.router, mlp.spec().width, spec.experts, spec.bias)),
+      bias_(biases),
+      bias_row_(row) {
   logits_->kind = Linear::Kind::router;
   const Scope scope = mlp / mlp.spec().names.router;
   const std::string& statics = mlp.spec().names.router_statics;
@@ -48,26 +50,33 @@ Router::Router(const RouterSpec& spec, const Scope& mlp)
                              {Initial::Law::cycle, static_cast<double>(spec.experts)});
     table_->role = Role::table;
     table_->is_buffer = true;
-  } else if (spec.choice == RouterSpec::Choice::corrected) {
-    constexpr std::string_view kBias = "e_score_correction_bias";
-    bias_ = statics.empty() ? scope.parameter(kBias, {spec.experts})
-                            : (scope / statics).parameter(kBias, {1, spec.experts});
+  } else if (spec.choice == RouterSpec::Choice::corrected && biases == nullptr) {
+    bias_ = statics.empty() ? scope.parameter(kRouterBias, {spec.experts})
+                            : (scope / statics).parameter(kRouterBias, {1, spec.experts});
     bias_->role = Role::balancing;
     bias_->is_buffer = statics.empty();
   }
 }
 
-Routing Router::operator()(const Tensor& x, Forward& pass) const {
+Routing Router::operator()(const Tensor& x, Forward& pass, const Tensor& is_own) const {
   const Tensor scores = score(spec_.scoring, (*logits_)(x, Tensor()));
   const Tensor experts = choose(scores, pass.tokens.ids);
-  if (pass.findings != nullptr) record_load(scores, experts, pass);
-  const Tensor weights = pick(scores, experts);
-  return {experts, (spec_.normalized ? shares(weights, spec_.least_sum) : weights) * spec_.scale};
+  if (pass.findings != nullptr) record_load(scores, experts, is_own, pass);
+  const Tensor picked = pick(scores, experts);
+  const Tensor weights =
+      (spec_.normalized ? shares(picked, spec_.least_sum) : picked) * spec_.scale;
+  if (!is_own) return {experts, weights};
+  return {where(is_own, experts, spec_.experts), where(is_own, weights, 0)};
 }
 
 Tensor Router::choose(const Tensor& scores, const Tensor& ids) const {
   if (table_ != nullptr) return cast(gather(table_->value(), ids), DType::i32);
-  const Tensor merit = bias_ != nullptr ? scores + bias_->value() : scores;
+  Tensor merit = scores;
+  if (bias_ != nullptr) {
+    const bool is_shared = element_count(bias_->shape) > spec_.experts;
+    merit =
+        scores + (is_shared ? slice(bias_->value(), 0, bias_row_, bias_row_ + 1) : bias_->value());
+  }
   return top_k(spec_.kept_groups < spec_.groups ? within_best_groups(merit) : merit, spec_.active);
 }
 
@@ -81,9 +90,11 @@ Tensor Router::within_best_groups(const Tensor& scores) const {
 
 // A row's loss is the sum over experts of its share of the choices times its mean share of the
 // scores, times the number of experts: 1 when all is even. Sums over a row go to its first token.
-void Router::record_load(const Tensor& scores, const Tensor& experts, Forward& pass) const {
+void Router::record_load(const Tensor& scores, const Tensor& experts, const Tensor& is_own,
+                         Forward& pass) const {
   const int64_t count = pass.tokens.count();
-  const Tensor present = expand_dims(pass.tokens.presence(), 1);
+  Tensor present = expand_dims(pass.tokens.presence(), 1);
+  if (is_own) present = where(is_own, present, 0);
   const Tensor first = iota(count) - pass.tokens.positions;
   const auto over_row = [&](const Tensor& x) {
     return gather(scatter_add(x, first, count), first);
@@ -93,7 +104,7 @@ void Router::record_load(const Tensor& scores, const Tensor& experts, Forward& p
   const Tensor factor = present * (1.0 * spec_.experts / spec_.active) / (length * length);
   pass.findings->balance_losses.push_back(
       sum(shares(scores, spec_.least_sum) * (over_row(choices) * factor)));
-  pass.findings->loads.push_back({bias_, sum(choices, {0})});
+  pass.findings->loads.push_back({bias_, bias_row_, sum(choices, {0})});
 }
 
 }  // namespace proa

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "compiler/program.h"
+#include "infer/prompt_image.h"
+#include "models/decoder.h"
+
+namespace proa {
+
+class Patches;
+
+// Runs a tower on a prompt's images, and hands the results to the passes that read their tokens. A
+// prompt is read in order, so only the newest image's results are kept.
+class ImageReader {
+ public:
+  // For passes with up to `rows` tokens of images.
+  ImageReader(const DecoderSpec& spec, int64_t rows, Device* device);
+
+  // As Tokens::image_states.
+  Tensors states() const { return {states_.begin(), states_.end()}; }
+
+  // Puts what the decoder's tower makes of one cell into a row of those.
+  void fill(int64_t row, const Decoder& decoder, const PromptImage& image, int64_t cell);
+
+ private:
+  void read(const Decoder& decoder, const PromptImage& image);
+
+  Device* device_;
+  std::vector<Variable> states_;
+  const Decoder* decoder_ = nullptr;
+  std::shared_ptr<const Image> image_;
+  std::shared_ptr<Patches> patches_;
+  std::vector<Variable> results_;
+  std::optional<Compiled> run_;
+};
+
+}  // namespace proa

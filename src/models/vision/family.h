@@ -1,0 +1,35 @@
+#pragma once
+
+#include "models/family.h"
+#include "models/vision/spec.h"
+
+// What the vision-language families share.
+namespace proa {
+
+// text_config, or the whole of an older, flat config.
+Config text_settings(const Config& config, std::string_view defaults);
+
+// How mrope_section shares out a head's pairs among the axes of time, down and across.
+enum class Sections {
+  in_runs,      // A run of pairs for each axis.
+  in_turn,      // The axes take turns, and time has what is left.
+  space_first,  // Down and across take turns, and time has the slowest pairs.
+};
+
+// Gives each layer's RoPE its three axes.
+void share_out_rope(DecoderSpec& spec, const Config& text, Sections order, Shape usual);
+
+// A ViT with layer norms, biases and a RoPE over rows and columns, in the module `tower`.
+VisionSpec vit_like(const Config& config, const Config& vision, const std::string& tower);
+
+// A norm, then an MLP over the joined patches of each cell.
+std::vector<AlignerStep> merger_of(const VisionSpec& spec, AlignerStep norm, std::string first,
+                                   std::string second, int64_t outputs);
+
+// Makes the decoder the language model beside that tower.
+DecoderSpec with_vision(DecoderSpec spec, VisionSpec vision);
+
+// Qwen3-VL's tower and RoPE, for either of its decoders.
+DecoderSpec with_qwen3_vision(DecoderSpec spec, const Config& config, const Config& text);
+
+}  // namespace proa

@@ -1,0 +1,106 @@
+#include "models/vision/patches.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/random.h"
+#include "ops/attention.h"
+
+namespace proa {
+namespace {
+
+constexpr int kLevels = 256;
+
+// The two entries of a table's side that a patch lies between, and their shares.
+std::array<std::pair<int32_t, float>, 2> neighbours(const PositionTable& table, int32_t patch,
+                                                    int32_t patches) {
+  const double last = static_cast<double>(table.side) - 1;
+  const double place = table.joins_corners
+                           ? patch * last / std::max(patches - 1, 1)
+                           : std::clamp((patch + 0.5) * table.side / patches - 0.5, 0.0, last);
+  const double below = std::floor(place);
+  return {{{below, 1 + below - place}, {std::min(below + 1, last), place - below}}};
+}
+
+void see_each_other(const Variable& mask, int32_t begin, int32_t end) {
+  std::ranges::fill(mask.data<Visibility>().subspan(begin, end - begin), Visibility{begin, end});
+}
+
+}  // namespace
+
+Patches::Patches(const VisionSpec& spec, int64_t cells)
+    : order({DType::i32, {cells}}), spec_(spec) {
+  const ImageProcessor& processor = spec.processor;
+  const int64_t count = cells * processor.merge * processor.merge;
+  pixels = Variable({DType::f32, {count, Image::kChannels * processor.patch * processor.patch}});
+  places = Variable({DType::i32, {count, 2}});
+  for (Variable* each : {&image_mask, &window_mask, &entries})
+    *each = Variable({DType::i32, {count, 4}});
+  shares = Variable({DType::f32, {count, 4}});
+  noise = Variable({DType::i64, {count}});
+  for (int channel = 0; channel < Image::kChannels; ++channel) {
+    for (int level = 0; level < kLevels; ++level) {
+      levels_.push_back(static_cast<float>((level * processor.scale - processor.mean[channel]) /
+                                           processor.deviation[channel]));
+    }
+  }
+}
+
+std::vector<Variable> Patches::variables() const {
+  return {pixels, places, image_mask, window_mask, entries, shares, noise, order};
+}
+
+void Patches::clear() {
+  used_ = 0;
+  for (const Variable& each : variables()) std::ranges::fill(each.data<uint8_t>(), 0);
+}
+
+void Patches::add(const Image& image, uint64_t noise_key) {
+  const int32_t merge = spec_.processor.merge;
+  const int32_t across = image.size.width / spec_.processor.cell();
+  const int32_t down = image.size.height / spec_.processor.cell();
+  const int32_t window = spec_.window > 0 ? spec_.window : std::max(across, down);
+  const int32_t first = used_;
+  const auto add_cell = [&](int32_t y, int32_t x) {
+    order.data<int32_t>()[first / (merge * merge) + y * across + x] = used_ / (merge * merge);
+    for (int32_t i = 0; i < merge * merge; ++i) {
+      noise.data<uint64_t>()[used_] = random_bits(noise_key, used_ - first);
+      add_patch(image, y * merge + i / merge, x * merge + i % merge);
+    }
+  };
+  for (int32_t top = 0; top < down; top += window) {
+    for (int32_t left = 0; left < across; left += window) {
+      const int32_t first_of_window = used_;
+      for (int32_t y = top; y < std::min(top + window, down); ++y) {
+        for (int32_t x = left; x < std::min(left + window, across); ++x) add_cell(y, x);
+      }
+      see_each_other(window_mask, first_of_window, used_);
+    }
+  }
+  see_each_other(image_mask, first, used_);
+}
+
+void Patches::add_patch(const Image& image, int32_t row, int32_t column) {
+  const int64_t index = used_++;
+  const int32_t side = spec_.processor.patch;
+  float* to = &pixels.data<float>()[index * pixels.extent(1)];
+  for (int64_t channel = 0; channel < Image::kChannels; ++channel) {
+    const float* levels = &levels_[channel * kLevels];
+    for (int64_t y = 0; y < side; ++y) {
+      const uint8_t* from = image.at(int64_t{column} * side, int64_t{row} * side + y) + channel;
+      for (int64_t x = 0; x < side; ++x) *to++ = levels[from[x * Image::kChannels]];
+    }
+  }
+  places.data<std::array<int32_t, 2>>()[index] = {row, column};
+  if (!spec_.positions) return;
+  const PositionTable& table = *spec_.positions;
+  int64_t corner = 4 * index;
+  for (const auto& [y, share_down] : neighbours(table, row, image.size.height / side)) {
+    for (const auto& [x, share_across] : neighbours(table, column, image.size.width / side)) {
+      entries.data<int32_t>()[corner] = static_cast<int32_t>(y * table.side + x);
+      shares.data<float>()[corner++] = share_down * share_across;
+    }
+  }
+}
+
+}  // namespace proa

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "models/vision/spec.h"
+
+namespace proa {
+
+// The inputs of a vision tower, for up to so many cells: any number of images as one flat run of
+// patches, cell after cell. As with tokens, all that depends on the images' sizes is data.
+class Patches {
+ public:
+  Patches(const VisionSpec& spec, int64_t cells);
+
+  // What is left over is padding: it sees nothing and is seen by nothing.
+  void clear();
+
+  // Appends an image that the processor has fitted to its grid. `noise_key` decides its dropout.
+  void add(const Image& image, uint64_t noise_key = 0);
+
+  std::vector<Variable> variables() const;
+
+  Variable pixels;       // float32 [patches, channels x rows x columns]
+  Variable places;       // int32 [patches, 2]: the row and column in its image.
+  Variable image_mask;   // A Visibility for each patch, over its image
+  Variable window_mask;  // and over its window.
+  Variable entries;      // int32 [patches, 4]: the position table's nearest entries,
+  Variable shares;       // float32 [patches, 4]: and what each counts for.
+  Variable noise;        // int64 [patches]
+  Variable order;        // int32 [cells]: where each cell lies, since a window's are together.
+
+ private:
+  void add_patch(const Image& image, int32_t row, int32_t column);
+
+  const VisionSpec& spec_;
+  std::vector<float> levels_;  // For each channel and byte.
+  int32_t used_ = 0;           // Patches.
+};
+
+}  // namespace proa

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "models/model.h"
+
+// The files in which transformers keeps a model's preprocessing of images.
+namespace proa {
+
+// Completes the description of a model that sees, from the adapter's files or else the model's.
+DecoderSpec with_processor(DecoderSpec spec, const ModelSource& source);
+
+// Copies them, with the source's limit on pixels, so that a model is served as it was trained.
+void save_processor_files(const ModelSource& source, const fs::path& folder);
+
+}  // namespace proa

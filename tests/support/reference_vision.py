@@ -1,0 +1,240 @@
+"""What transformers and PEFT compute for the cases of vision_cases."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import tensor_files
+import torch
+import transformers
+from commands import edit_json, parse_lines, read_json, weights
+from model_cases import sketches_of
+from peft import LoraConfig, PeftModel, get_peft_model
+from PIL import Image, ImageOps
+from reference_models import PLAIN, randomize, randomize_routing, train
+from tokenizers import Tokenizer
+from transformers import AutoConfig, AutoModelForImageTextToText
+from transformers.utils.chat_template_utils import render_jinja_template
+from vision_cases import (
+    CLOSING,
+    CONFIGS,
+    FIXTURES,
+    IMAGE,
+    OPENING,
+    QUESTION,
+    REPLY_LENGTH,
+    RUNS,
+    SHOWN,
+    STOP,
+    say,
+)
+
+TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+PROCESSORS = dict(paddleocr_vl="PaddleOCRVL", ernie4_5_vl_moe="Ernie4_5_VLMoe")
+ALIGNERS = ("merger", "projector", "resampler_model")
+
+
+def load(folder, adapter=None):
+    model, report = AutoModelForImageTextToText.from_pretrained(
+        folder, output_loading_info=True, **PLAIN
+    )
+    assert not any(report.values()), report
+    return PeftModel.from_pretrained(model, adapter, is_trainable=True).eval() if adapter else model
+
+
+def image_processor(folder):
+    kind = read_json(folder / "preprocessor_config.json")["image_processor_type"]
+    return getattr(transformers, kind + "Pil").from_pretrained(folder)
+
+
+def in_parts(message):
+    parts = []
+    for text in message["content"].split("<image>"):
+        parts += [dict(type="image"), dict(type="text", text=text)]
+    return say(message["role"], parts[1:])
+
+
+def encode(folder, messages, images, replies_from=0):
+    """A model's inputs, and the labels of the replies from that message on."""
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    template = (folder / "chat_template.jinja").read_text()
+    pixels = [ImageOps.exif_transpose(Image.open(FIXTURES / name)) for name in images]
+    inputs = dict(image_processor(folder)(pixels, return_tensors="pt")) if images else {}
+
+    def ids_of(count):
+        [text], _ = render_jinja_template(
+            [[*map(in_parts, messages[:count])]],
+            chat_template=template,
+            add_generation_prompt=messages[count - 1]["role"] == "user",
+        )
+        cells = iter(inputs["image_grid_thw"].prod(1) // 4 if images else [])
+        ids = tokenizer.encode(text).ids
+        return [each for each in ids for _ in range(next(cells) if each == IMAGE else 1)]
+
+    ids = torch.tensor(ids_of(len(messages)))
+    labels = torch.full_like(ids, -100)
+    for turn in range(replies_from, len(messages)):
+        if messages[turn]["role"] == "assistant":
+            reply = slice(len(ids_of(turn)), len(ids_of(turn + 1)) - 1)  # Less the final newline.
+            labels[reply] = ids[reply]
+    return inputs | dict(input_ids=ids[None]), labels
+
+
+def logits_of(model, inputs):
+    ids = inputs["input_ids"]
+    kinds = dict(mm_token_type_ids=(ids == IMAGE).int())
+    if model.config.model_type == "ernie4_5_vl_moe":
+        kinds["moe_mm_token_type_ids"] = torch.isin(ids, torch.tensor([OPENING, IMAGE, CLOSING]))
+    return model(**inputs, **kinds, use_cache=False).logits[0]
+
+
+def log_probs(model, row):
+    inputs, labels = row
+    logits = logits_of(model, inputs)[:-1]
+    losses = torch.nn.functional.cross_entropy(logits, labels[1:], reduction="none")
+    return -losses[labels[1:] != -100]
+
+
+def mean_loss(model, rows):
+    return -torch.cat([log_probs(model, row) for row in rows]).mean()
+
+
+def rows_for(folder):
+    rows = parse_lines((FIXTURES / "rows.jsonl").read_text())
+    return [encode(folder, row["messages"], row.get("images", [])) for row in rows]
+
+
+def pairs_for(folder):
+    return [
+        [
+            encode(folder, pair["messages"] + pair[side], pair["images"], len(pair["messages"]))
+            for side in ("chosen_response", "rejected_response")
+        ]
+        for pair in parse_lines((FIXTURES / "pairs.jsonl").read_text())
+    ]
+
+
+class Objective:
+    def __init__(self, model, reference, beta):
+        self.modules, self.reference, self.beta = [model], reference, beta
+
+    def __call__(self, batch):
+        [model] = self.modules
+        if self.reference is None:
+            return mean_loss(model, batch), {}
+
+        def margins(scorer):
+            sums = [[log_probs(scorer, row).sum() for row in pair] for pair in batch]
+            return torch.stack([chosen - rejected for chosen, rejected in sums])
+
+        gains = margins(model) - margins(self.reference).detach()
+        return -torch.nn.functional.logsigmoid(self.beta * gains).mean(), {}
+
+    def after_step(self):
+        pass
+
+
+def stored_tensors(model):
+    """In the layout of the makers' checkpoints."""
+    with tempfile.TemporaryDirectory() as folder:
+        # PEFT would otherwise look for the base on the Hub.
+        options = dict(save_embedding_layers=False) if isinstance(model, PeftModel) else {}
+        model.save_pretrained(folder, **options)
+        tensors = weights(Path(folder))
+    for name, value in model.state_dict().items():
+        if model.config.model_type == "qwen3_vl_moe" and name in tensors and ".experts." in name:
+            tensors[name] = value.transpose(1, 2).contiguous().numpy()
+    return tensors
+
+
+def run_reference(case, run):
+    """The figures of each step, the weights before, and the model after."""
+    model = load(case, case / "adapter" if run == "lora" else None)
+    if run == "aligner":
+        for name, tensor in model.named_parameters():
+            tensor.requires_grad = any(part in name for part in ALIGNERS)
+    for name, tensor in model.named_parameters():
+        tensor.requires_grad &= not name.endswith("e_score_correction_bias")
+    start = stored_tensors(model)
+    objective = Objective(model, load(case) if run == "dpo" else None, RUNS[run].get("beta"))
+    rows = pairs_for(case) if run == "dpo" else rows_for(case)
+    return train(model, rows, RUNS[run], objective), start, model
+
+
+def write_model(case, name, random):
+    config = CONFIGS[name] | dict(model_type=name, image_token_id=IMAGE)
+    (case / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+    model = AutoModelForImageTextToText.from_config(AutoConfig.from_pretrained(case), **PLAIN)
+    if config.get("tie_word_embeddings") is False:
+        model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
+    randomize(model, random)
+    randomize_routing(model, random)
+    tensor_files.save(case / "model.safetensors", stored_tensors(model))
+    cell = 2 * config["vision_config"]["patch_size"]
+    limits = dict(min_pixels=6 * cell**2, max_pixels=26 * cell**2)
+    if name not in ("qwen2_5_vl", "paddleocr_vl"):
+        limits = dict(
+            size=dict(zip(("shortest_edge", "longest_edge"), limits.values(), strict=True))
+        )
+    if name.startswith(("qwen3", "paddle")):
+        limits |= dict(image_mean=[0.5] * 3, image_std=[0.5] * 3)
+    kind = PROCESSORS.get(name, "Qwen2VL") + "ImageProcessor"
+    settings = dict(image_processor_type=kind, patch_size=cell // 2, merge_size=2) | limits
+    (case / "preprocessor_config.json").write_text(json.dumps(settings, indent=2) + "\n")
+
+
+def write_adapter(case, name, random):
+    model = load(case)
+    linears = [key for key, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
+    stacks = [key for key, tensor in model.named_parameters() if tensor.ndim == 3]
+    linears.remove("lm_head")
+    settings = LoraConfig(r=2, lora_alpha=3, target_modules=linears, target_parameters=stacks)
+    model = get_peft_model(model, settings)
+    randomize(model, random)
+    model.save_pretrained(case / "adapter")
+    (case / "adapter/README.md").unlink()
+    edit_json(case / "adapter/adapter_config.json", base_model_name_or_path=name)
+
+
+@torch.no_grad()
+def write_logits(case):
+    """Those of a prompt with two images. Gives the greedy reply, made without a cache."""
+    model = load(case)
+    inputs, _ = encode(case, [say("user", "<image>" * len(SHOWN) + QUESTION)], SHOWN)
+    ids = inputs["input_ids"][0].int().numpy()
+    tensors = dict(ids=ids, logits=logits_of(model, inputs).numpy())
+    tensor_files.save(case / "expected/logits.safetensors", tensors)
+    reply, likelihoods = [], []
+    # After an image's token, transformers would look for another image.
+    while len(reply) < REPLY_LENGTH and IMAGE not in reply:
+        likelihood, token = logits_of(model, inputs)[-1].log_softmax(0).max(0)
+        if token == STOP:
+            break
+        reply.append(token.item())
+        likelihoods.append(likelihood.item())
+        inputs["input_ids"] = torch.cat([inputs["input_ids"], token.view(1, 1)], 1)
+    return dict(reply=reply, likelihoods=likelihoods)
+
+
+def write_case(case, name, seed):
+    random = np.random.default_rng(seed)
+    (case / "expected").mkdir(parents=True)
+    for file in TOKENIZER_FILES:
+        if case.parent == FIXTURES:
+            (case / file).symlink_to(f"../{file}")
+        else:
+            shutil.copy(FIXTURES / file, case)
+    write_model(case, name, random)
+    write_adapter(case, name, random)
+    with torch.no_grad():
+        losses = [mean_loss(load(case, each), rows_for(case)) for each in (None, case / "adapter")]
+    figures = dict(loss=losses[0].item(), adapted_loss=losses[1].item()) | write_logits(case)
+    sketches = {}
+    for run in RUNS:
+        figures[run], start, model = run_reference(case, run)
+        sketches |= sketches_of(run, start, stored_tensors(model))
+    tensor_files.save(case / "expected/weights.safetensors", sketches)
+    (case / "expected/figures.json").write_text(json.dumps(figures) + "\n")
+    return case

@@ -1,0 +1,121 @@
+"""Small models that see, and the runs in which they are compared with transformers.
+
+A case's folder is as in model_cases. The tokenizer, the images and the rows lie beside the cases.
+"""
+
+import base64
+
+import numpy as np
+from commands import ROOT, eval_loss, printed, succeed
+from layouts import LAYOUTS, PIPELINE, TENSOR
+from model_cases import ADAMW, SGD, TOLERANCE, assert_close, check_result, expected
+from servers import serving
+
+FIXTURES = ROOT / "tests/fixtures/vision"
+
+LETTERS = "\n .,:?0123456789abcdefghijklmnopqrstuvwxyz"
+SPECIAL = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>"]
+STOP, OPENING, CLOSING, IMAGE = range(len(LETTERS) + 1, len(LETTERS) + len(SPECIAL))
+
+TEXT = dict(vocab_size=48, hidden_size=24, intermediate_size=20, num_hidden_layers=3)
+TEXT |= dict(num_attention_heads=2, num_key_value_heads=2, max_position_embeddings=512)
+TEXT |= dict(bos_token_id=None, eos_token_id=STOP)
+TOWER = dict(hidden_size=16, intermediate_size=12, patch_size=4, spatial_merge_size=2)
+QWEN_TOWER = TOWER | dict(depth=3, num_heads=2, out_hidden_size=24, patch_size=2)
+QWEN3_TEXT = TEXT | dict(num_attention_heads=4, head_dim=16, rope_theta=50)
+QWEN3_TEXT |= dict(rope_scaling=dict(rope_type="default", mrope_section=[4, 2, 2]))
+QWEN3_TOWER = QWEN_TOWER | dict(num_position_embeddings=25, deepstack_visual_indexes=[0, 1])
+EXPERTS = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=6, mlp_only_layers=[1])
+FLAT_ROPE = dict(rope_theta=50, rope_scaling=dict(type="mrope", mrope_section=[1, 2, 3]))
+
+# Each is spelled as its maker's config.json is: Qwen2.5-VL's and PaddleOCR-VL's are flat.
+CONFIGS = {
+    "qwen2_5_vl": TEXT
+    | FLAT_ROPE
+    | dict(vision_config=QWEN_TOWER | dict(window_size=12, fullatt_block_indexes=[1])),
+    "qwen3_vl": dict(text_config=QWEN3_TEXT, vision_config=QWEN3_TOWER, tie_word_embeddings=True),
+    "qwen3_vl_moe": dict(text_config=QWEN3_TEXT | EXPERTS, vision_config=QWEN3_TOWER),
+    "paddleocr_vl": TEXT
+    | dict(rope_theta=50, rope_scaling=dict(rope_type="default", mrope_section=[2, 3, 3]))
+    | dict(head_dim=16, num_key_value_heads=1, tie_word_embeddings=False)
+    | dict(vision_config=TOWER | dict(num_hidden_layers=2, num_attention_heads=2, image_size=22)),
+    "ernie4_5_vl_moe": dict(image_start_token_id=OPENING, image_end_token_id=CLOSING)
+    | dict(vision_config=TOWER | dict(depth=2, num_heads=1, hidden_size=8, patch_size=3))
+    | dict(
+        text_config=TEXT
+        | dict(moe_num_experts=4, moe_k=2, moe_intermediate_size=[6, 4], moe_num_shared_experts=1)
+        | dict(rope_parameters=dict(rope_type="default", rope_theta=50, mrope_section=[2, 2, 2]))
+    ),
+}
+
+SIZES = {"wide.webp": (70, 44), "tall.jpg": (50, 15), "odd.png": (23, 19), "tiny.png": (5, 9)}
+QUESTION, SHOWN, REPLY_LENGTH = "what is it?", ["wide.webp", "tall.jpg"], 12
+
+STEPS = dict(per_device_train_batch_size=4, max_steps=2, random_shuffle=False, logging_steps=1)
+STEPS |= dict(router_aux_loss_coef=0, warmup_steps=0, fine_tuning="full", stage="VL-SFT")
+RUNS = {
+    "full": SGD | STEPS,
+    "lora": ADAMW | STEPS | dict(fine_tuning="lora"),
+    "dpo": SGD | STEPS | dict(stage="VL-DPO", beta=0.5),
+    "aligner": ADAMW | STEPS | dict(freeze_config="freeze_vision freeze_llm"),
+}
+
+
+def say(role, content):
+    return dict(role=role, content=content)
+
+
+def exchange(question, answer):
+    return [say("user", question), say("assistant", answer)]
+
+
+def data_url(path):
+    return "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
+
+
+def recipe(case, run, output):
+    rows = FIXTURES / ("pairs.jsonl" if run == "dpo" else "rows.jsonl")
+    keys = dict(model_name_or_path=case, train_dataset_path=rows, output_dir=output)
+    return RUNS[run] | keys | (dict(lora_path=case / "adapter") if run == "lora" else {})
+
+
+def on_ranks(layout):
+    """The keys of a layout, with the same global batch."""
+    keys = LAYOUTS[layout]
+    data_ranks = keys["nproc"] // keys.get(TENSOR, 1) // keys.get(PIPELINE, 1)
+    rows = STEPS["per_device_train_batch_size"] // data_ranks
+    return keys | dict(per_device_train_batch_size=rows, device="cpu", micro_batch_tokens=64)
+
+
+def check_run(case, run, output, **changes):
+    succeed("train", **recipe(case, run, output) | changes)
+    check_result(case, run, output)
+
+
+def check_losses(case):
+    rows, wanted = FIXTURES / "rows.jsonl", expected(case)
+    assert_close(eval_loss(case, rows), wanted["loss"])
+    assert_close(eval_loss(case, rows, lora_path=case / "adapter"), wanted["adapted_loss"])
+
+
+def ask(server, urls, **more):
+    parts = [dict(type="image_url", image_url=dict(url=url)) for url in urls]
+    messages = [say("user", [*parts, dict(type="text", text=QUESTION)])]
+    return server.ask("/v1/chat/completions", dict(messages=messages, **more))
+
+
+def likelihoods(server, urls, count):
+    [choice] = ask(server, urls, max_tokens=count, logprobs=True)[1]["choices"]
+    return [token["logprob"] for token in choice["logprobs"]["content"]]
+
+
+def check_generation(case, *options, device="cpu"):
+    """A random model's reply often repeats one token, so its likelihoods are compared too."""
+    wanted = expected(case)
+    count = len(wanted["reply"])
+    words = [word for name in SHOWN for word in ("--image", FIXTURES / name)]
+    words += ["--prompt", QUESTION, "--max-new-tokens", count, "--device", device, *options]
+    assert printed("generate", case, *words)[0]["ids"] == wanted["reply"]
+    with serving(case, *options) as server:
+        found = likelihoods(server, [data_url(FIXTURES / name) for name in SHOWN], count)
+    np.testing.assert_allclose(found, wanted["likelihoods"], atol=TOLERANCE)
