@@ -29,6 +29,7 @@ proa_module(nn        proa_compiler)
 proa_module(formats   proa_core CURL::libcurl)
 proa_module(function  proa_check)
 proa_module(saved     proa_function proa_formats)
+proa_module(onnx      proa_saved)
 proa_module(array     proa_function)
 proa_module(learn     proa_array proa_nn)
 proa_module(media     proa_core)
@@ -42,7 +43,7 @@ proa_module(recipe    proa_core PkgConfig::yaml)
 proa_module(report    proa_core)
 proa_module(train     proa_models proa_data proa_recipe proa_check proa_report)
 proa_module(convert   proa_models proa_data proa_recipe)
-proa_module(pretrained proa_convert proa_array proa_saved)
+proa_module(pretrained proa_convert proa_array proa_onnx)
 proa_module(serve     proa_infer proa_train PkgConfig::httplib)
 proa_module(extract   proa_serve)
 
@@ -73,7 +74,7 @@ target_compile_definitions(proa_device PUBLIC
 
 # These modules only build graphs and read settings, and compile much sooner with less optimization.
 set(light_optimization $<$<CONFIG:Release>:-O1>)
-foreach(module ops check function saved array learn pretrained models recipe report train serve extract)
+foreach(module ops check function saved onnx array learn pretrained models recipe report train serve extract)
   target_compile_options(proa_${module} PRIVATE ${light_optimization})
 endforeach()
 set_source_files_properties(src/models/quantize.cpp src/models/stored.cpp src/train/checksums.cpp

@@ -8,7 +8,7 @@
 #include "core/log.h"
 #include "core/strings.h"
 #include "models/adapter.h"
-#include "pretrained/program_export.h"
+#include "pretrained/graph_export.h"
 #include "train/job.h"
 #include "train/run_folder.h"
 
@@ -71,6 +71,17 @@ void print_report(const ExportReport& report, bool has_own_rows, bool as_json) {
       has_own_rows ? "the evaluation data" : "a built-in text; set eval_dataset_path for your own");
 }
 
+Exportable exportable(const Recipe& recipe) {
+  if (const fs::path file = find_program(recipe.model_name_or_path); !file.empty()) {
+    if (recipe.export_format == ExportFormat::program || !recipe.lora_path.empty())
+      throw InputError("{}: a program can only be exported as ONNX, and takes no adapter",
+                       file.string());
+    return exportable_program(file);
+  }
+  Job job(recipe, ModelParts::all);
+  return exportable_decoder(job.source, job.tokenizer_folder(), job.chat_template());
+}
+
 }  // namespace
 
 void run_export(const RecipeOptions& options) {
@@ -91,6 +102,10 @@ void run_export(const RecipeOptions& options) {
     if (run.empty()) throw InputError("there is nowhere to write the model; set export_path");
     recipe.export_path = run / "export";
   }
+  if (recipe.export_format == ExportFormat::program || recipe.export_format == ExportFormat::onnx) {
+    export_graph(exportable(recipe), recipe);
+    return inform("wrote {}", recipe.export_path);
+  }
   Job job(recipe, ModelParts::all);
   const std::optional<std::string> chat_template = job.chat_template();
   std::optional<ExportReport> report;
@@ -98,9 +113,6 @@ void run_export(const RecipeOptions& options) {
     const std::vector<Example> rows = rows_for_report(job);
     report = export_gguf(job.source, job.tokenizer_folder(), chat_template,
                          gguf_type(recipe.quant_type), recipe.export_path, rows);
-  } else if (recipe.export_format == ExportFormat::program) {
-    export_program(job.source, job.tokenizer_folder(), chat_template, recipe.program_length,
-                   recipe.export_path);
   } else if (recipe.quant_type != QuantType::none) {
     const std::vector<Example> rows = rows_for_report(job);
     std::vector<Example> calibration;

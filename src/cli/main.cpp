@@ -52,7 +52,9 @@ void add_predict_command(CLI::App& app) {
   command->add_option("MODEL", options->model, "A program's file, or the folder of an export")
       ->required();
   // A list option would take JSON's brackets for its own, so the later inputs come as extras.
-  command->add_option("INPUT", options->inputs, "For each argument, a .npy file, a JSON file or JSON itself")
+  command
+      ->add_option("INPUT", options->inputs,
+                   "For each argument, a .npy file, a JSON file or JSON itself")
       ->allow_extra_args(false);
   command->allow_extras();
   command->add_option("--output", options->output, "A new folder for the results, as .npy files");
@@ -195,7 +197,7 @@ int run(int argc, char** argv) {
   add_recipe_command(app, "plan", "Predict a run's memory and work from config.json", run_plan);
   add_recipe_command(
       app, "export",
-      "Write a model with its adapter merged: plain, quantized, as GGUF or as a program",
+      "Write a model with its adapter merged: plain, quantized, or as GGUF, ONNX or a program",
       run_export);
   add_recipe_command(app, "merge", "Merge several models or adapters into one", run_merge);
   add_predict_command(app);

@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "convert/export.h"
 #include "core/strings.h"
-#include "pretrained/program_export.h"
+#include "pretrained/graph_export.h"
 #include "proa/files.h"
 #include "proa/ops.h"
 #include "saved/npy.h"
@@ -78,11 +78,10 @@ Json to_json(const Tensor& x) {
 }
 
 fs::path program_at(const fs::path& model) {
-  if (!fs::is_directory(model)) return model;
-  if (fs::exists(model / kProgramFile)) return model / kProgramFile;
+  if (fs::path file = find_program(model); !file.empty()) return file;
   throw InputError(
-      "{}: holds no {}; write one with proa export export_format=program, or use proa generate",
-      model.string(), kProgramFile);
+      "{}: is no program; write one with proa export export_format=program, or use proa generate",
+      model.string());
 }
 
 }  // namespace

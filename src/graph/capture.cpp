@@ -90,7 +90,7 @@ Trace::Closure Trace::close(const Tensors& parameters, const std::vector<Tensors
   return closure;
 }
 
-Tensors replay(const Graph& graph, const Tensors& inputs) {
+Tensors replay(const Graph& graph, const Tensors& inputs, OpWriter write) {
   Tensors values(graph.values.size());
   const auto bind = [&](const std::vector<ValueId>& ids, const Tensors& tensors) {
     if (ids.size() != tensors.size())
@@ -103,8 +103,11 @@ Tensors replay(const Graph& graph, const Tensors& inputs) {
     return found;
   };
   bind(graph.inputs, inputs);
-  for (const Instruction& step : graph.code)
-    bind(step.outputs, emit(*step.op, look_up(step.inputs), step.attributes));
+  for (const Instruction& step : graph.code) {
+    const Tensors operands = look_up(step.inputs);
+    bind(step.outputs, write != nullptr ? write(*step.op, operands, step.attributes)
+                                        : emit(*step.op, operands, step.attributes));
+  }
   return look_up(graph.outputs);
 }
 

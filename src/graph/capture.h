@@ -35,7 +35,8 @@ class Trace {
   uint64_t first_serial_;
 };
 
-// Writes a graph's ops again, over these inputs.
-Tensors replay(const Graph& graph, const Tensors& inputs);
+// Writes a graph's ops again, over these inputs. Without `write`, as they are.
+using OpWriter = Tensors (*)(const Op& op, const Tensors& inputs, const Attributes& attributes);
+Tensors replay(const Graph& graph, const Tensors& inputs, OpWriter write = nullptr);
 
 }  // namespace proa

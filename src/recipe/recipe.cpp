@@ -103,7 +103,7 @@ void check_quantization(const Recipe& recipe,
   const bool is_gguf = recipe.export_format == ExportFormat::gguf;
   const bool is_of_gguf = recipe.quant_type <= QuantType::q4_k;
   if (recipe.quant_type != QuantType::none &&
-      (is_gguf != is_of_gguf || recipe.export_format == ExportFormat::program)) {
+      (is_gguf != is_of_gguf || recipe.export_format >= ExportFormat::program)) {
     throw InputError("{}: quant_type needs export_format={}", given.at("quant_type"),
                      is_of_gguf ? "gguf" : "safetensors");
   }

@@ -34,7 +34,7 @@ enum class RecomputeMethod { uniform, block };
 enum class OptLevel { o1, o2 };
 enum class Compression { none, int8, int4 };
 enum class Sharding { none, optimizer, gradients, weights };  // ZeRO's stages.
-enum class ExportFormat { safetensors, gguf, program };
+enum class ExportFormat { safetensors, gguf, program, onnx };
 // GGUF has those up to q4_k.
 enum class QuantType { none, f16, q8_0, q4_0, q4_k, int8, int4, a8w8, a8w4, fp8 };
 enum class MergeMethod { linear, slerp, ties, dare_linear, dare_ties, della_linear, della };

@@ -36,13 +36,6 @@ const Op& op_named(std::string_view name) {
   return **found;
 }
 
-DType dtype_named(std::string_view name) {
-  for (auto code = uint8_t{0}; code <= static_cast<uint8_t>(DType::c128); ++code) {
-    if (name_of(static_cast<DType>(code)) == name) return static_cast<DType>(code);
-  }
-  throw InputError("there is no type {:.40}", name);
-}
-
 // Attributes do not own their names.
 std::string_view lasting(const std::string& name) {
   static std::mutex mutex;
@@ -63,13 +56,9 @@ Json describe(const Attributes::Value& value) {
 Attributes::Value attribute_from(const Json& description) {
   if (description.is_number_integer()) return description.get<int64_t>();
   if (description.is_array()) return description.get<Shape>();
-  if (description.is_string()) return dtype_named(description.get<std::string>());
+  if (description.is_string()) return dtype_from(description);
   if (!description.contains("real")) return std::make_shared<const Graph>(graph_from(description));
-  const std::string text = description["real"];
-  double real = 0;
-  if (std::from_chars(text.data(), text.data() + text.size(), real).ec != std::errc())
-    throw InputError("{:.40} is not a number", text);
-  return real;
+  return real_from(description);
 }
 
 }  // namespace
@@ -97,8 +86,24 @@ Json describe(const Graph& graph) {
           {"values", std::move(values)}};
 }
 
+DType dtype_from(const Json& description) {
+  const std::string name = description;
+  for (auto code = uint8_t{0}; code <= static_cast<uint8_t>(DType::c128); ++code) {
+    if (name_of(static_cast<DType>(code)) == name) return static_cast<DType>(code);
+  }
+  throw InputError("there is no type {:.40}", name);
+}
+
+double real_from(const Json& description) {
+  const std::string text = description.at("real");
+  double real = 0;
+  if (std::from_chars(text.data(), text.data() + text.size(), real).ec != std::errc())
+    throw InputError("{:.40} is not a number", text);
+  return real;
+}
+
 TensorType type_from(const Json& description) {
-  return {dtype_named(description.at(0).get<std::string>()), description.at(1).get<Shape>()};
+  return {dtype_from(description.at(0)), description.at(1).get<Shape>()};
 }
 
 Graph graph_from(const Json& description) {

@@ -10,6 +10,8 @@ Json describe(const TensorType& type);
 Json describe(const Graph& graph);
 
 // These throw InputError, or the JSON library's exceptions.
+DType dtype_from(const Json& description);
+double real_from(const Json& description);
 TensorType type_from(const Json& description);
 Graph graph_from(const Json& description);
 

@@ -3,34 +3,24 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cstring>
 #include <map>
-#include <nlohmann/json.hpp>
 
-#include "function/recording.h"
 #include "function/values.h"
 #include "graph/capture.h"
 #include "proa/files.h"
 #include "proa/ops.h"
-#include "saved/batch_size.h"
 #include "saved/graph_json.h"
+#include "saved/tracing.h"
 
 namespace proa {
 namespace {
 
 constexpr int kVersion = 1;
 
-// They are unlike usual extents, because an op that changes nothing is left out of a graph.
-constexpr int64_t kSmallBatch = 23, kMiddleBatch = 211;
 constexpr std::array<int64_t, 3> kLargeBatches{(1 << 24) + 43, (1 << 18) + 3, (1 << 12) + 3};
 
 std::string constant_name(size_t index) {
   return fmt::format("constant.{}", index);
-}
-
-std::string_view bytes_in(const BufferPtr& buffer) {
-  return {reinterpret_cast<const char*>(buffer->data(Access::read)),
-          static_cast<size_t>(buffer->size())};
 }
 
 int64_t checksum_of(const Tensors& tensors) {
@@ -44,47 +34,11 @@ int64_t checksum_of(const Tensors& tensors) {
   return static_cast<int64_t>(sum);
 }
 
-bool are_equal(const Tensor& a, const Tensor& b) {
-  return a.type() == b.type() && ((&a.node() == &b.node() && a.index() == b.index()) ||
-                                  bytes_in(buffer_of(a)) == bytes_in(buffer_of(b)));
-}
-
-struct Traced {
-  Json graph;
-  Tensors constants;
-};
-
-Types with_batch(Types types, int64_t batch) {
-  for (TensorType& type : types) std::ranges::replace(type.shape, int64_t{-1}, batch);
-  return types;
-}
-
-Traced trace(const Function& f, const Types& types) {
-  const Recording recording(f, types);
-  if (!recording.writes.empty()) {
-    throw TraceError(
-        "save_program: the function assigns a state or draws random numbers; put a model in "
-        "evaluation mode first");
-  }
-  return {describe(*recording.graph),
-          joined_lists({values_of(recording.reads), recording.captured})};
-}
-
-void require_same_constants(const Traced& one, const Traced& other) {
-  if (!std::ranges::equal(one.constants, other.constants, are_equal))
-    throw InputError("it makes constants that depend on the batch size");
-}
-
-// Two sizes give the formulas, and a third checks them. Larger batches than that are refused later.
-int64_t generalize(Traced& traced, const Function& f, const Types& types) {
-  const Traced middle = trace(f, with_batch(types, kMiddleBatch));
-  require_same_constants(traced, middle);
-  traced.graph = generalized(traced.graph, kSmallBatch, middle.graph, kMiddleBatch);
+// Larger batches than one that was checked are refused later.
+int64_t largest_batch_of(const Traced& traced, const Function& f, const Types& types) {
   for (const int64_t batch : kLargeBatches) {
     try {
-      const Traced large = trace(f, with_batch(types, batch));
-      require_same_constants(traced, large);
-      if (at_batch(traced.graph, batch) == large.graph) return batch;
+      if (holds_at(traced, f, types, batch)) return batch;
     } catch (const std::exception&) {
       if (batch == kLargeBatches.back()) throw;
     }
@@ -94,7 +48,7 @@ int64_t generalize(Traced& traced, const Function& f, const Types& types) {
 
 int64_t batch_of(const Types& expected, const Tensors& arguments) {
   for (size_t i = 0; i < std::min(expected.size(), arguments.size()); ++i) {
-    if (std::ranges::count(expected[i].shape, -1) > 0 && arguments[i].rank() > 0)
+    if (has_axis({expected[i]}, kBatchAxis) && arguments[i].rank() > 0)
       return arguments[i].extent(0);
   }
   return 0;
@@ -135,15 +89,16 @@ void save_program(const std::string& path, const Function& f, const Tensors& exa
   Types types = types_of(examples);
   Json arguments = Json::array();
   for (int i = 0; i < types.size(); ++i) {
-    if (!types[i].shape.empty() && std::ranges::count(fixed, i) == 0) types[i].shape[0] = -1;
+    if (!types[i].shape.empty() && std::ranges::count(fixed, i) == 0)
+      types[i].shape[0] = kBatchAxis.mark;
     arguments.push_back(describe(types[i]));
   }
   Traced traced = trace(f, types_of(examples));  // Its own faults are reported as they are.
   int64_t largest_batch = 0;
-  if (types != types_of(examples)) {
+  if (has_axis(types, kBatchAxis)) {
     try {
-      traced = trace(f, with_batch(types, kSmallBatch));
-      largest_batch = generalize(traced, f, types);
+      traced = trace(f, types);
+      largest_batch = largest_batch_of(traced, f, types);
     } catch (const std::exception& error) {
       throw InputError(
           "save_program: the function cannot take batches of any size; name as fixed the arguments "
@@ -173,7 +128,7 @@ SavedProgram::SavedProgram(const std::string& path) : path_(path) {
       const int64_t batch = batch_of(types, arguments);
       if (batch > largest)
         throw InputError("{}: takes batches of up to {}, not {}", path, largest, batch);
-      return replay(graph_from(at_batch(contents->description.at("graph"), batch)),
+      return replay(graph_from(with_extent(contents->description.at("graph"), kBatchAxis, batch)),
                     joined_lists({arguments, contents->constants}));
     });
   } catch (const Json::exception& error) {
@@ -182,7 +137,8 @@ SavedProgram::SavedProgram(const std::string& path) : path_(path) {
 }
 
 Tensors SavedProgram::operator()(const Tensors& arguments) const {
-  const Types expected = with_batch(argument_types_, batch_of(argument_types_, arguments));
+  const Types expected =
+      with_extent(argument_types_, kBatchAxis, batch_of(argument_types_, arguments));
   Tensors converted = arguments;
   for (size_t i = 0; i < std::min(expected.size(), arguments.size()); ++i) {
     const DType from = arguments[i].dtype();

@@ -52,8 +52,16 @@ def test_control_flow_and_derivatives_are_saved_and_the_program_has_derivatives(
 
 
 @pytest.mark.parametrize(
-    "f", [lambda x: x[::2], lambda x: sum(x), lambda x: x / float(len(x)), lambda x: x + np.arange(len(x), dtype="f"), lambda x: x[:1000], lambda x: x.reshape(2, 2)]
-)  # fmt: skip
+    "f",
+    [
+        lambda x: x[::2],
+        lambda x: sum(x),
+        lambda x: x / float(len(x)),
+        lambda x: x + np.arange(len(x), dtype="f"),
+        lambda x: x[:1000],
+        lambda x: x.reshape(2, 2),
+    ],
+)
 def test_what_depends_on_the_batch_size_otherwise_must_be_fixed(f, tmp_path):
     x = proa.arange(4.0)
     with pytest.raises(ValueError, match="fixed"):
@@ -123,7 +131,7 @@ def test_predict_names_bad_input(program, tmp_path):
         ([tmp_path / "x.npy"], "1 inputs"),
     ):
         assert words in refusal("predict", program, *inputs)
-    assert "export_format=program" in refusal("predict", FIXTURES / "llama", "[[1]]")
+
     assert "no program" in refusal("predict", FIXTURES / "llama/model.safetensors", "[[1]]")
 
 

@@ -1,0 +1,81 @@
+#include "pretrained/graph_export.h"
+
+#include "convert/export.h"
+#include "models/companions.h"
+#include "ops/ops.h"
+#include "pretrained/pretrained.h"
+#include "proa/files.h"
+#include "saved/tracing.h"
+
+namespace proa {
+namespace {
+
+// A row at a time, because some layers take tokens in chunks, and so have more ops for more rows.
+Tensor logits_by_row(const Decoder& decoder, const Tensor& ids) {
+  const auto next_row = [&](const Tensors& state) {
+    const Tensor& row = state[0];
+    const Tensor logits = decoder.logits(decoder(whole_rows(gather(ids, row), decoder.spec())));
+    return Tensors{row + 1, scatter(state[1], row, expand_dims(logits, 0))};
+  };
+  const TensorType all{DType::f32, {ids.extent(0), ids.extent(1), decoder.spec().vocabulary}};
+  return while_loop([&](const Tensors& state) { return less(state[0], ids.extent(0)); }, next_row,
+                    {zeros({DType::i32, {1}}), zeros(all)})[1];
+}
+
+void write_program(const fs::path& file, const Exportable& model, int64_t length) {
+  const int64_t longest = model.signature.longest;
+  if (longest > 0 && length > longest)
+    throw InputError("program_length is {}, but the model has {} positions", length, longest);
+  Tensors examples;
+  for (const TensorType& type : with_extent(model.signature.inputs, kLengthAxis, length))
+    examples.push_back(zeros(with_extent(Types{type}, kBatchAxis, 1)[0]));
+  save_program(file, model.f, examples);
+}
+
+}  // namespace
+
+fs::path find_program(const fs::path& model) {
+  std::error_code unknown;
+  const fs::path file = fs::is_directory(model, unknown) ? model / "model.proa" : model;
+  return fs::is_regular_file(file, unknown) ? file : fs::path();
+}
+
+Exportable exportable_program(const fs::path& file) {
+  const SavedProgram program(file);
+  return {program, {program.argument_types()}};
+}
+
+Exportable exportable_decoder(const ModelSource& source, const fs::path& tokenizer_folder,
+                              const std::optional<std::string>& chat_template) {
+  const auto model = std::make_shared<const Model>(as_exported(source), Weights::stored);
+  const DecoderSpec& spec = model->decoder.spec();
+  if (spec.vision)
+    throw InputError("export_format: a program or ONNX cannot hold a model that sees images");
+  const TensorType ids{DType::i64, {kBatchAxis.mark, kLengthAxis.mark}};
+  return {[model](const Tensors& x) { return Tensors{logits_by_row(model->decoder, x[0])}; },
+          {{ids}, spec.longest_row, {"input_ids"}, {"logits"}},
+          [=](const fs::path& folder) {
+            save_companions(source, tokenizer_folder, chat_template, folder);
+          }};
+}
+
+void export_graph(const Exportable& model, const Recipe& recipe) {
+  const fs::path path = recipe.export_path;
+  const bool is_onnx = recipe.export_format == ExportFormat::onnx;
+  const fs::path name = is_onnx ? "model.onnx" : "model.proa";
+  const bool is_file = path.extension() == name.extension();
+  if (is_file && fs::exists(path))
+    throw InputError("export_path: {} exists; remove it or choose another", path.string());
+  require_vacant("export_path", path);
+  const auto write = [&](const fs::path& file) {
+    is_onnx ? write_onnx(file, model.f, model.signature)
+            : write_program(file, model, recipe.program_length);
+  };
+  if (is_file) return write(path);
+  StagedFolder staged(path);
+  write(staged.path() / name);
+  model.save_companions(staged.path());
+  staged.commit();
+}
+
+}  // namespace proa
