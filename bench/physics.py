@@ -107,7 +107,8 @@ def report_physics(work: Path, rounds: int, compiles: bool, openblas: str | None
         ours, torch, paddle = map(median, zip(*times, strict=True))
         ratios.append((torch / ours, paddle / ours))
         rows.append(
-            f"| {equation} | {ours:.1f} | {torch:.1f} ({steppers[1].name}) | {torch / ours:.2f}x | {paddle:.1f} | {paddle / ours:.2f}x |"
+            f"| {equation} | {ours:.1f} | {torch:.1f} ({steppers[1].name}) | {torch / ours:.2f}x "
+            f"| {paddle:.1f} | {paddle / ours:.2f}x |"
         )
         for stepper in steppers:
             stepper.close()

@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 CLANG_FORMAT = "clang-format-19"
 CLANG_TIDY = "clang-tidy-22"  # The first to pass over system headers, which triples its speed.
-PYTHON_TOOLS = ["ruff==0.17.8", "mypy==2.5.0"]
+PYTHON_TOOLS = ["ruff==0.17.8", "mypy==2.5.0", "numpy"]
 TYPED_FOLDERS = {"bench", "examples", "python", "scripts"}
 INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
@@ -41,14 +41,17 @@ def install_python_tools(venv: Path) -> None:
     stamp.write_text(wanted)
 
 
-def check_python(files: list[Path], venv: Path) -> dict[str, bool]:
+def check_python(files: list[Path], venv: Path, build: Path) -> dict[str, bool]:
     install_python_tools(venv)
     results = {
         "ruff format": passes(venv / "bin/ruff", "format", "--diff", "--quiet", *files),
         "ruff check": passes(venv / "bin/ruff", "check", "--quiet", *files),
     }
     if typed := [file for file in files if file.parts[0] in TYPED_FOLDERS]:
-        results["mypy"] = passes(venv / "bin/mypy", *typed)
+        # The package is checked as it is built, because that has the extension's stubs.
+        os.environ["MYPYPATH"] = f"{build / 'python'}:examples/physics"
+        built = [build / file if file.parts[0] == "python" else file for file in typed]
+        results["mypy"] = passes(venv / "bin/mypy", *built)
     return results
 
 
@@ -95,6 +98,8 @@ class Tidy:
         command.append("--extra-arg=-Wno-unknown-warning-option")  # The flags are GCC's.
         if source.suffix == ".c":  # Plugins are built outside the tree.
             command += ["--", "-Iinclude"]
+        elif source.parts[0] == "examples":
+            command += ["--", "-Iinclude", "-std=c++20"]
         elif source.parts[:2] == ("tests", "cuda") and source.resolve() not in self.commands:
             print(f"clang-tidy skips {source}, which needs the CUDA toolkit", flush=True)
             return True
@@ -129,7 +134,7 @@ def main() -> int:
     files = project_files(options.paths)
     results: dict[str, bool] = {}
     if python := [file for file in files if file.suffix == ".py"]:
-        results |= check_python(python, options.tools / "lint")
+        results |= check_python(python, options.tools / "lint", options.build)
     if cpp := [file for file in files if file.suffix in {".c", ".cpp", ".h"}]:
         results |= check_cpp(cpp, options.build, options.tools / "clang-tidy", options.jobs)
     if not results:

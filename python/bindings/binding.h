@@ -98,7 +98,7 @@ bool succeeds(const Convert& convert) noexcept {
 
 template <>
 struct type_caster<proa::Tensor> {
-  NB_TYPE_CASTER(proa::Tensor, io_name("numpy.typing.ArrayLike", "proa._core.Tensor"))
+  NB_TYPE_CASTER(proa::Tensor, io_name("ArrayLike", "proa._core.Tensor"))
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     return succeeds([&] { return static_cast<bool>(value = proa::python::to_tensor(source)); });
@@ -139,7 +139,7 @@ struct type_caster<proa::Scalar> : optional_holder<proa::Scalar> {
 
 template <>
 struct type_caster<proa::Operand> : optional_holder<proa::Operand> {
-  static constexpr auto Name = const_name("numpy.typing.ArrayLike");
+  static constexpr auto Name = const_name("ArrayLike");
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     return succeeds([&] {

@@ -42,7 +42,7 @@ void bind_reading(TensorClass& tensor) {
       .def(
           "tolist", [](const Tensor& x) -> nb::object { return readable(x).attr("tolist")(); },
           nb::sig("def tolist(self) -> typing.Any"), "The elements, as nested lists.")
-      .def("numpy", to_numpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
+      .def("numpy", to_numpy, nb::sig("def numpy(self) -> NDArray[typing.Any]"),
            "A read-only array over the tensor's own memory.")
       .def(
           "__array__",
@@ -53,7 +53,7 @@ void bind_reading(TensorClass& tensor) {
           },
           "dtype"_a = nb::none(), "copy"_a = nb::none(),
           nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
-                  "numpy.typing.NDArray[typing.Any]"))
+                  "NDArray[typing.Any]"))
       .def(
           "__dlpack__",
           [](const Tensor& x, const nb::kwargs& options) -> nb::object {

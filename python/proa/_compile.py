@@ -37,8 +37,8 @@ def _is_traced(value: object) -> bool:
     return is_array(value) and not isinstance(value, State)
 
 
-def _trace(f: Callable[..., Any], structure: Structure, tensors: Sequence[Tensor]) -> _Program:
-    def call(values: Sequence[Tensor]) -> Tree:
+def _trace(f: Callable[..., Any], structure: Structure, tensors: Sequence[Any]) -> _Program:
+    def call(values: Sequence[Any]) -> Tree:
         args, kwargs = unflatten(structure, values)
         return f(*args, **kwargs)
 
@@ -125,7 +125,7 @@ def while_loop(test: Callable[[R], ArrayLike], body: Callable[[R], R], initial: 
     """
     leaves, structure = flatten(initial, is_numeric)
 
-    def step(values: Sequence[Tensor]) -> list[Tensor]:
+    def step(values: Sequence[Any]) -> list[Tensor]:
         return tensors_like(
             structure, body(unflatten(structure, values)), values, "the body's result"
         )

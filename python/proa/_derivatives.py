@@ -31,9 +31,7 @@ class _Inputs:
             return leaf
         return {name: each for name, each in leaf.named_parameters().items() if each.trainable}
 
-    def call(
-        self, function: Callable[[Tree], list[Tensor]], values: Sequence[Tensor]
-    ) -> list[Tensor]:
+    def call(self, function: Callable[[Tree], list[Tensor]], values: Sequence[Any]) -> list[Tensor]:
         remaining = iter(values)
         states: list[State] = []
         held: list[Tensor] = []
@@ -47,7 +45,7 @@ class _Inputs:
 
     def bind(
         self, function: Callable[[Tree], list[Tensor]]
-    ) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+    ) -> Callable[[Sequence[Any]], list[Tensor]]:
         return functools.partial(self.call, function)
 
 
@@ -165,15 +163,13 @@ def custom_vjp(f: Function, rule: Callable[[tuple[Any, ...], Any, Any], Any]) ->
         leaves, structure = flatten(args)
         flat = Flattened(lambda tensors: f(*unflatten(structure, tensors)), is_numeric)
 
-        def flat_rule(
-            x: Sequence[Tensor], y: Sequence[Tensor], seeds: Sequence[Tensor]
-        ) -> list[Tensor]:
+        def flat_rule(x: Sequence[Any], y: Sequence[Any], seeds: Sequence[Any]) -> list[Tensor]:
             arguments = unflatten(structure, x)
             found = rule(arguments, unflatten(flat.structure, y), unflatten(flat.structure, seeds))
             found = (found,) if len(args) == 1 and isinstance(found, Tensor) else found
             if not isinstance(found, tuple | list) or len(found) != len(args):
                 raise TypeError(f"custom_vjp: the rule must give a tuple of {len(args)}")
-            cotangents = []
+            cotangents: list[Tensor] = []
             for argument, cotangent in zip(arguments, found, strict=True):
                 own, shape = flatten(argument)
                 if cotangent is None or not own:

@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 Parameters = Module | Iterable[Parameter]
-Schedule = Callable[[Tensor], Tensor]
+Schedule = Callable[[Any], Tensor]
 
 
 def _named(parameters: Parameters) -> Mapping[Any, Parameter]:

@@ -74,10 +74,19 @@ def test_what_has_no_axes_stays_so():
 
 @pytest.mark.parametrize(
     ("data", "dtype"),
-    [([1, 2], "int64"), ([[1, 2.5]], "float32"), (1j, "complex64"), ([], "float32"), ([True], "bool"),
-     (np.arange(3, dtype=">f8"), "float64"), (np.float64(2), "float64"), ([np.ones(2, "int8")], "int8"),
-     (np.broadcast_to(np.float16(3), (2, 2)), "float16"), (range(3), "int64")],
-)  # fmt: skip
+    [
+        ([1, 2], "int64"),
+        ([[1, 2.5]], "float32"),
+        (1j, "complex64"),
+        ([], "float32"),
+        ([True], "bool"),
+        (np.arange(3, dtype=">f8"), "float64"),
+        (np.float64(2), "float64"),
+        ([np.ones(2, "int8")], "int8"),
+        (np.broadcast_to(np.float16(3), (2, 2)), "float16"),
+        (range(3), "int64"),
+    ],
+)
 def test_making_a_tensor(data, dtype):
     x = proa.tensor(data)
     assert (str(x.dtype), x.tolist()) == (dtype, np.array(data).tolist())
@@ -109,8 +118,26 @@ def test_a_list_of_tensors_keeps_its_derivatives():
 def test_indexing_is_numpys():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(3, 4, 2, 3))
-    choices = [0, -1, 5, None, ..., slice(None), slice(1, None), slice(None, None, -2), slice(-9, 2), slice(3, 1),
-               [1, 0], [], np.array([[1], [-2]]), np.array(1), [True, False, True], x[..., 0, 0] > 0, True, False]  # fmt: skip
+    choices = [
+        0,
+        -1,
+        5,
+        None,
+        ...,
+        slice(None),
+        slice(1, None),
+        slice(None, None, -2),
+        slice(-9, 2),
+        slice(3, 1),
+        [1, 0],
+        [],
+        np.array([[1], [-2]]),
+        np.array(1),
+        [True, False, True],
+        x[..., 0, 0] > 0,
+        True,
+        False,
+    ]
     for _ in range(3000):
         key = tuple(choices[i] for i in rng.integers(len(choices), size=rng.integers(5)))
         try:
@@ -125,9 +152,20 @@ def test_indexing_is_numpys():
 
 
 def test_creation_is_numpys():
-    for call in ("arange(2, 11, 3)", "arange(1, 0, -0.25)", "arange(0)", "linspace(1, 2, 5)", "linspace(0, 1, 1)",
-                 "linspace(0, 1, 4, endpoint=False)", "eye(2, 3)", "full((2,), 7)", "fft.fftfreq(5, 0.1)",
-                 "fft.rfftfreq(4)", "meshgrid([1, 2], [3, 4, 5])[0]", "nonzero([[0, 1], [2, 0]])[1]"):  # fmt: skip
+    for call in (
+        "arange(2, 11, 3)",
+        "arange(1, 0, -0.25)",
+        "arange(0)",
+        "linspace(1, 2, 5)",
+        "linspace(0, 1, 1)",
+        "linspace(0, 1, 4, endpoint=False)",
+        "eye(2, 3)",
+        "full((2,), 7)",
+        "fft.fftfreq(5, 0.1)",
+        "fft.rfftfreq(4)",
+        "meshgrid([1, 2], [3, 4, 5])[0]",
+        "nonzero([[0, 1], [2, 0]])[1]",
+    ):
         np.testing.assert_allclose(
             eval(f"proa.{call}"), eval(f"np.{call}"), rtol=1e-6, err_msg=call
         )

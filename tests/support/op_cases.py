@@ -196,8 +196,9 @@ REARRANGING = [
     ),
 ]
 NETWORKS = [
+    *each("nn.relu(a);nn.leaky_relu(a);nn.silu(a);nn.softplus(a)", ANY),
     *each(
-        "nn.relu(a);nn.leaky_relu(a);nn.silu(a);nn.softplus(a);nn.gelu(a);nn.gelu(a, approximate='tanh')",
+        "nn.gelu(a);nn.gelu(a, approximate='tanh')",
         ANY,
     ),
     *each("nn.softmax(a, 1);nn.log_softmax(a, 0)", CUBES),
@@ -248,7 +249,8 @@ NETWORKS = [
         torch="attention(a, b, c, a[..., :1] * c[:, :1, None, :, 0])",
     ),
     *each(
-        "nn.mse_loss(a, b);nn.l1_loss(a, b);nn.huber_loss(a, b);nn.binary_cross_entropy_with_logits(a, b)",
+        "nn.mse_loss(a, b);nn.l1_loss(a, b);nn.huber_loss(a, b);"
+        "nn.binary_cross_entropy_with_logits(a, b)",
         [[(3, 4), (3, 4)], [(), ()]],
     ),
     Case(
