@@ -30,6 +30,7 @@ Tensor bitwise_invert(const Tensor& x);
 Tensor isnan(const Tensor& x);
 Tensor isinf(const Tensor& x);
 Tensor isfinite(const Tensor& x);
+Tensor isclose(const Tensor& a, const Tensor& b, double relative = 1e-5, double absolute = 1e-8);
 Tensor signbit(const Tensor& x);
 
 Tensor sign(const Tensor& x);
@@ -74,6 +75,12 @@ Tensor sort(const Tensor& x, int64_t axis, bool descending = false);
 Tensor cumulative_prod(const Tensor& x, int64_t axis);
 Tensor diff(const Tensor& x, int64_t axis);
 
+// The Euclidean length. Its derivative at zero is zero.
+Tensor vector_norm(const Tensor& x, const Shape& axes);
+
+// Sums the products along these pairs of axes. Those left of a come first, then those of b.
+Tensor tensordot(const Tensor& a, const Tensor& b, const Shape& axes_of_a, const Shape& axes_of_b);
+
 // As in NumPy: "bij,bjk->bik". The operands are multiplied from left to right.
 Tensor einsum(std::string_view formula, const Tensors& operands);
 
@@ -82,6 +89,7 @@ Tensor einsum(std::string_view formula, const Tensors& operands);
 // Each of the axes counts among those of the result.
 Tensor with_unit_axes(const Tensor& x, const Shape& axes);
 
+Tensor diagonal(const Tensor& x);  // Of the last two axes.
 Tensor squeeze(const Tensor& x, const Shape& axes);
 Tensor moveaxis(const Tensor& x, int64_t from, int64_t to);
 Tensor stack(const Tensors& parts, int64_t axis);

@@ -161,6 +161,15 @@ void bind_rearranging(nb::module_& ops) {
   ops.def(
       "matrix_transpose", [](const Tensor& x) { return transpose(x); }, "x"_a,
       "Swaps the last two axes.");
+  ops.def(
+      "swapaxes",
+      [](const Tensor& x, int64_t one, int64_t other) {
+        Shape axes = identity_axes(x.rank());
+        std::swap(axes[normalize_axis("swapaxes", one, x.shape())],
+                  axes[normalize_axis("swapaxes", other, x.shape())]);
+        return permute(x, axes);
+      },
+      "x"_a, "axis1"_a, "axis2"_a, "Swaps two axes.");
   ops.def("moveaxis", moveaxis, "x"_a, "source"_a, "destination"_a, "Moves one axis.");
   for (const char* name : {"concat", "concatenate"})
     ops.def(

@@ -71,6 +71,7 @@ void bind_indexing(TensorClass& tensor, nb::module_& core);
 void bind_elementwise(TensorClass& tensor, nb::module_& ops);
 void bind_arrays(TensorClass& tensor, nb::module_& ops);
 void bind_reductions(TensorClass& tensor, nb::module_& ops);
+void bind_products(nb::module_& ops);
 void bind_fft(nb::module_ fft);
 void bind_random(nb::module_ random);
 void bind_transforms(nb::module_& core);

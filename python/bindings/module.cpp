@@ -37,6 +37,7 @@ void bind(nb::module_& core) {
   bind_elementwise(tensor, ops);
   bind_arrays(tensor, ops);
   bind_reductions(tensor, ops);
+  bind_products(ops);
   bind_fft(core.def_submodule("fft"));
   bind_random(core.def_submodule("random"));
   bind_transforms(core);

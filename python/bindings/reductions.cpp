@@ -38,6 +38,7 @@ void bind_reductions(TensorClass& tensor, nb::module_& ops) {
            {"min", min, "The smallest element. Tied ones share the derivative."},
            {"any", any, "Whether any element is not zero."},
            {"all", all, "Whether no element is zero."},
+           {"vector_norm", vector_norm, "The Euclidean length. Its derivative at zero is zero."},
            {"logsumexp", logsumexp, "log(sum(exp(x))), without overflow."},
            {"count_nonzero",
             [](const Tensor& x, const Shape& axes) { return sum(cast(x, DType::boolean), axes); },
@@ -99,6 +100,41 @@ void bind_reductions(TensorClass& tensor, nb::module_& ops) {
       },
       "formula"_a, "operands"_a,
       "A sum of products, such as \"bij,bjk->bik\". The operands are taken from left to right.");
+}
+
+void bind_products(nb::module_& ops) {
+  ops.def(
+      "tensordot",
+      [](const Tensor& a, const Tensor& b,
+         const std::variant<int64_t, std::pair<Ints, Ints>>& axes) {
+        if (const auto* pairs = std::get_if<1>(&axes))
+          return tensordot(a, b, as_list(pairs->first), as_list(pairs->second));
+        const Shape first = identity_axes(std::max<int64_t>(std::get<0>(axes), 0));
+        Shape last = first;
+        for (int64_t& axis : last) axis -= std::ssize(last);
+        return tensordot(a, b, last, first);
+      },
+      "x1"_a, "x2"_a, "axes"_a = 2,
+      "Sums products over so many last axes of x1 and first of x2, or over two lists of axes.");
+  ops.def(
+      "dot",
+      [](const Tensor& a, const Tensor& b) {
+        if (a.rank() == 0 || b.rank() == 0) return a * b;
+        return tensordot(a, b, {-1}, {b.rank() == 1 ? 0 : -2});
+      },
+      "x1"_a, "x2"_a, "As in NumPy: for vectors and matrices, x1 @ x2.");
+  ops.def("diagonal", diagonal, "x"_a, "The main diagonal of the last two axes.");
+  ops.def(
+      "trace", [](const Tensor& x) { return sum(diagonal(x), {-1}); }, "x"_a,
+      "The sum of that diagonal.");
+  ops.def("isclose", isclose, "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8,
+          "Whether abs(a - b) <= atol + rtol * abs(b).");
+  ops.def(
+      "allclose",
+      [](const Tensor& a, const Tensor& b, double relative, double absolute) {
+        return all(flat(isclose(a, b, relative, absolute)), {0});
+      },
+      "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "Whether isclose holds everywhere.");
 }
 
 void bind_fft(nb::module_ fft) {

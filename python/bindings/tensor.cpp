@@ -1,5 +1,6 @@
 // The classes DType, Tensor, State and Parameter.
 #include "binding.h"
+#include "function/derivatives.h"
 #include "function/values.h"
 
 namespace proa::python {
@@ -13,6 +14,16 @@ nb::object item(const Tensor& x) {
   if (x.type().elements() != 1)
     throw InputError("{} does not have exactly one element", to_string(x.type()));
   return readable(x).attr("item")();
+}
+
+// np.sin(x) or math.sin(x) would give a derivative of zero without a word.
+Tensor leaving_unasked(const Tensor& x) {
+  if (carries_derivative(x)) {
+    throw TypeError(
+        "this tensor is being differentiated, and its derivative would be lost outside Proa; use "
+        "Proa's ops, or read it with item() or numpy()");
+  }
+  return x;
 }
 
 std::string describe(nb::handle self) {
@@ -47,9 +58,9 @@ void bind_reading(TensorClass& tensor) {
       .def(
           "__array__",
           [](const Tensor& x, nb::handle dtype, nb::handle copy) -> nb::object {
-            return to_numpy(x).attr("astype")(
-                dtype.is_none() ? nb::cast(name_of(x.dtype())) : nb::borrow(dtype),
-                "copy"_a = copy.is(Py_True));
+            return to_numpy(leaving_unasked(x))
+                .attr("astype")(dtype.is_none() ? nb::cast(name_of(x.dtype())) : nb::borrow(dtype),
+                                "copy"_a = copy.is(Py_True));
           },
           "dtype"_a = nb::none(), "copy"_a = nb::none(),
           nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
@@ -65,11 +76,12 @@ void bind_reading(TensorClass& tensor) {
       .def("__dlpack_device__", [](const Held&) { return std::pair(1, 0); })
       .def("__bool__", [](const Tensor& x) { return static_cast<bool>(nb::bool_(item(x))); })
       .def("__int__", [](const Tensor& x) { return nb::int_(item(x)); })
-      .def("__float__", [](const Tensor& x) { return nb::float_(item(x)); })
+      .def("__float__", [](const Tensor& x) { return nb::float_(item(leaving_unasked(x))); })
       .def(
           "__complex__",
           [](const Tensor& x) {
-            return nb::handle(reinterpret_cast<PyObject*>(&PyComplex_Type))(item(x));
+            return nb::handle(reinterpret_cast<PyObject*>(&PyComplex_Type))(
+                item(leaving_unasked(x)));
           },
           nb::sig("def __complex__(self) -> complex"))
       .def("__index__",

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <numeric>
 
 #include "core/error.h"
 #include "ops/creation.h"
@@ -118,6 +119,29 @@ std::vector<Term> terms_of(std::string_view formula, std::string_view inputs,
 }
 
 }  // namespace
+
+Tensor tensordot(const Tensor& a, const Tensor& b, const Shape& axes_of_a, const Shape& axes_of_b) {
+  Term left{a, std::string(a.rank(), 0)};
+  Term right{b, std::string(b.rank(), 0)};
+  std::iota(left.labels.begin(), left.labels.end(), 1);
+  std::iota(right.labels.begin(), right.labels.end(), 1 + a.rank());
+  const auto extent_in = [](const Tensor& x) {
+    return [&x](int64_t axis) { return x.extent(axis); };
+  };
+  sum(a, axes_of_a);  // Each refuses an axis that is named twice.
+  sum(b, axes_of_b);
+  if (!std::ranges::equal(axes_of_a, axes_of_b, {}, extent_in(a), extent_in(b))) {
+    throw InputError("tensordot: the axes {} of {} do not match {} of {}", to_string(axes_of_a),
+                     to_string(a.shape()), to_string(axes_of_b), to_string(b.shape()));
+  }
+  for (size_t i = 0; i < axes_of_a.size(); ++i)
+    right.labels[normalize_axis("tensordot", axes_of_b[i], b.shape())] =
+        left.labels[normalize_axis("tensordot", axes_of_a[i], a.shape())];
+  return contracted(
+             left, right,
+             those_in(left.labels + right.labels, those_in(left.labels, right.labels), false))
+      .x;
+}
 
 Tensor einsum(std::string_view formula, const Tensors& operands) {
   std::string inputs = those_in(std::string(formula), " ", false);

@@ -68,6 +68,12 @@ Tensor isinf(const Tensor& x) {
   return equal(abs(x), std::numeric_limits<double>::infinity());
 }
 
+Tensor isclose(const Tensor& a, const Tensor& b, double relative, double absolute) {
+  const Tensor gap = abs(a * 1.0 - b * 1.0);
+  return logical_or(logical_and(isfinite(gap), less_equal(gap, abs(b) * relative + absolute)),
+                    equal(a, b));
+}
+
 Tensor sign(const Tensor& x) {
   if (is_complex(x)) return x / abs(where(equal(x, 0), 1, x));
   if (x.dtype() <= DType::u8) return cast(cast(x, DType::boolean), x.dtype());

@@ -38,6 +38,11 @@ Tensor with_unit_axes(const Tensor& x, const Shape& axes) {
   return reshape(x, shape);
 }
 
+Tensor diagonal(const Tensor& x) {
+  const Tensor places = iota(std::min(x.extent(-2), x.extent(-1)));
+  return index(x, {Ellipsis(), places, places});
+}
+
 Tensor squeeze(const Tensor& x, const Shape& axes) {
   Shape shape = x.shape();
   int64_t removed = 0;

@@ -83,6 +83,15 @@ Tensor var(const Tensor& x, const Shape& axes, double correction) {
   return cast(squares / freedom, kind_of(dtype) == Kind::real ? dtype : squares.dtype());
 }
 
+Tensor vector_norm(const Tensor& x, const Shape& axes) {
+  const DType dtype = promote(x.dtype(), Kind::real);
+  const Tensor wide = cast(x, promote(dtype, DType::f32));
+  const Tensor squares = sum(real(wide * conj(wide)), axes);
+  const Tensor is_zero = equal(squares, 0);
+  const Tensor length = where(is_zero, 0, sqrt(where(is_zero, 1, squares)));
+  return kind_of(dtype) == Kind::real ? cast(length, dtype) : length;
+}
+
 Tensor mean(const Tensor& x) {
   return mean(x, identity_axes(x.rank()));
 }

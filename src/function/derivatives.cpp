@@ -1,4 +1,7 @@
+#include "function/derivatives.h"
+
 #include <algorithm>
+#include <utility>
 
 #include "autodiff/control.h"
 #include "autodiff/grad.h"
@@ -9,6 +12,21 @@
 
 namespace proa {
 namespace {
+
+// The arguments of the functions that this thread is differentiating.
+thread_local Tensors variables;
+
+class VariableScope {
+ public:
+  explicit VariableScope(const Tensors& more)
+      : outer_(std::exchange(variables, joined_lists({variables, more}))) {}
+  ~VariableScope() { variables = std::move(outer_); }
+  VariableScope(const VariableScope&) = delete;
+  VariableScope& operator=(const VariableScope&) = delete;
+
+ private:
+  Tensors outer_;
+};
 
 Tensors each(const Tensors& tensors, Tensor (*op)(const Tensor&)) {
   Tensors results(tensors.size());
@@ -24,6 +42,7 @@ Tensors differentiate(const Function& f, const Tensors& arguments,
   atomically([&] {
     const Trace keeps_history;
     const Tensors inputs = each(arguments, copy);
+    const VariableScope scope(inputs);
     results = without_repeats(f(inputs), inputs);
     derive(results, inputs);
   });
@@ -82,6 +101,16 @@ Function over_lists(const UnaryFunction& f) {
 }
 
 }  // namespace
+
+bool carries_derivative(const Tensor& x) {
+  if (variables.empty() || !is_continuous(x)) return false;
+  const auto cuts = [](const Node& node) {
+    return node.op != nullptr && node.op->vjp == nullptr && node.op->decompose == nullptr;
+  };
+  const std::vector<Node*> sources = ancestors({x}, cuts, variables[0].node().serial);
+  return std::ranges::any_of(
+      variables, [&](const Tensor& each) { return std::ranges::count(sources, &each.node()) > 0; });
+}
 
 Derivatives value_and_grad(const Function& f, const Tensors& arguments) {
   Derivatives found;

@@ -40,10 +40,10 @@ struct Counterpart {
 
 // clang-format off
 constexpr std::array<Counterpart, 23> kCounterparts{{
-    {"copy", "Identity", "Identity"}, {"stop_gradient", "Identity", "Identity"}, {"negative", "Neg", "Identity"},
+    {"copy", "Identity", "Identity"}, {"stop_gradient", "Identity", "Identity"}, {"negative", "Neg"},
     {"exp", "Exp"}, {"log", "Log"}, {"sqrt", "Sqrt"}, {"tanh", "Tanh"}, {"asinh", "Asinh"}, {"sigmoid", "Sigmoid"},
     {"erf", "Erf"}, {"sin", "Sin"}, {"floor", "Floor"}, {"round", "Round"},
-    {"add", "Add", "Or"}, {"subtract", "Sub", "Xor"}, {"multiply", "Mul", "And"}, {"divide", "Div"}, {"pow", "Pow"},
+    {"add", "Add", "Or"}, {"subtract", "Sub"}, {"multiply", "Mul", "And"}, {"divide", "Div"}, {"pow", "Pow"},
     {"maximum", "Max", "Or"}, {"equal", "Equal", "Equal"}, {"bitwise_and", "BitwiseAnd", "And"},
     {"bitwise_or", "BitwiseOr", "Or"}, {"bitwise_xor", "BitwiseXor", "Xor"}}};
 // clang-format on

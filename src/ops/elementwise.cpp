@@ -82,7 +82,6 @@ Tensor cast(const Tensor& x, DType dtype) {
 // clang-format off
 Tensor copy(const Tensor& x) { return emit(op::copy, {x})[0]; }
 Tensor stop_gradient(const Tensor& x) { return emit(op::stop_gradient, {x})[0]; }
-Tensor operator-(const Tensor& x) { return emit(op::negative, {x})[0]; }
 Tensor exp(const Tensor& x) { return continuous_function(op::exp, x); }
 Tensor log(const Tensor& x) { return continuous_function(op::log, x); }
 Tensor sqrt(const Tensor& x) { return continuous_function(op::sqrt, x); }
@@ -94,7 +93,6 @@ Tensor cos(const Tensor& x) { return continuous_function(op::cos, x); }
 Tensor round_fp8(const Tensor& x) { return real_function(op::round_fp8, x); }
 
 Tensor operator+(const Operand& a, const Operand& b) { return arithmetic(op::add, a, b); }
-Tensor operator-(const Operand& a, const Operand& b) { return arithmetic(op::subtract, a, b); }
 Tensor operator*(const Operand& a, const Operand& b) { return arithmetic(op::multiply, a, b); }
 Tensor maximum(const Operand& a, const Operand& b) { return ordering(op::maximum, a, b); }
 Tensor less(const Operand& a, const Operand& b) { return ordering(op::less, a, b); }
@@ -103,6 +101,16 @@ Tensor logical_and(const Tensor& a, const Tensor& b) { return where(truth(a), tr
 Tensor logical_or(const Tensor& a, const Tensor& b) { return where(truth(a), true, truth(b)); }
 Tensor logical_not(const Tensor& x) { return equal(truth(x), false); }
 // clang-format on
+
+Tensor operator-(const Tensor& x) {
+  require_kind("negative", x.dtype(), Kind::integer, Kind::complex);
+  return emit(op::negative, {x})[0];
+}
+
+Tensor operator-(const Operand& a, const Operand& b) {
+  const DType dtype = common_type("subtract", a, b).dtype;
+  return binary(op::subtract, a, b, require_kind("subtract", dtype, Kind::integer, Kind::complex));
+}
 
 Tensor operator/(const Operand& a, const Operand& b) {
   return binary(op::divide, a, b, promote(common_type("divide", a, b).dtype, Kind::real));

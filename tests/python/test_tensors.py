@@ -215,6 +215,7 @@ def test_erf_over_its_range():
         ("x[0, proa.arange(5)].tolist()", IndexError, "outside"),
         ("x[0.5]", IndexError, "integers"),
         ("x.__setitem__(0, 1)", TypeError, r"at\[index\]"),
+        ("-(x > 0)", TypeError, "not defined for bool"),
         ("x.item()", ValueError, "one element"),
         ("bool(x)", ValueError, "one element"),
         ("x + 'a'", TypeError, "unsupported operand"),

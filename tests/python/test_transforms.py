@@ -91,7 +91,7 @@ def test_a_custom_derivative_serves_every_mode_and_order(wrap):
 
 
 def test_a_custom_op_may_leave_for_numpy():
-    exp = proa.custom_vjp(lambda x: np.exp(x.numpy()), lambda x, y, g: g * y)
+    exp = proa.custom_vjp(lambda x: np.exp(x), lambda x, y, g: g * y)
     assert_allclose(proa.hessian(lambda x: exp(x).sum())(double([0, 1])), np.diag([1, math.e]))
 
 
@@ -203,6 +203,8 @@ class Changeable:
     ("expression", "error", "words"),
     [
         ("proa.grad(lambda x: x)(proa.ones(2))", ValueError, r"float32\[2\]"),
+        ("proa.grad(lambda x: x * np.sin(x))(1.0)", TypeError, "would be lost"),
+        ("proa.grad(lambda x: x * math.sin(2 * x))(1.0)", TypeError, "would be lost"),
         ("proa.grad(lambda x: x * 1.0)(1)", TypeError, "int64"),
         ("proa.grad(lambda x: (x, x))(1.0)", TypeError, "has_aux"),
         ("proa.grad(lambda x: x, 1)(1.0)", TypeError, "argnums"),
