@@ -50,9 +50,9 @@ def test_what_a_loop_trained_is_saved_for_other_tools(name, rank, tmp_path):
     model.save_pretrained(tmp_path / "out")
     assert (tmp_path / "out/adapter_config.json").exists() == bool(rank)
     assert_allclose(
-        eval_loss(tmp_path / "out", FIXTURES / name / "rows.jsonl"), model.loss(*batch), rtol=1e-2
+        eval_loss(tmp_path / "out", FIXTURES / name / "rows.jsonl"), model.loss(*batch), rtol=1e-5
     )
-    assert_allclose(Model(tmp_path / "out").loss(*batch), model.loss(*batch), rtol=1e-2)
+    assert_allclose(Model(tmp_path / "out").loss(*batch), model.loss(*batch), rtol=1e-5)
 
 
 def test_ids_out_of_range_are_refused():
