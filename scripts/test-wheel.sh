@@ -8,6 +8,7 @@ trap 'rm -rf "$work"' EXIT
 "$root/scripts/install-packages.sh" peers
 cp -r "$root/examples" "$work"
 cd "$work"
+export CXX="${CXX:-c++}"  # As make names it, so that ccache serves both.
 
 try() {
   "$work/$1/bin/pip" install -q "$2"
