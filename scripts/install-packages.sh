@@ -7,7 +7,7 @@ case "${1:-}" in
                    libcli11-dev libcpp-httplib-dev
                    libcurl4-openssl-dev|libcurl4-gnutls-dev libfmt-dev libgmock-dev libgtest-dev
                    libhwy-dev libkissfft-dev libopenmpi-dev openmpi-bin
-                   libjpeg-dev libpng-dev libwebp-dev
+                   libdnnl-dev libjpeg-dev libpng-dev libsndfile1-dev libsoxr-dev libwebp-dev
                    libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
                    libzstd-dev nlohmann-json3-dev opencl-c-headers zlib1g-dev" ;;
   test)  packages="iproute2 oclgrind pocl-opencl-icd python3-matplotlib python3-numpy

@@ -43,6 +43,7 @@ Inputs with_values(Inputs inputs);
 // Every op. It is the test of the CPU's kernels, and through them of every other device's.
 std::vector<OpCase> op_table();
 void add_numeric_ops(std::vector<OpCase>& table);
+void add_window_ops(std::vector<OpCase>& table);
 void add_routing_ops(std::vector<OpCase>& table);
 void add_generation_ops(std::vector<OpCase>& table);
 

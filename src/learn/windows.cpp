@@ -1,11 +1,7 @@
-// Convolution and pooling as a gather of each window's rows, so every derivative and every device
-// follows from the engine's ops. It takes memory for a copy of x for each place in the kernel.
-#include <algorithm>
-#include <limits>
-
+// Convolution and pooling with the channels second, where the engine has them last.
 #include "core/error.h"
-#include "ops/ops.h"
-#include "proa/array.h"
+#include "ops/convolution.h"
+#include "ops/movement.h"
 #include "proa/nn.h"
 
 namespace proa::nn {
@@ -18,84 +14,22 @@ Shape positions_of(std::string_view op, const Tensor& x) {
   return {x.shape().begin() + 2, x.shape().end()};
 }
 
-Shape for_each_axis(std::string_view op, std::string_view name, const Shape& given, size_t axes,
-                    int64_t least) {
-  if ((given.size() != 1 && given.size() != axes) || std::ranges::min(given) < least) {
-    throw InputError("{}: the {} is {}; expected 1 or {} numbers of at least {}", op, name,
-                     to_string(given), axes, least);
-  }
-  return given.size() == axes ? given : Shape(axes, given[0]);
+Sweep sweep_over(std::string_view op, const Tensor& x, const Shape& kernel, const Window& window) {
+  return Sweep::checked(op, positions_of(op, x).size(),
+                        {kernel, window.stride, window.padding, window.dilation});
 }
 
-// How windows lie on a grid of positions.
-class Sweep {
- public:
-  Sweep(std::string_view op, size_t axes, const Shape& kernel, const Window& window)
-      : op_(op),
-        kernel_(for_each_axis(op, "kernel", kernel, axes, 1)),
-        stride_(for_each_axis(op, "stride", window.stride, axes, 1)),
-        padding_(for_each_axis(op, "padding", window.padding, axes, 0)),
-        dilation_(for_each_axis(op, "dilation", window.dilation, axes, 1)) {}
+Tensor channels_last(const Tensor& x) {
+  Shape axes = identity_axes(x.rank());
+  axes.erase(axes.begin() + 1);
+  axes.push_back(1);
+  return permute(x, axes);
+}
 
-  int64_t taps() const { return element_count(kernel_); }
-
-  Shape windows_on(Shape grid) const {
-    for (size_t i = 0; i < grid.size(); ++i) {
-      if (grid[i] < span(i))
-        throw InputError("{}: the kernel {} is larger than the padded input", op_,
-                         to_string(kernel_));
-      grid[i] = (grid[i] - span(i)) / stride_[i] + 1;
-    }
-    return grid;
-  }
-
-  Shape grid_under(Shape windows) const {
-    for (size_t i = 0; i < windows.size(); ++i) {
-      windows[i] = (windows[i] - 1) * stride_[i] + span(i);
-      if (windows[i] < 1) throw InputError("{}: the padding leaves no result", op_);
-    }
-    return windows;
-  }
-
-  // For each tap and window, its position. One past the last stands for padding.
-  Tensor positions(const Shape& grid) const {
-    const Shape windows = windows_on(grid);
-    const auto along = [&](size_t axis, int64_t extent) {
-      Shape shape(2 * grid.size(), 1);
-      shape[axis] = extent;
-      return reshape(iota(extent), shape);
-    };
-    Tensor flat = zeros({DType::i32, {}});
-    Tensor is_outside = zeros({DType::boolean, {}});
-    for (size_t i = 0; i < grid.size(); ++i) {
-      const Tensor place = along(i, kernel_[i]) * dilation_[i] +
-                           along(grid.size() + i, windows[i]) * stride_[i] - padding_[i];
-      is_outside = logical_or(is_outside, not_equal(place, clip(place, 0, grid[i] - 1)));
-      flat = flat * grid[i] + place;
-    }
-    return reshape(where(is_outside, element_count(grid), flat), {-1});
-  }
-
-  // [taps, windows, batch, channels]
-  Tensor unfold(const Tensor& x, const Scalar& padding) const {
-    const Shape grid = positions_of(op_, x);
-    const Tensor rows =
-        permute(reshape(x, {x.extent(0), x.extent(1), element_count(grid)}), {2, 0, 1});
-    return reshape(gather(pad(rows, 0, 0, 1, padding), positions(grid)),
-                   {taps(), element_count(windows_on(grid)), x.extent(0), x.extent(1)});
-  }
-
- private:
-  int64_t span(size_t i) const { return dilation_[i] * (kernel_[i] - 1) + 1 - 2 * padding_[i]; }
-
-  std::string_view op_;
-  Shape kernel_, stride_, padding_, dilation_;
-};
-
-// From [positions, batch, channels].
-Tensor channels_first(const Tensor& rows, Shape grid) {
-  grid.insert(grid.begin(), {rows.extent(1), rows.extent(2)});
-  return reshape(permute(rows, {1, 2, 0}), grid);
+Tensor channels_second(const Tensor& x, const Tensor& bias = {}) {
+  Shape axes = identity_axes(x.rank() - 1);
+  axes.insert(axes.begin() + 1, x.rank() - 1);
+  return permute(bias ? x + bias : x, axes);
 }
 
 void require_weight(std::string_view op, const Tensor& x, const Tensor& weight, bool fits) {
@@ -111,54 +45,31 @@ void require_weight(std::string_view op, const Tensor& x, const Tensor& weight, 
 Tensor conv(const Tensor& x, const Tensor& weight, const Tensor& bias, const Window& window,
             int64_t groups) {
   const Shape grid = positions_of("conv", x);
-  const int64_t inputs = weight.extent(1);
-  require_weight("conv", x, weight,
-                 groups > 0 && inputs * groups == x.extent(1) && weight.extent(0) % groups == 0);
-  const Sweep sweep("conv", grid.size(), positions_of("conv", weight), window);
-  const Shape windows = sweep.windows_on(grid);
-  const int64_t rows = element_count(windows) * x.extent(0);
-  const int64_t outputs = weight.extent(0) / groups;
-  const int64_t taps = sweep.taps();
-  const Tensor patches =
-      permute(reshape(sweep.unfold(x, 0), {taps, rows, groups, inputs}), {2, 1, 0, 3});
-  const Tensor filters = transpose(reshape(weight, {groups, outputs, inputs, taps}));
-  const Tensor sums = proa::linear(reshape(patches, {groups, rows, taps * inputs}),
-                                   reshape(filters, {groups, outputs, taps * inputs}));
-  const Tensor result =
-      reshape(permute(sums, {1, 0, 2}), {element_count(windows), x.extent(0), weight.extent(0)});
-  return channels_first(bias ? result + bias : result, windows);
+  require_weight(
+      "conv", x, weight,
+      groups > 0 && weight.extent(1) * groups == x.extent(1) && weight.extent(0) % groups == 0);
+  const Sweep sweep = sweep_over("conv", x, positions_of("conv", weight), window);
+  sweep.windows_on("conv", grid);
+  return channels_second(convolution(channels_last(x), weight, sweep, groups), bias);
 }
 
 Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias,
                       const Window& window) {
   constexpr std::string_view kName = "conv_transpose";
-  const Shape windows = positions_of(kName, x);
+  positions_of(kName, x);
   require_weight(kName, x, weight, weight.extent(0) == x.extent(1));
-  const Sweep sweep(kName, windows.size(), positions_of(kName, weight), window);
-  const Shape grid = sweep.grid_under(windows);
-  const int64_t count = element_count(windows);
-  const int64_t outputs = weight.extent(1);
-  const Tensor spread =
-      einsum("bcw,cot->twbo", {reshape(x, {x.extent(0), x.extent(1), count}),
-                               reshape(weight, {x.extent(1), outputs, sweep.taps()})});
-  const Tensor sums = scatter_add(reshape(spread, {sweep.taps() * count, x.extent(0), outputs}),
-                                  sweep.positions(grid), element_count(grid) + 1);
-  const Tensor result = slice(sums, 0, 0, element_count(grid));
-  return channels_first(bias ? result + bias : result, grid);
+  const Sweep sweep = sweep_over(kName, x, positions_of(kName, weight), window);
+  return channels_second(transposed_convolution(channels_last(x), weight, sweep), bias);
 }
 
 Tensor max_pool(const Tensor& x, const Shape& kernel, const Window& window) {
-  const Shape grid = positions_of("max_pool", x);
-  const Sweep sweep("max_pool", grid.size(), kernel, window);
-  const Tensor reals = cast(x, promote(x.dtype(), Kind::real));
-  return channels_first(max(sweep.unfold(reals, -std::numeric_limits<double>::infinity()), {0}),
-                        sweep.windows_on(grid));
+  const Sweep sweep = sweep_over("max_pool", x, kernel, window);
+  return channels_second(window_max(channels_last(x), sweep));
 }
 
 Tensor avg_pool(const Tensor& x, const Shape& kernel, const Window& window) {
-  const Shape grid = positions_of("avg_pool", x);
-  const Sweep sweep("avg_pool", grid.size(), kernel, window);
-  return channels_first(mean(sweep.unfold(x, 0), {0}), sweep.windows_on(grid));
+  const Sweep sweep = sweep_over("avg_pool", x, kernel, window);
+  return channels_second(window_mean(channels_last(x), sweep));
 }
 
 }  // namespace proa::nn

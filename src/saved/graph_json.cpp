@@ -7,7 +7,9 @@
 
 #include "autodiff/control.h"
 #include "core/error.h"
+#include "ops/batch_norm.h"
 #include "ops/complex.h"
+#include "ops/convolution.h"
 #include "ops/numeric.h"
 #include "ops/ops.h"
 #include "ops/quantized.h"
@@ -29,7 +31,8 @@ const Op& op_named(std::string_view name) {
       &op::group_rows, &op::gather, &op::scatter, &op::scatter_add, &op::matmul, &op::grouped_matmul,
       &op::grouped_outer, &op::norm, &op::norm_grad, &op::rope, &op::attention, &op::attention_grad,
       &op::sparse_attention, &op::sparse_attention_grad, &op::log_prob, &op::log_prob_grad, &op::cond, &op::while_loop,
-      &op::custom};
+      &op::custom, &op::convolution, &op::convolution_input_grad, &op::convolution_weight_grad, &op::max_pool,
+      &op::batch_norm, &op::batch_norm_grad};
   // clang-format on
   const auto found = std::ranges::find(kStorable, name, &Op::name);
   if (found == kStorable.end()) throw InputError("a program cannot hold the op {:.40}", name);

@@ -8,8 +8,11 @@
 #include "core/strings.h"
 #include "core/threads.h"
 #include "device/cpu/kernels.h"
+#include "device/cpu/windows.h"
 #include "ops/adamw.h"
+#include "ops/batch_norm.h"
 #include "ops/complex.h"
+#include "ops/convolution.h"
 #include "ops/fused.h"
 #include "ops/ops.h"
 #include "ops/paged.h"
@@ -66,6 +69,12 @@ class Cpu final : public Device {
         {&op::matmul, k::matmul},
         {&op::norm, k::norm},
         {&op::norm_grad, k::norm_grad},
+        {&op::convolution, k::convolution},
+        {&op::convolution_input_grad, k::convolution},
+        {&op::convolution_weight_grad, k::convolution},
+        {&op::max_pool, k::max_pool},
+        {&op::batch_norm, k::batch_norm},
+        {&op::batch_norm_grad, k::batch_norm_grad},
         {&op::rope, k::rope},
         {&op::attention, k::attention},
         {&op::attention_grad, k::attention_grad},

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "ops/sweep.h"
+
+// Ops on windows. Their x is channels-last: [batch, grid..., channels]. A weight is as checkpoints
+// store it: [out, in / groups, kernel...].
+namespace proa {
+
+namespace op {
+// Each has a Sweep's attributes, and the convolutions have "groups".
+extern const Op convolution;              // (x, weight) -> y
+extern const Op convolution_input_grad;   // (dy, weight) -> dx; "grid" is that of x.
+extern const Op convolution_weight_grad;  // (x, dy) -> d weight
+extern const Op max_pool;                 // (x)
+}  // namespace op
+
+Tensor convolution(const Tensor& x, const Tensor& weight, const Sweep& sweep, int64_t groups = 1);
+
+// Its adjoint, onto the smallest grid that has x's positions as windows.
+Tensor transposed_convolution(const Tensor& x, const Tensor& weight, const Sweep& sweep);
+
+// Tied maxima share the derivative. Padding counts as zeros in a mean.
+Tensor window_max(const Tensor& x, const Sweep& sweep);
+Tensor window_mean(const Tensor& x, const Sweep& sweep);
+
+}  // namespace proa
