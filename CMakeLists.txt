@@ -38,20 +38,17 @@ proa_module(text      proa_core PkgConfig::pcre2 PkgConfig::utf8proc)
 proa_module(data      proa_text proa_vision PkgConfig::xxhash PkgConfig::zlib PkgConfig::zstd ${CMAKE_DL_LIBS})
 proa_module(models    proa_nn proa_formats proa_vision)
 proa_module(infer     proa_models proa_text)
+proa_module(tasks     proa_models proa_text)
 proa_module(recipe    proa_core PkgConfig::yaml)
 proa_module(report    proa_core)
-proa_module(train     proa_models proa_data proa_recipe proa_check proa_report)
+proa_module(train     proa_tasks proa_data proa_recipe proa_check proa_report)
 proa_module(convert   proa_models proa_data proa_recipe)
 proa_module(pretrained proa_convert proa_array proa_saved)
 proa_module(serve     proa_infer proa_train PkgConfig::httplib)
 proa_module(extract   proa_serve)
 
-# Each file in src/models/families is a model_type, and defines a function of that name.
-proa_sources(families src/models/families)
-list(TRANSFORM families REPLACE ".*/(.*)\\.cpp" "PROA_FAMILY(\\1)\n")
-string(JOIN "" families ${families})
-file(CONFIGURE OUTPUT generated/families.inc CONTENT "${families}")
-target_include_directories(proa_models PRIVATE ${PROJECT_BINARY_DIR}/generated)
+proa_list_families(models families.inc)
+proa_list_families(tasks task_families.inc)
 target_include_directories(proa_convert PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 # Cached tokens are keyed by the code that made them too.
@@ -73,7 +70,7 @@ target_compile_definitions(proa_device PUBLIC
 
 # These modules only build graphs and read settings, and compile much sooner with less optimization.
 set(light_optimization $<$<CONFIG:Release>:-O1>)
-foreach(module ops check function saved array learn pretrained models recipe report train serve extract)
+foreach(module ops check function saved array learn pretrained models tasks recipe report train serve extract)
   target_compile_options(proa_${module} PRIVATE ${light_optimization})
 endforeach()
 set_source_files_properties(src/models/quantize.cpp src/models/stored.cpp src/train/checksums.cpp

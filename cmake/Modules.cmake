@@ -29,3 +29,12 @@ function(proa_module name)
   target_link_libraries(proa_${name} PUBLIC ${ARGN})
   proa_test(${name} proa_${name})
 endfunction()
+
+# Each file in src/MODULE/families is a model_type, and defines a function of the file's name.
+function(proa_list_families module list_file)
+  proa_sources(families src/${module}/families)
+  list(TRANSFORM families REPLACE ".*/(.*)\\.cpp" "PROA_FAMILY(\\1)\n")
+  string(JOIN "" families ${families})
+  file(CONFIGURE OUTPUT generated/${list_file} CONTENT "${families}")
+  target_include_directories(proa_${module} PRIVATE ${PROJECT_BINARY_DIR}/generated)
+endfunction()
