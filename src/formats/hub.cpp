@@ -49,6 +49,12 @@ std::vector<std::string> leading_files(ModelParts parts) {
   return {"config.json", "adapter_config.json"};
 }
 
+bool fetch_vocabulary(const std::function<bool(const std::string&)>& fetch) {
+  if (!fetch("vocab.txt")) return false;
+  fetch("added_tokens.json");
+  return true;
+}
+
 // Asks `fetch` to bring each file of `parts` into `folder`, and names one that is needed but did
 // not come. Optional files go first, so that a cache with the needed ones has those too.
 std::optional<std::string> gather(const fs::path& folder, ModelParts parts,
@@ -65,7 +71,11 @@ std::optional<std::string> gather(const fs::path& folder, ModelParts parts,
     fetch(file);
   }
   // An adapter may use its base's tokenizer, and weights can train on ids without one.
-  const bool tokenizer = fetch("tokenizer.json");
+  const bool tokenizer = fetch("tokenizer.json") || fetch_vocabulary(fetch);
+  if (model && fetch("modules.json")) {  // sentence-transformers
+    fetch("sentence_bert_config.json");
+    fetch("1_Pooling/config.json");
+  }
   if (parts == ModelParts::tokenizer) {
     return tokenizer || adapter ? std::nullopt : std::optional<std::string>("tokenizer.json");
   }

@@ -87,6 +87,21 @@ HubCache::HubCache(const std::string& repository) {
   folder_ = cache_root() / name;
 }
 
+std::vector<std::string> cached_repositories() {
+  constexpr std::string_view kPrefix = "models--";
+  std::vector<std::string> ids;
+  std::error_code no_cache;
+  for (const fs::directory_entry& entry : fs::directory_iterator(cache_root(), no_cache)) {
+    std::string name = entry.path().filename();
+    if (!name.starts_with(kPrefix)) continue;
+    name.erase(0, kPrefix.size());
+    if (const size_t at = name.find("--"); at != std::string::npos) name.replace(at, 2, "/");
+    ids.push_back(std::move(name));
+  }
+  std::ranges::sort(ids);
+  return ids;
+}
+
 std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
   if (is_commit_hash(revision)) return revision;
   const fs::path ref = folder_ / "refs" / revision;
@@ -133,7 +148,7 @@ void HubCache::add(const std::string& commit, const std::string& file, const std
   make_parent(link);
   fs::remove(link);  // It dangles if its blob was deleted.
   std::error_code no_symlinks;
-  fs::create_symlink(fs::path("../../blobs") / etag, link, no_symlinks);
+  fs::create_symlink(blob.lexically_relative(link.parent_path()), link, no_symlinks);
   if (no_symlinks) rename_durably(blob, link);
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/files.h"
 
@@ -15,6 +16,9 @@ fs::path hugging_face_home();
 // Whether text is one component of a path, made of letters, digits, '-', '_' and inner dots.
 bool is_safe_name(std::string_view text);
 bool is_commit_hash(std::string_view text);
+
+// The ids of the models that have any files in the cache, sorted.
+std::vector<std::string> cached_repositories();
 
 // One repository in the cache, laid out as huggingface_hub does:
 //

@@ -186,6 +186,7 @@ std::vector<Key> data_keys() {
        "dataset_dir; or the data file's folder, then the current one"},
       {"image_max_pixels", integer_field(&R::image_max_pixels, 1),
        "Scales larger images down, if the model's own limit is higher", "the model's", "0"},
+      {"augment", flag_field(&R::augment), "Vary an image classifier's training images at random"},
   };
 }
 

@@ -227,7 +227,7 @@ bool holds_out_rows(const Recipe& recipe) {
   return recipe.val_size > 0 || (recipe.split.size() > 1 && recipe.split[1] > 0);
 }
 
-Recipe parse_recipe(std::span<const std::string> arguments) {
+Recipe parse_recipe(std::span<const std::string> arguments, std::vector<std::string>* given_keys) {
   Recipe recipe;
   std::map<std::string_view, std::string> given;  // The place of each key that has a value.
   std::string passed_over;
@@ -241,6 +241,7 @@ Recipe parse_recipe(std::span<const std::string> arguments) {
     } else if (!is_null_or(setting, key->means_default)) {
       assign(*key, setting, recipe);
       given[key->name] = setting.place;
+      if (given_keys != nullptr) given_keys->emplace_back(key->name);
     }
   }
 

@@ -110,6 +110,7 @@ struct Recipe {
   std::string data_cache;
   std::string media_dir;
   int64_t image_max_pixels = 0;  // 0: the model's own limit.
+  bool augment = true;
 
   int64_t seed = 42;
   bool do_train = true;
@@ -226,8 +227,10 @@ struct Recipe {
 };
 
 // Reads an optional flat YAML file, then key=value overrides, in either dialect. Keys that other
-// trainers use and that cannot change the result here are logged in one line.
-Recipe parse_recipe(std::span<const std::string> arguments);
+// trainers use and that cannot change the result here are logged in one line. `given_keys`
+// receives the keys that were set.
+Recipe parse_recipe(std::span<const std::string> arguments,
+                    std::vector<std::string>* given_keys = nullptr);
 
 bool names_eval_data(const Recipe& recipe);
 

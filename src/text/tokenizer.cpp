@@ -16,14 +16,6 @@ using namespace pipeline;
 
 namespace {
 
-std::unique_ptr<Model> make_model(const Spec& spec, ModelTables tables) {
-  // The oldest files leave the type to be inferred.
-  if (spec["type"].string(spec.has("merges") ? "BPE" : "") == "BPE") {
-    return make_bpe(spec, std::move(tables));
-  }
-  spec["type"].refuse("BPE");
-}
-
 std::vector<AddedToken> read_added_tokens(const Spec& list, const Model& model) {
   std::vector<AddedToken> tokens;
   if (list.is_null()) return tokens;
@@ -39,11 +31,6 @@ std::vector<AddedToken> read_added_tokens(const Spec& list, const Model& model) 
     token.normalized = item["normalized"].flag(!token.special);
   }
   return tokens;
-}
-
-void append(Encoding& encoding, int32_t id, ByteRange range) {
-  encoding.ids.push_back(id);
-  encoding.offsets.push_back(range);
 }
 
 bool covers_any(ByteRange range, std::span<const size_t> offsets) {
@@ -165,8 +152,9 @@ struct Tokenizer::Pipeline {
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
 
 Tokenizer Tokenizer::load(const fs::path& model_folder) {
-  const auto pipeline =
-      std::make_shared<Pipeline>(read_tokenizer_file(model_folder / "tokenizer.json"));
+  const fs::path whole = model_folder / "tokenizer.json";
+  const fs::path vocabulary = model_folder / "vocab.txt";
+  const auto pipeline = std::make_shared<Pipeline>(!fs::exists(whole) && fs::exists(vocabulary) ? read_vocabulary_file(vocabulary) : read_tokenizer_file(whole));
   Tokenizer tokenizer(pipeline);
   const NamedTokens named = read_named_tokens(model_folder);
   pipeline->bos_id = find_role("bos_token", named, tokenizer, model_folder);

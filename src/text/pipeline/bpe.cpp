@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <functional>
 
 #include "core/error.h"
@@ -9,38 +8,6 @@
 
 namespace proa::pipeline {
 namespace {
-
-constexpr int32_t kNone = -1;
-
-// A hash table of fixed capacity, in one block: a lookup is about one cache miss, and filling it
-// allocates nothing. An absent key gives a default-constructed value.
-template <class Key, class Value>
-class FlatMap {
- public:
-  explicit FlatMap(size_t capacity) : slots_(std::bit_ceil(2 * capacity + 2)) {}
-
-  void set(Key key, Value value) { slots_[locate(key)] = {key, value}; }
-  const Value& operator[](Key key) const { return slots_[locate(key)].value; }
-
- private:
-  struct Slot {
-    Key key{};
-    Value value{};
-  };
-
-  size_t locate(Key key) const {
-    const size_t mask = slots_.size() - 1;
-    size_t at = (std::hash<Key>{}(key) * 0x9E3779B97F4A7C15 >> 32) & mask;
-    while (slots_[at].value.id != kNone && slots_[at].key != key) at = (at + 1) & mask;
-    return at;
-  }
-
-  std::vector<Slot> slots_;
-};
-
-struct Entry {
-  int32_t id = kNone;
-};
 
 struct Merge {
   int32_t id = kNone;  // Of the merged token.
@@ -62,8 +29,7 @@ constexpr uint64_t pack(uint32_t high, uint32_t low) {
 class Bpe final : public Model {
  public:
   Bpe(const Spec& spec, ModelTables tables)
-      : vocab_(std::move(tables.vocab)),
-        ids_(vocab_.size()),
+      : Model(std::move(tables.vocab)),
         merges_(tables.merges.size()),
         prefix_(spec["continuing_subword_prefix"].string("")),
         suffix_(spec["end_of_word_suffix"].string("")),
@@ -72,57 +38,36 @@ class Bpe final : public Model {
     if (!spec["vocab"].is_object()) spec["vocab"].refuse("an object of tokens and ids");
     if (!spec["merges"].is_list()) spec["merges"].refuse("a list of merges");
     if (spec["dropout"].number(0) != 0) spec["dropout"].refuse("null, so that ids are repeatable");
-    index_vocabulary();
+    index_chars();
     index_merges(spec["merges"], tables.merges);
     const bool byte_fallback = spec["byte_fallback"].flag(false);
     for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
-      byte_ids_[byte] = byte_fallback ? ids_[fmt::format("<0x{:02X}>", byte)].id : kNone;
+      byte_ids_[byte] = byte_fallback ? find(fmt::format("<0x{:02X}>", byte)) : kNone;
     }
     if (const Spec unknown = spec["unk_token"]; !unknown.is_null()) {
-      unknown_id_ = ids_[unknown.string()].id;
+      unknown_id_ = find(unknown.string());
       if (unknown_id_ == kNone) missing_unknown_ = unknown;
     }
   }
 
   void encode(std::string_view word, Encoding& encoding) const override {
-    if (const int32_t id = ignore_merges_ ? ids_[word].id : kNone; id != kNone) {
-      encoding.ids.push_back(id);
-      encoding.offsets.push_back({0, word.size()});
-      return;
+    if (const int32_t id = ignore_merges_ ? find(word) : kNone; id != kNone) {
+      return append(encoding, id, {0, word.size()});
     }
     thread_local std::vector<Symbol> symbols;
     spell(word, symbols);
     merge(symbols);
     for (const Symbol& symbol : symbols) {
-      if (symbol.id == kNone) continue;
-      encoding.ids.push_back(symbol.id);
-      encoding.offsets.push_back(symbol.range);
+      if (symbol.id != kNone) append(encoding, symbol.id, symbol.range);
     }
   }
-
-  std::optional<int32_t> token_to_id(std::string_view token) const override {
-    const int32_t id = ids_[token].id;
-    return id == kNone ? std::nullopt : std::optional(id);
-  }
-
-  std::optional<std::string_view> id_to_token(int32_t id) const override {
-    if (id < 0 || id >= size() || tokens_[id] == nullptr) return std::nullopt;
-    return *tokens_[id];
-  }
-
-  int32_t size() const override { return tokens_.size(); }
 
  private:
-  void index_vocabulary() {
-    for (const auto& [token, id] : vocab_) {
-      ids_.set(token, {id});
-      if (id >= size()) tokens_.resize(id + 1);
-      tokens_[id] = &token;
-    }
+  void index_chars() {
     for (char32_t code = 0; code < char_ids_.size(); ++code) {
       std::string token;
       append_utf8(token, code);
-      char_ids_[code] = ids_[token].id;
+      char_ids_[code] = find(token);
     }
   }
 
@@ -130,7 +75,7 @@ class Bpe final : public Model {
                     const std::vector<std::pair<std::string, std::string>>& merges) {
     for (uint32_t rank = 0; rank < merges.size(); ++rank) {
       const auto id_of = [&](const std::string& token) {
-        const int32_t id = ids_[token].id;
+        const int32_t id = find(token);
         if (id != kNone) return id;
         spec.fail(
             fmt::format("needs \"{:.80}\" at index {}, but the vocabulary lacks it", token, rank));
@@ -156,7 +101,7 @@ class Bpe final : public Model {
       token = c.begin > 0 ? prefix_ : "";
       token += word.substr(c.begin, range.size());
       if (c.end == word.size()) token += suffix_;
-      if (const int32_t id = ids_[token].id; id != kNone) {
+      if (const int32_t id = find(token); id != kNone) {
         symbols.push_back({id, range});
       } else if (std::ranges::all_of(token, [&](uint8_t b) { return byte_ids_[b] != kNone; })) {
         for (const uint8_t byte : token) symbols.push_back({byte_ids_[byte], range});
@@ -209,9 +154,6 @@ class Bpe final : public Model {
     }
   }
 
-  std::vector<std::pair<std::string, int32_t>> vocab_;  // Owns the text of the next two.
-  std::vector<const std::string*> tokens_;
-  FlatMap<std::string_view, Entry> ids_;
   FlatMap<uint64_t, Merge> merges_;
   std::array<int32_t, 0x180> char_ids_{};  // Far enough for the byte-level alphabet.
   std::array<int32_t, 256> byte_ids_{};

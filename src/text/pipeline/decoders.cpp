@@ -80,6 +80,22 @@ Decoder end_of_word(const Pattern& suffix) {
   };
 }
 
+Decoder word_piece(const std::string& prefix, bool cleans_up) {
+  std::vector<Decoder> stages{[=](Tokens& tokens) {
+    for (size_t i = 1; i < tokens.size(); ++i)
+      tokens[i] = tokens[i].starts_with(prefix) ? tokens[i].substr(prefix.size()) : " " + tokens[i];
+  }};
+  if (!cleans_up) return stages[0];
+  const auto tidy = [&](const std::string& loose, const std::string& tight) {
+    stages.push_back(replace(Pattern::literal(loose), tight));
+  };
+  for (const std::string mark : {".", "?", "!", ","}) tidy(" " + mark, mark);
+  tidy(" ' ", "'");
+  tidy(" do not", " don't");
+  for (const std::string ending : {"n't", "'m", "'s", "'ve", "'re"}) tidy(" " + ending, ending);
+  return in_turn(std::move(stages));
+}
+
 }  // namespace
 
 Decoder make_decoder(const Spec& spec) {
@@ -95,8 +111,9 @@ Decoder make_decoder(const Spec& spec) {
   }
   if (type == "Metaspace") return metaspace(Metaspace(spec));
   if (type == "BPEDecoder") return end_of_word(Pattern::literal(spec["suffix"].string()));
+  if (type == "WordPiece") return word_piece(spec["prefix"].string("##"), spec["cleanup"].flag(true));
   spec["type"].refuse(
-      "ByteLevel, ByteFallback, Fuse, Replace, Strip, Metaspace, BPEDecoder or Sequence");
+      "ByteLevel, ByteFallback, Fuse, Replace, Strip, Metaspace, BPEDecoder, WordPiece or Sequence");
 }
 
 }  // namespace proa::pipeline

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "text/ideographs.h"
 #include "text/pipeline/byte_level.h"
 #include "text/pipeline/pattern.h"
 #include "text/pipeline/stages.h"
@@ -103,6 +104,36 @@ void append_unless_mark(std::string& text, char32_t code) {
   if (!is_mark(code)) append_utf8(text, code);
 }
 
+void append_cleaned(std::string& text, char32_t code) {
+  const utf8proc_category_t category = utf8proc_category(code);
+  const bool is_control = category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
+                          category == UTF8PROC_CATEGORY_CO;
+  if (code == U'\uFFFD' || (is_control && code != '\t' && code != '\n' && code != '\r')) return;
+  append_utf8(text, is_white_space(code) ? ' ' : code);
+}
+
+void append_ideograph_as_word(std::string& text, char32_t code) {
+  if (is_ideograph(code)) text += ' ';
+  append_utf8(text, code);
+  if (is_ideograph(code)) text += ' ';
+}
+
+// Unlike StripAccents, BERT keeps the marks that take up space, such as Devanagari's vowels.
+void append_unless_accent(std::string& text, char32_t code) {
+  if (utf8proc_category(code) != UTF8PROC_CATEGORY_MN) append_utf8(text, code);
+}
+
+Normalizer bert(const Spec& spec) {
+  const bool lowers = spec["lowercase"].flag(true);
+  std::vector<Normalizer> stages;
+  if (spec["clean_text"].flag(true)) stages.push_back(map_chars(append_cleaned));
+  if (spec["handle_chinese_chars"].flag(true)) stages.push_back(map_chars(append_ideograph_as_word));
+  if (spec["strip_accents"].flag(lowers))
+    stages.insert(stages.end(), {normal_form(false, false), map_chars(append_unless_accent)});
+  if (lowers) stages.push_back(map_chars(append_lower));
+  return in_turn(std::move(stages));
+}
+
 Normalizer strip(bool left, bool right) {
   return [=](AlignedText& text) {
     std::string_view kept = text.text();
@@ -162,9 +193,11 @@ Normalizer make_normalizer(const Spec& spec) {
   if (type == "Replace") return replace(Pattern::from(spec["pattern"]), spec["content"].string());
   if (type == "Prepend") return prepend(spec["prepend"].string());
   if (type == "ByteLevel") return to_byte_chars;
+  if (type == "BertNormalizer") return bert(spec);
+  if (type == "Precompiled") return make_precompiled(spec["precompiled_charsmap"]);
   spec["type"].refuse(
-      "NFC, NFD, NFKC, NFKD, Lowercase, StripAccents, Strip, Replace, Prepend, ByteLevel or "
-      "Sequence");
+      "NFC, NFD, NFKC, NFKD, Lowercase, StripAccents, Strip, Replace, Prepend, ByteLevel, "
+      "BertNormalizer, Precompiled or Sequence");
 }
 
 }  // namespace proa::pipeline

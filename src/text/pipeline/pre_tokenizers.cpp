@@ -151,12 +151,16 @@ PreTokenizer make_pre_tokenizer(const Spec& spec) {
   }
   if (type == "Whitespace") return split(Pattern::regex(kWordsOrSymbols), Behavior::removed, true);
   if (type == "WhitespaceSplit") return split(Pattern::regex(R"(\s+)"), Behavior::removed);
+  if (type == "BertPreTokenizer") {
+    return in_turn<Words>({split(Pattern::regex(R"(\s+)"), Behavior::removed),
+                           split(Pattern::regex(kPunctuation), Behavior::isolated)});
+  }
   if (type == "CharDelimiterSplit") {
     return split(Pattern::literal(spec["delimiter"].string()), Behavior::removed);
   }
   spec["type"].refuse(
       "ByteLevel, Metaspace, Split, Digits, Punctuation, Whitespace, WhitespaceSplit, "
-      "CharDelimiterSplit or Sequence");
+      "BertPreTokenizer, CharDelimiterSplit or Sequence");
 }
 
 }  // namespace proa::pipeline

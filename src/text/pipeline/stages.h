@@ -15,18 +15,24 @@ namespace proa::pipeline {
 template <class Subject>
 using Stage = std::function<void(Subject&)>;
 
+template <class Subject>
+Stage<Subject> in_turn(std::vector<Stage<Subject>> stages) {
+  return [stages = std::move(stages)](Subject& subject) {
+    for (const Stage<Subject>& stage : stages) stage(subject);
+  };
+}
+
 // The stage that runs those of a list in turn.
 template <class Subject>
 Stage<Subject> make_sequence(const Spec& list, Stage<Subject> (*make)(const Spec&)) {
   std::vector<Stage<Subject>> stages;
   for (const Spec& item : list.items()) stages.push_back(make(item));
-  return [stages](Subject& subject) {
-    for (const Stage<Subject>& stage : stages) stage(subject);
-  };
+  return in_turn(std::move(stages));
 }
 
 using Normalizer = Stage<AlignedText>;
 Normalizer make_normalizer(const Spec& spec);
+Normalizer make_precompiled(const Spec& charsmap);
 
 // The pieces of a text that the model encodes one by one. None is empty.
 struct Words {

@@ -34,6 +34,8 @@ class Reader final : public Json::json_sax_t {
   bool string(string_t& value) override {
     if (table_ == Table::merge_pair) {
       pair_.push_back(std::move(value));
+    } else if (table_ == Table::scored_token && tables_.vocab.size() == tables_.scores.size()) {
+      tables_.vocab.emplace_back(std::move(value), tables_.vocab.size());
     } else if (table_ != Table::merges) {
       add(std::move(value));
     } else if (!value.starts_with("#version")) {
@@ -54,13 +56,22 @@ class Reader final : public Json::json_sax_t {
   bool end_object() override { return close(); }
 
   bool start_array(size_t) override {
-    if (table_ != Table::merges) return open(Json::array(), "merges", Table::merges);
-    table_ = Table::merge_pair;
+    if (table_ != Table::merges && table_ != Table::scored) {
+      return key_ == "vocab" ? open(Json::array(), "vocab", Table::scored)
+                             : open(Json::array(), "merges", Table::merges);
+    }
+    table_ = table_ == Table::scored ? Table::scored_token : Table::merge_pair;
     pair_.clear();
     return true;
   }
 
   bool end_array() override {
+    if (table_ == Table::scored_token) {
+      if (tables_.scores.size() != scored_before_ + 1 || tables_.vocab.size() != scored_before_ + 1) fail_in_table();
+      table_ = Table::scored;
+      ++scored_before_;
+      return true;
+    }
     if (table_ != Table::merge_pair) return close();
     if (pair_.size() != 2) fail_in_table();
     tables_.merges.emplace_back(std::move(pair_[0]), std::move(pair_[1]));
@@ -74,7 +85,7 @@ class Reader final : public Json::json_sax_t {
   }
 
  private:
-  enum class Table { none, vocab, merges, merge_pair };
+  enum class Table { none, vocab, merges, merge_pair, scored, scored_token };
 
   Json& place(Json value) {
     if (table_ != Table::none) fail_in_table();
@@ -84,7 +95,11 @@ class Reader final : public Json::json_sax_t {
   }
 
   bool add(Json value) {
-    place(std::move(value));
+    if (table_ == Table::scored_token && value.is_number() && tables_.scores.size() < tables_.vocab.size()) {
+      tables_.scores.push_back(value.get<double>());
+    } else {
+      place(std::move(value));
+    }
     return true;
   }
 
@@ -108,6 +123,8 @@ class Reader final : public Json::json_sax_t {
       throw InputError("{}: model.vocab[\"{:.80}\"] is not an id from 0 to {}", file_, key_,
                        kMaxTokenId);
     }
+    if (table_ == Table::scored || table_ == Table::scored_token)
+      throw InputError("{}: model.vocab[{}] is not a token with its score", file_, scored_before_);
     throw InputError(R"({}: model.merges[{}] is not a merge; expected "a b" or ["a", "b"])", file_,
                      tables_.merges.size());
   }
@@ -120,6 +137,7 @@ class Reader final : public Json::json_sax_t {
   bool in_model_ = false;
   Table table_ = Table::none;
   std::vector<std::string> pair_;
+  size_t scored_before_ = 0;  // Whole entries of Unigram's vocabulary.
   ModelTables tables_;
 };
 

@@ -13,9 +13,12 @@ namespace proa::pipeline {
 // Tables are indexed by id, so one wild id must not decide their size.
 inline constexpr int32_t kMaxTokenId = 1 << 24;
 
-// The two long tables of a tokenizer.json.
+using Vocabulary = std::vector<std::pair<std::string, int32_t>>;
+
+// The long tables of a tokenizer.json.
 struct ModelTables {
-  std::vector<std::pair<std::string, int32_t>> vocab;
+  Vocabulary vocab;
+  std::vector<double> scores;  // Unigram's, by id.
   std::vector<std::pair<std::string, std::string>> merges;
 };
 
@@ -25,5 +28,8 @@ struct TokenizerFile {
 };
 
 TokenizerFile read_tokenizer_file(const fs::path& path);
+
+// BERT's pipeline, from a vocab.txt and the settings beside it.
+TokenizerFile read_vocabulary_file(const fs::path& path);
 
 }  // namespace proa::pipeline

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace proa {
+
+std::string to_base64(std::string_view bytes);
+
+// Takes either alphabet, and skips padding and white space. Returns the offset of the first byte
+// that is not base64, or npos.
+size_t append_from_base64(std::string& bytes, std::string_view text);
+
+}  // namespace proa
