@@ -71,6 +71,7 @@ lint: arrow python  # The type checker reads the generated stubs.
 	/usr/bin/python3 scripts/lint.py --build $(BUILD) --tools $(TOOLS) $(ARGS)
 
 parity: all peers
+	@scripts/install-packages.sh speech
 	$(MAKE) python BUILD=$(BUILD)-peers PYTHON=$(PEERS)/bin/python
 	PYTHONPATH=$(abspath $(BUILD))-peers/python $(PEERS)/bin/python -m pytest -q tests/parity $(ARGS)
 

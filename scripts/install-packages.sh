@@ -14,10 +14,11 @@ case "${1:-}" in
                    python3-pytest zstd" ;;
   lint)  packages="clang-format-19 clang-tidy-22 python3-venv" ;;
   peers) packages="python3-dev python3-venv" ;;
+  speech) packages="espeak-ng libsox-fmt-mp3 sox" ;;
   python) packages="python3-dev python3-numpy python3-pip" ;;
   arrow) packages="python3-pip" ;;
   fuzz)  packages="clang-19 libclang-rt-19-dev" ;;
-  *)     echo "usage: $0 build|test|lint|peers|python|arrow|fuzz" >&2; exit 2 ;;
+  *)     echo "usage: $0 build|test|lint|peers|speech|python|arrow|fuzz" >&2; exit 2 ;;
 esac
 
 if ! command -v apt-get >/dev/null; then

@@ -26,10 +26,10 @@ if ! has torch; then
   fi
 fi
 
-set -- transformers peft trl compressed_tensors gguf tensorboard pytest scipy_openblas32
-if ! has "$@" PIL; then
-  echo "Installing $* pillow in $peers" >&2
-  "$python" -m pip install -q "$@" pillow
+set -- transformers peft trl compressed_tensors gguf tensorboard pytest scipy_openblas32 soundfile soxr
+if ! has "$@" PIL sklearn; then
+  echo "Installing $* pillow scikit-learn in $peers" >&2
+  "$python" -m pip install -q "$@" pillow scikit-learn
 fi
 
 # Without micromamba, the comparisons with llama.cpp use one on the PATH or are skipped.

@@ -14,6 +14,7 @@
 #include "data/token_file.h"
 #include "formats/safetensors.h"
 #include "media/image.h"
+#include "media/sound.h"
 #include "support/loading.h"
 #include "support/reading.h"
 #include "text/unicode.h"
@@ -250,6 +251,19 @@ void fuzz_image(std::string_view input) {
   require(decode_image(input, "image").size == size, "an image has the size in its header");
 }
 
+Seeds sound_seeds() {
+  Seeds seeds;
+  for (const char* name : {"stereo.wav", "stereo.flac", "stereo.mp3", "stereo.ogg"})
+    seeds.push_back(read_file(fixture("sounds") / name));
+  return seeds;
+}
+
+void fuzz_sound(std::string_view input) {
+  const Sound sound = decode_sound(input, "sound");
+  if (sound.samples.size() > 1 << 20) return;  // It would only be slow.
+  require(!resample(sound, 16000, "sound").samples.empty(), "a sound has samples at any rate");
+}
+
 }  // namespace
 
 bool FuzzTarget::accepts(std::string_view input) const {
@@ -273,6 +287,7 @@ std::span<const FuzzTarget> fuzz_targets() {
       {"idx", index_seeds, fuzz_index},
       {"cache", cache_seeds, fuzz_cache},
       {"image", image_seeds, fuzz_image},
+      {"sound", sound_seeds, fuzz_sound},
   });
   return kTargets;
 }

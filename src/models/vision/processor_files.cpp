@@ -13,14 +13,6 @@ constexpr const char* kJointFile = "processor_config.json";
 constexpr const char* kOwnFile = "preprocessor_config.json";
 constexpr const char* kSection = "image_processor";
 
-std::optional<Config> settings_in(const fs::path& folder) {
-  if (folder.empty()) return std::nullopt;
-  const Config joint = Config::read_if_present(folder / kJointFile);
-  if (joint.is_set(kSection)) return joint.object(kSection);
-  if (fs::exists(folder / kOwnFile)) return Config::read(folder / kOwnFile);
-  return std::nullopt;
-}
-
 void read_channels(const Config& settings, const char* key, std::array<double, 3>& values) {
   if (!settings.has(key)) return;
   const Json& given = settings.json().at(key);
@@ -52,8 +44,30 @@ void read_settings(const Config& settings, ImageProcessor& processor) {
       read_pixels(settings, "min_pixels", "shortest_edge", processor.least_pixels);
   processor.most_pixels =
       read_pixels(settings, "max_pixels", "longest_edge", processor.most_pixels);
+  read_pixel_settings(settings, processor);
+}
+
+void write_limits(Json& settings, const ImageProcessor& processor) {
+  settings["size"] = {{"shortest_edge", processor.least_pixels},
+                      {"longest_edge", processor.most_pixels}};
+  if (settings.contains("min_pixels")) settings["min_pixels"] = processor.least_pixels;
+  if (settings.contains("max_pixels")) settings["max_pixels"] = processor.most_pixels;
+}
+
+}  // namespace
+
+std::optional<Config> image_settings_in(const fs::path& folder) {
+  if (folder.empty()) return std::nullopt;
+  const Config joint = Config::read_if_present(folder / kJointFile);
+  if (joint.is_set(kSection)) return joint.object(kSection);
+  if (fs::exists(folder / kOwnFile)) return Config::read(folder / kOwnFile);
+  return std::nullopt;
+}
+
+void read_pixel_settings(const Config& settings, ImageProcessor& processor) {
+  const int usual = processor.filter == Filter::bilinear ? 2 : 3;  // Pillow's numbers.
   processor.filter =
-      settings.choice<Filter>("resample", std::to_string(settings.count("resample", 3)),
+      settings.choice<Filter>("resample", std::to_string(settings.count("resample", usual)),
                               {{"2", Filter::bilinear}, {"3", Filter::bicubic}});
   processor.scale =
       settings.flag("do_rescale", true) ? settings.positive("rescale_factor", processor.scale) : 1;
@@ -67,21 +81,12 @@ void read_settings(const Config& settings, ImageProcessor& processor) {
     settings.reject("image_std", "expected numbers above 0");
 }
 
-void write_limits(Json& settings, const ImageProcessor& processor) {
-  settings["size"] = {{"shortest_edge", processor.least_pixels},
-                      {"longest_edge", processor.most_pixels}};
-  if (settings.contains("min_pixels")) settings["min_pixels"] = processor.least_pixels;
-  if (settings.contains("max_pixels")) settings["max_pixels"] = processor.most_pixels;
-}
-
-}  // namespace
-
 DecoderSpec with_processor(DecoderSpec spec, const ModelSource& source) {
   if (!spec.vision) return spec;
   VisionSpec vision = *spec.vision;
   ImageProcessor& processor = vision.processor;
-  std::optional<Config> settings = settings_in(source.adapter);
-  if (!settings) settings = settings_in(source.folder);
+  std::optional<Config> settings = image_settings_in(source.adapter);
+  if (!settings) settings = image_settings_in(source.folder);
   if (settings) {
     read_settings(*settings, processor);
   } else {
@@ -96,7 +101,7 @@ DecoderSpec with_processor(DecoderSpec spec, const ModelSource& source) {
 }
 
 void save_processor_files(const ModelSource& source, const fs::path& folder) {
-  const fs::path& from = settings_in(source.adapter) ? source.adapter : source.folder;
+  const fs::path& from = image_settings_in(source.adapter) ? source.adapter : source.folder;
   const auto limited = source.most_image_pixels > 0 ? source.spec().vision : nullptr;
   for (const char* name : {kJointFile, kOwnFile, "video_preprocessor_config.json"}) {
     if (!fs::exists(from / name)) continue;

@@ -1,9 +1,16 @@
 #pragma once
 
 #include "models/model.h"
+#include "vision/processor.h"
 
 // The files in which transformers keeps a model's preprocessing of images.
 namespace proa {
+
+// Nothing if the folder has none.
+std::optional<Config> image_settings_in(const fs::path& folder);
+
+// The filter, and what a byte becomes. `processor` comes with the defaults.
+void read_pixel_settings(const Config& settings, ImageProcessor& processor);
 
 // Completes the description of a model that sees, from the adapter's files or else the model's.
 DecoderSpec with_processor(DecoderSpec spec, const ModelSource& source);
