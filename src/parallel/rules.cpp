@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "ops/adamw.h"
+#include "ops/convolution.h"
 #include "ops/ops.h"
 #include "ops/paged.h"
 #include "parallel/collectives.h"
@@ -215,6 +216,10 @@ std::vector<Split> splits_of(const Node& node) {
       {&op::reshape, {{{S}, {S}}}},
       {&op::rope, {{{0, 0, 0}, {0}}, {{1, W, W}, {1}}}},
       {&op::top_k, {{{0}, {0}}}},
+      {&op::convolution, {{{0, W}, {0}}}},
+      {&op::convolution_input_grad, {{{0, W}, {0}}}},
+      {&op::convolution_weight_grad, {{{0, 0}, {S}}}},
+      {&op::max_pool, {{{0}, {0}}}},
       {&op::log_prob, {{{0, W, 0}, {0}}}},
       {&op::log_prob_grad, {{{0, W, 0, 0}, {0, 0, S}}}},
       {&op::grouped_outer,

@@ -3,8 +3,10 @@
 #include <numeric>
 #include <set>
 
+#include "autodiff/grad.h"
 #include "compiler/evaluate.h"
 #include "compiler/program.h"
+#include "ops/convolution.h"
 #include "ops/ops.h"
 #include "parallel/movement.h"
 #include "parallel/partition.h"
@@ -71,6 +73,21 @@ TEST(Partition, ASumIsTakenOnlyWhenSomethingNeedsIt) {
   EXPECT_EQ(cost.traffic.at("model/all_reduce").calls, 1);
   EXPECT_EQ(cost.traffic.at("model/all_reduce").bytes, 2 * 8 * 16 * 4 * 3 / 4);
   EXPECT_EQ(cost.flops, 3 * 2 * 8 * 16 * 32 / 4);
+}
+
+TEST(Partition, RanksShareTheImagesOfAConvolution) {
+  Mesh mesh(2, 0, nullptr);
+  Axis& axis = mesh.add_axis("data", 2, 1);
+  const Variable x({DType::f32, {4, 5, 3}});
+  const Variable weight({DType::f32, {6, 3, 3}});
+  shard_tensor(x, {{&axis, shard(0)}});
+  const Sweep same{{3}, {1}, {1}, {1}};
+  const Tensors slopes = grad(sum(tanh(convolution(x, weight, same))), {x, weight});
+  const Updates step{{x, window_max(slopes[0], same)}, {weight, slopes[1]}};
+  const Cost cost = Program(step, {}, KnownValues::recompute).cost();
+  EXPECT_EQ(cost.flops, 3 * 2 * (4 * 5) * (6 * 3 * 3) / 2);
+  ASSERT_EQ(cost.traffic.size(), 1);
+  EXPECT_EQ(cost.traffic.at("data/all_reduce").calls, 1);
 }
 
 TEST(Partition, ReshardGathersAShard) {
