@@ -58,6 +58,10 @@ struct PredictOptions {
   std::vector<std::string> inputs;
   std::string output;
   std::string device = "auto";
+  int64_t top_k = 5;
+  int64_t batch_size = 16;
+  bool truncate = false;
+  std::string language;
   bool json = false;
 };
 
@@ -75,6 +79,8 @@ void run_chat(const GenerateOptions& options);
 void run_serve(const DeploymentOptions& deployment, const ServerOptions& options,
                const CommandLine& words);
 void run_predict(const PredictOptions& options);
+void run_predict_task(const PredictOptions& options);
+void run_models(bool json);
 void run_extract(const ExtractOptions& options);
 
 }  // namespace proa

@@ -4,12 +4,14 @@
 #include "cli/commands.h"
 #include "core/log.h"
 #include "train/run_folder.h"
-#include "train/trainer.h"
+#include "train/tasks/task_job.h"
+#include "train/tasks/task_trainer.h"
 
 namespace proa {
 
 void run_eval(const RecipeOptions& options) {
-  Recipe recipe = parse_recipe(options.arguments);
+  std::vector<std::string> given_keys;
+  Recipe recipe = parse_recipe(options.arguments, &given_keys);
   // A recipe that starts from random weights must not score those in place of its result.
   const bool scores_result = is_run_output(recipe.model_name_or_path, recipe.output_dir);
   recipe.continue_training |= scores_result;
@@ -18,10 +20,13 @@ void run_eval(const RecipeOptions& options) {
     inform("scoring {0}; to score what was trained, set model_name_or_path={1}",
            recipe.model_name_or_path, recipe.output_dir);
   }
-  const Score score = evaluate(recipe);
+  std::optional<TaskScore> of_task;
+  if (is_task_model(recipe.model_name_or_path))
+    of_task = evaluate_task(as_task_recipe(recipe, given_keys));
+  const Score score = of_task ? of_task->score : evaluate(recipe);
   Json line{{"eval_loss", score.loss}};
   std::string text = fmt::format("eval loss {:.4f}", score.loss);
-  if (recipe.stage != Stage::dpo) {
+  if (!of_task && recipe.stage != Stage::dpo) {
     line["perplexity"] = std::exp(score.loss);
     text += fmt::format(", perplexity {:.2f}", std::exp(score.loss));
   }
@@ -29,9 +34,14 @@ void run_eval(const RecipeOptions& options) {
     line[fmt::format("eval_{}", name)] = value;
     text += fmt::format(", {} {:.4f}", name, value);
   }
-  line["trained_tokens"] = score.trained_tokens;
-  fmt::print("{}\n", options.json ? to_json_line(line)
-                                  : fmt::format("{}, over {} tokens", text, score.trained_tokens));
+  if (of_task) {
+    line["confusion_matrix"] = of_task->tally.confusion_matrix();
+    text += fmt::format(", over {} labels\n{}", score.trained_tokens, of_task->tally.table());
+  } else {
+    line["trained_tokens"] = score.trained_tokens;
+    text += fmt::format(", over {} tokens", score.trained_tokens);
+  }
+  fmt::print("{}\n", options.json ? to_json_line(line) : text);
 }
 
 }  // namespace proa

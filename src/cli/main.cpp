@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <thread>
@@ -46,29 +47,58 @@ void add_devices_command(CLI::App& app) {
   command->callback([options] { run_devices(*options); });
 }
 
-void add_predict_command(CLI::App& app) {
+CLI::Validator between(int64_t least, int64_t most) {
+  return CLI::Range(least, most).description("");
+}
+
+void add_models_command(CLI::App& app) {
+  const auto json = std::make_shared<bool>();
+  CLI::App* command =
+      app.add_subcommand("models", "List families, tasks, checkpoints to try, and the cache");
+  command->add_flag("--json", *json, "Print JSON Lines");
+  command->callback([json] { run_models(*json); });
+}
+
+// `plain_words` are those after "--".
+void add_predict_command(CLI::App& app, const CommandLine& plain_words) {
   const auto options = std::make_shared<PredictOptions>();
-  CLI::App* command = app.add_subcommand("predict", "Run a saved program");
-  command->add_option("MODEL", options->model, "A program's file, or the folder of an export")
-      ->required();
-  // A list option would take JSON's brackets for its own, so the later inputs come as extras.
-  command->add_option("INPUT", options->inputs, "For each argument, a .npy file, a JSON file or JSON itself")
-      ->allow_extra_args(false);
+  CLI::App* command =
+      app.add_subcommand("predict", "Classify, tag, embed or transcribe, or run a saved program");
+  command->add_option("MODEL", options->model, "A folder, a Hugging Face id, or a program's file");
+  // A list option would take JSON's brackets for its own, so the inputs come as extras.
   command->allow_extras();
-  command->add_option("--output", options->output, "A new folder for the results, as .npy files");
+  command->footer(
+      "INPUT... follows MODEL: files, folders or texts; by default, the lines of standard input.\n"
+      "A program takes a .npy file, a JSON file or JSON itself for each argument. -- ends the "
+      "options.");
+  command->add_option("--top-k", options->top_k, "The labels to show")
+      ->check(between(1, 1 << 24))
+      ->capture_default_str();
+  command->add_option("--batch-size", options->batch_size, "The inputs in one pass")
+      ->check(between(1, 4096))
+      ->capture_default_str();
+  command->add_flag("--truncate", options->truncate,
+                    "Read only the start of a text that is too long");
+  command->add_option("--language", options->language,
+                      "Of speech, such as en; by default, detected");
+  command->add_option("--output", options->output,
+                      "A new folder for a program's results, as .npy files");
   command->add_option("--device", options->device, "As the recipe key")->capture_default_str();
-  command->add_flag("--json", options->json, "Print a line of JSON for each run");
-  command->callback([options, command] {
+  command->add_flag("--json", options->json, "Print a line of JSON for each input or run");
+  command->callback([options, command, &plain_words] {
+    std::vector<std::string>& inputs = options->inputs;
     for (const std::string& word : command->remaining()) {
       if (word.starts_with("--")) throw CLI::ExtrasError({word});
-      options->inputs.push_back(word);
+      inputs.push_back(word);
+    }
+    inputs.insert(inputs.end(), plain_words.begin(), plain_words.end());
+    if (options->model.empty()) {
+      if (plain_words.empty()) throw CLI::RequiredError("MODEL");
+      options->model = inputs.front();
+      inputs.erase(inputs.begin());
     }
     run_predict(*options);
   });
-}
-
-CLI::Validator between(int64_t least, int64_t most) {
-  return CLI::Range(least, most).description("");
 }
 
 CLI::App* add_deployed_command(CLI::App& app, const char* name, const char* summary,
@@ -198,11 +228,16 @@ int run(int argc, char** argv) {
       "Write a model with its adapter merged: plain, quantized, as GGUF or as a program",
       run_export);
   add_recipe_command(app, "merge", "Merge several models or adapters into one", run_merge);
-  add_predict_command(app);
+  const CommandLine words(argv + 1, argv + argc);
+  // CLI11 would hand what follows "--" back to the top command.
+  const auto options_end =
+      argc > 1 && words[0] == "predict" ? std::ranges::find(words, "--") : words.end();
+  const CommandLine plain_words(options_end + (options_end != words.end() ? 1 : 0), words.end());
+  add_predict_command(app, plain_words);
+  add_models_command(app);
   add_tokenize_command(app);
   add_devices_command(app);
 
-  const CommandLine words(argv + 1, argv + argc);
   add_serve_command(app, words);
   add_extract_command(app);
   GenerateOptions options;
@@ -216,7 +251,7 @@ int run(int argc, char** argv) {
   });
 
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(options_end - words.begin()) + 1, argv);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

@@ -7,6 +7,7 @@
 #include "proa/files.h"
 #include "proa/ops.h"
 #include "saved/npy.h"
+#include "tasks/family.h"
 
 namespace proa {
 namespace {
@@ -77,19 +78,23 @@ Json to_json(const Tensor& x) {
   return kind_of(x.dtype()) == Kind::real ? nested_from<double>(x) : nested_from<int64_t>(x);
 }
 
-fs::path program_at(const fs::path& model) {
-  if (!fs::is_directory(model)) return model;
-  if (fs::exists(model / kProgramFile)) return model / kProgramFile;
-  throw InputError(
-      "{}: holds no {}; write one with proa export export_format=program, or use proa generate",
-      model.string(), kProgramFile);
-}
-
 }  // namespace
 
 void run_predict(const PredictOptions& options) {
+  std::error_code absent;
+  const bool is_program = fs::is_regular_file(options.model, absent) ||
+                          options.model.ends_with(".proa") ||
+                          fs::exists(fs::path(options.model) / kProgramFile, absent);
+  if (!is_program && is_task_model(options.model)) return run_predict_task(options);
+  if (!is_program) {
+    throw InputError(
+        "{}: holds no {}, and is no model for a task in proa models; write a program with proa "
+        "export export_format=program, or use proa generate",
+        options.model, kProgramFile);
+  }
   use_device(options.device);
-  const SavedProgram program(program_at(options.model));
+  const fs::path model = options.model;
+  const SavedProgram program(fs::is_directory(model) ? model / kProgramFile : model);
   const Types& types = program.argument_types();
   const size_t runs = types.empty() ? 1 : options.inputs.size() / types.size();
   if (runs == 0 || runs * types.size() != options.inputs.size()) {

@@ -10,7 +10,9 @@
 #include "core/files.h"
 #include "core/quiet.h"
 #include "recipe/settings.h"
-#include "train/trainer.h"
+#include "train/loop.h"
+#include "train/tasks/task_job.h"
+#include "train/tasks/task_trainer.h"
 
 namespace proa {
 namespace {
@@ -31,20 +33,13 @@ void run_train(const RecipeOptions& options) {
   if (launched_ranks() > 0) arguments.push_back(fmt::format("nproc={}", launched_ranks()));
   std::optional<Quiet> quiet;  // The parent has given the recipe's notices.
   if (was_launched_by_proa()) quiet.emplace();
-  Recipe recipe = parse_recipe(arguments);
+  std::vector<std::string> given_keys;
+  Recipe recipe = parse_recipe(arguments, &given_keys);
   quiet.reset();
   if (!recipe.do_train) {
     if (!recipe.do_eval)
       throw InputError("do_train and do_eval are both false; there is nothing to do");
     return launched_rank() == 0 ? run_eval(options) : void();
-  }
-  recipe = laid_out(recipe);
-  if (recipe.nproc > 1 && launched_ranks() == 0) {
-    std::vector<std::string> words{"train"};
-    if (options.json) words.emplace_back("--json");
-    if (starts_with_file(arguments)) arguments[0] = as_ranks_see_it(arguments[0]);
-    words.insert(words.end(), arguments.begin(), arguments.end());
-    std::exit(launch(static_cast<int>(recipe.nproc), words));
   }
   TrainingHooks hooks{.should_stop = is_interrupted, .on_first_step = catch_interrupts};
   if (options.json) {
@@ -52,6 +47,17 @@ void run_train(const RecipeOptions& options) {
       fmt::print("{}\n", to_json_line(line));
       std::fflush(stdout);
     };
+  }
+  require_output_dir(recipe);
+  if (is_task_model(recipe.model_name_or_path))
+    return train_task(as_task_recipe(recipe, given_keys), hooks);
+  recipe = laid_out(recipe);
+  if (recipe.nproc > 1 && launched_ranks() == 0) {
+    std::vector<std::string> words{"train"};
+    if (options.json) words.emplace_back("--json");
+    if (starts_with_file(arguments)) arguments[0] = as_ranks_see_it(arguments[0]);
+    words.insert(words.end(), arguments.begin(), arguments.end());
+    std::exit(launch(static_cast<int>(recipe.nproc), words));
   }
   if (recipe.nproc == 1) return train(recipe, hooks);
   MpiSession session{std::chrono::seconds(recipe.ddp_timeout)};

@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "core/random.h"
 #include "data/packing.h"
+#include "data/validation_split.h"
 
 namespace proa {
 namespace {
@@ -104,11 +105,6 @@ void pack(const Corpus& corpus, RowList source, const Arrangement& arrangement, 
   }
 }
 
-// Rounds up, but not for the error in a product such as 0.07 * 100.
-int64_t share_of(int64_t count, double share) {
-  return static_cast<int64_t>(std::ceil(share * static_cast<double>(count) * (1 - 1e-12)));
-}
-
 // A source of weight 0 takes no part.
 RowList hold_out_at_random(std::vector<RowList>& sources, const Arrangement& arrangement) {
   std::vector<RowList*> used;
@@ -118,14 +114,7 @@ RowList hold_out_at_random(std::vector<RowList>& sources, const Arrangement& arr
     used.push_back(&sources[i]);
     total += sources[i].size();
   }
-  const double val_size = arrangement.val_size;
-  const int64_t count = val_size < 1 ? share_of(total, val_size) : static_cast<int64_t>(val_size);
-  if (count >= total) {
-    throw InputError("val_size: {} holds out all {} row(s); lower it", val_size, total);
-  }
-  std::vector<bool> is_held(total);
-  std::ranges::for_each_n(permutation(total, named_key(arrangement.seed, "val_size")).begin(),
-                          count, [&](int64_t row) { is_held[row] = true; });
+  const std::vector<bool> is_held = held_out_rows(total, arrangement.val_size, arrangement.seed);
   RowList held;
   int64_t next = 0;
   for (RowList* source : used) {

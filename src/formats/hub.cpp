@@ -74,6 +74,7 @@ std::optional<std::string> gather(const fs::path& folder, ModelParts parts,
   const bool tokenizer = fetch("tokenizer.json") || fetch_vocabulary(fetch);
   if (model && fetch("modules.json")) {  // sentence-transformers
     fetch("sentence_bert_config.json");
+    fetch("config_sentence_transformers.json");
     fetch("1_Pooling/config.json");
   }
   if (parts == ModelParts::tokenizer) {
@@ -138,6 +139,12 @@ fs::path download(const HubCache& cache, const ModelId& id, ModelParts parts,
 }
 
 }  // namespace
+
+std::optional<fs::path> find_cached_model(const std::string& id) {
+  const auto parsed = parse_id(id);
+  if (!parsed) return std::nullopt;
+  return find_cached(HubCache(parsed->repository), *parsed, ModelParts::all);
+}
 
 fs::path resolve_model(const std::string& folder_or_id, ModelParts parts) {
   std::error_code unreadable;

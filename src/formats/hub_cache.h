@@ -20,6 +20,9 @@ bool is_commit_hash(std::string_view text);
 // The ids of the models that have any files in the cache, sorted.
 std::vector<std::string> cached_repositories();
 
+// The folder of a model that is all there. It asks nothing of the Hub.
+std::optional<fs::path> find_cached_model(const std::string& id);
+
 // One repository in the cache, laid out as huggingface_hub does:
 //
 //   models--OWNER--NAME/blobs/ETAG              contents

@@ -19,7 +19,7 @@ std::string model_card(const CardFacts& facts, std::span<const Json> metrics) {
   const bool is_on_hub = !facts.base.empty() && !facts.base.starts_with('/');
   return fmt::format(R"(---
 {}library_name: {}
-pipeline_tag: text-generation
+pipeline_tag: {}
 tags: [proa]
 ---
 
@@ -38,7 +38,7 @@ tags: [proa]
 {}````
 )",
                      is_on_hub ? fmt::format("base_model: {}\n", facts.base) : "",
-                     facts.is_adapter ? "peft" : "transformers", facts.name,
+                     facts.is_adapter ? "peft" : "transformers", facts.task, facts.name,
                      facts.is_adapter ? "A LoRA adapter for" : "A model that began as",
                      facts.base.empty() ? "random weights" : fmt::format("`{}`", facts.base),
                      PROA_VERSION, last.value("step", int64_t{0}), results, kPlotFile,

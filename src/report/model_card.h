@@ -14,6 +14,7 @@ struct CardFacts {
   std::string base;  // A Hub id or a path; empty if training began from random weights.
   bool is_adapter = false;
   std::string recipe;  // As YAML.
+  std::string_view task = "text-generation";
 };
 
 // A README.md in the form that the Hugging Face Hub reads.

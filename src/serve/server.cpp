@@ -9,6 +9,7 @@
 #include "serve/deployment.h"
 #include "serve/metrics.h"
 #include "serve/routing.h"
+#include "serve/task_service.h"
 
 namespace proa {
 namespace {
@@ -84,15 +85,35 @@ class Seat {
  public:
   const int64_t number;
   const Clock::time_point since = Clock::now();
+
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - since).count(); }
+};
+
+// A request that has been let in, for one of the service's models.
+struct Visit {
+  const httplib::Request& request;
+  const Config& body;
+  const std::string& model;
+  std::shared_ptr<Seat> seat;
+  httplib::Response& response;
+  Metrics& metrics;
+};
+
+// What is served: a language model with its adapters, or a model for a task.
+struct Service {
+  using Route = std::function<void(const Visit&)>;
+
+  std::vector<std::string> names;  // The default comes first.
+  std::string description;
+  std::map<std::string, Route> routes;  // For POST, by path.
+  std::function<Statistics()> statistics = [] { return Statistics(); };
+  int64_t context = 0;
 };
 
 class Server {
  public:
-  Server(Deployment& deployment, const ServerOptions& options, int64_t sequences)
-      : deployment_(deployment),
-        options_(options),
-        routing_(deployment.voices(), options.aliases),
-        seats_(sequences + options.queue) {
+  Server(const Service& service, const ServerOptions& options, int64_t sequences)
+      : service_(service), options_(options), seats_(sequences + options.queue) {
     http_.new_task_queue = [this] { return new httplib::ThreadPool(seats_ + kSpareThreads); };
     http_.set_tcp_nodelay(true).set_keep_alive_timeout(2).set_keep_alive_max_count(1000);
     http_.set_payload_max_length(options.body_bytes);
@@ -134,8 +155,7 @@ class Server {
       has_ended = true;
     });
     while (!http_.is_running() && !has_ended) std::this_thread::sleep_for(1ms);
-    inform("Serving at http://{}:{}/v1, with room for {} tokens", options_.host, port,
-           deployment_.context());
+    inform("Serving at http://{}:{}/v1, {}", options_.host, port, service_.description);
     while (!should_stop() && !has_ended) std::this_thread::sleep_for(kPatience);
     if (has_ended) throw Error("the server can no longer accept connections");
     // Stopping the library would cut streams short.
@@ -153,14 +173,14 @@ class Server {
     });
     http_.Get("/metrics", [this](const auto& request, auto& response) {
       authorize(request);
-      response.set_content(metrics_.text(deployment_.engine().statistics(), deployment_.context()),
+      response.set_content(metrics_.text(service_.statistics(), service_.context),
                            "text/plain; version=0.0.4");
     });
     http_.Get("/v1/models(/.+)?", [this](const httplib::Request& request, auto& response) {
       authorize(request);
       const std::string wanted = request.matches[1];
       Json models = Json::array();
-      for (const std::string& name : routing_.names()) {
+      for (const std::string& name : service_.names) {
         if (wanted.empty() || wanted == "/" + name)
           models.push_back(
               {{"id", name}, {"object", "model"}, {"created", started_}, {"owned_by", "proa"}});
@@ -175,10 +195,10 @@ class Server {
         [this](const httplib::Request& request, httplib::Response& response,
                const httplib::ContentReader& reader) {
           const std::string body = read_body(request, response, reader);
-          const bool is_chat = request.path == "/v1/chat/completions";
+          const auto route = service_.routes.find(request.path);
           response.status = 404;
-          if (request.method == "POST" && (is_chat || request.path == "/v1/completions"))
-            complete(request, body, is_chat, response);
+          if (request.method == "POST" && route != service_.routes.end())
+            admit(request, body, route->second, response);
         };
     http_.Post(".*", with_body).Put(".*", with_body).Patch(".*", with_body).Delete(".*", with_body);
   }
@@ -216,8 +236,8 @@ class Server {
     return body;
   }
 
-  void complete(const httplib::Request& request, const std::string& text, bool is_chat,
-                httplib::Response& response) {
+  void admit(const httplib::Request& request, const std::string& text, const Service::Route& route,
+             httplib::Response& response) {
     authorize(request);
     const auto seat = std::make_shared<Seat>(taken_);
     refuse_if_draining();
@@ -225,49 +245,13 @@ class Server {
       throw Refusal(429, "queue_full", "the queue is full; try again shortly");
     const Config body(std::make_shared<const Json>(parse_request(text, "the body")), "");
     if (!body.json().is_object()) throw InputError("the body is not a JSON object");
-    const std::string model = body.text("model", routing_.names()[0]);
-    const Voice* voice = routing_.choose(model, body.text("user", ""));
-    if (voice == nullptr) throw unknown_model(model);
-    const auto answer = std::make_shared<Answer>(
-        is_chat ? read_chat_order(body, *voice) : read_completion_order(body, *voice), *voice,
-        deployment_.engine());
-    answer->wait(10 * kPatience);  // A failure at the first token still gets its status.
-    response.status = 200;
-    // The library tells of a closed connection only while it sends.
-    const auto provide = [this, answer, seat, voice](size_t /*offset*/, httplib::DataSink& sink) {
-      if (!send(*answer, sink)) return false;
-      metrics_.count_answer(voice->name,
-                            std::chrono::duration<double>(Clock::now() - seat->since).count());
-      sink.done();
-      return true;
-    };
-    const char* type = answer->order().streams ? "text/event-stream" : kJson;
-    // Some proxies speak HTTP/1.0, which has no chunks.
-    request.version == "HTTP/1.0" ? response.set_content_provider(type, provide)
-                                  : response.set_chunked_content_provider(type, provide);
+    const std::string model = body.text("model", service_.names[0]);
+    if (std::ranges::count(service_.names, model) == 0) throw unknown_model(model);
+    route({request, body, model, seat, response, metrics_});
   }
 
-  // Breaking the connection keeps a client from taking a failure for an answer.
-  static bool send(Answer& answer, httplib::DataSink& sink) {
-    const auto write = [&](const std::string& text) {
-      return text.empty() || sink.write(text.data(), text.size());
-    };
-    const bool streams = answer.order().streams;
-    try {
-      for (; !answer.is_done(); answer.wait(kPatience)) {
-        if (!sink.is_writable() || (streams && !write(answer.take_events()))) return false;
-      }
-      return write(streams ? answer.take_events() : answer.whole());
-    } catch (const std::exception&) {
-      const std::string error = body_of(refusal_for(std::current_exception()));
-      write(streams ? "data: " + error + "\n\n" : error);
-      return false;
-    }
-  }
-
-  Deployment& deployment_;
+  const Service& service_;
   const ServerOptions& options_;
-  Routing routing_;
   Metrics metrics_;
   int64_t seats_;
   int64_t started_ = std::time(nullptr);
@@ -277,12 +261,85 @@ class Server {
   httplib::Server http_;
 };
 
+// Breaking the connection keeps a client from taking a failure for an answer.
+bool send(Answer& answer, httplib::DataSink& sink) {
+  const auto write = [&](const std::string& text) {
+    return text.empty() || sink.write(text.data(), text.size());
+  };
+  const bool streams = answer.order().streams;
+  try {
+    for (; !answer.is_done(); answer.wait(kPatience)) {
+      if (!sink.is_writable() || (streams && !write(answer.take_events()))) return false;
+    }
+    return write(streams ? answer.take_events() : answer.whole());
+  } catch (const std::exception&) {
+    const std::string error = body_of(refusal_for(std::current_exception()));
+    write(streams ? "data: " + error + "\n\n" : error);
+    return false;
+  }
+}
+
+void complete(const Visit& visit, bool is_chat, const Voice& voice, InferenceEngine& engine) {
+  const auto answer = std::make_shared<Answer>(
+      is_chat ? read_chat_order(visit.body, voice) : read_completion_order(visit.body, voice),
+      voice, engine);
+  answer->wait(10 * kPatience);  // A failure at the first token still gets its status.
+  visit.response.status = 200;
+  // The library tells of a closed connection only while it sends.
+  const auto provide = [answer, seat = visit.seat, &voice, &metrics = visit.metrics](
+                           size_t /*offset*/, httplib::DataSink& sink) {
+    if (!send(*answer, sink)) return false;
+    metrics.count_answer(voice.name, seat->seconds());
+    sink.done();
+    return true;
+  };
+  const char* type = answer->order().streams ? "text/event-stream" : kJson;
+  // Some proxies speak HTTP/1.0, which has no chunks.
+  visit.request.version == "HTTP/1.0" ? visit.response.set_content_provider(type, provide)
+                                      : visit.response.set_chunked_content_provider(type, provide);
+}
+
+Service generation_service(Deployment& deployment, Routing& routing) {
+  const auto route = [&](bool is_chat) {
+    return [&deployment, &routing, is_chat](const Visit& visit) {
+      complete(visit, is_chat, *routing.choose(visit.model, visit.body.text("user", "")),
+               deployment.engine());
+    };
+  };
+  return {routing.names(),
+          fmt::format("with room for {} tokens", deployment.context()),
+          {{"/v1/chat/completions", route(true)}, {"/v1/completions", route(false)}},
+          [&] { return deployment.engine().statistics(); },
+          deployment.context()};
+}
+
+Service task_service(TaskService& model) {
+  const auto route = [&](Json (TaskService::*answer)(const Config&)) {
+    return [&model, answer](const Visit& visit) {
+      visit.response.set_content(to_json_line((model.*answer)(visit.body)), kJson);
+      visit.response.status = 200;
+      visit.metrics.count_answer(model.name(), visit.seat->seconds());
+    };
+  };
+  return {{model.name()},
+          fmt::format("for {}", name_of(model.task())),
+          {{"/v1/predict", route(&TaskService::predict)},
+           {"/v1/embeddings", route(&TaskService::embed)}}};
+}
+
 }  // namespace
 
 void serve(const DeploymentOptions& deployment, const ServerOptions& options,
            const std::function<bool()>& should_stop) {
+  if (is_task_model(deployment.model)) {
+    if (!options.aliases.empty()) throw InputError("--alias is for language models; use --name");
+    TaskService model(deployment);
+    return Server(task_service(model), options, deployment.sequences).run(should_stop);
+  }
   Deployment loaded(deployment);
-  if (loaded.leads()) Server(loaded, options, deployment.sequences).run(should_stop);
+  if (!loaded.leads()) return;
+  Routing routing(loaded.voices(), options.aliases);
+  Server(generation_service(loaded, routing), options, deployment.sequences).run(should_stop);
 }
 
 }  // namespace proa

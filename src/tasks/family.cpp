@@ -16,14 +16,6 @@ namespace task_families {
 
 namespace {
 
-std::optional<Task> declared_task(const TaskFamily& family, const Config& config) {
-  for (const std::string& name : config.texts("architectures")) {
-    const auto found = std::ranges::find(family.architectures, name, &Architecture::name);
-    if (found != family.architectures.end()) return found->task;
-  }
-  return std::nullopt;
-}
-
 std::vector<std::string> labels_of(const Config& config) {
   const Config names = config.object("id2label");
   const bool has_names = !names.json().empty();
@@ -64,6 +56,17 @@ const TaskFamily* find_task_family(const Config& config) {
   return found == all.end() ? nullptr : &*found;
 }
 
+std::optional<Task> declared_task(const TaskFamily& family, const Config& config,
+                                  const fs::path& folder) {
+  for (const std::string& name : config.texts("architectures")) {
+    const auto found = std::ranges::find(family.architectures, name, &Architecture::name);
+    if (found != family.architectures.end()) return found->task;
+  }
+  // sentence-transformers uses the body alone, whatever the checkpoint was first trained for.
+  if (fs::exists(folder / "modules.json")) return Task::embedding;
+  return std::nullopt;
+}
+
 bool is_task_model(const std::string& model) {
   if (model.empty()) return false;
   const fs::path folder = resolve_model(model, ModelParts::config);
@@ -77,9 +80,7 @@ TaskSource locate_task_model(const std::string& model, std::optional<Task> task,
   const Config config = Config::read(folder / "config.json");
   const TaskFamily* family = find_task_family(config);
   if (family == nullptr) config.reject("model_type", "proa models lists those that have a task");
-  std::optional<Task> declared = declared_task(*family, config);
-  // sentence-transformers uses the body alone, whatever the checkpoint was first trained for.
-  if (!declared && fs::exists(folder / "modules.json")) declared = Task::embedding;
+  const std::optional<Task> declared = declared_task(*family, config, folder);
   if (!task && !declared) {
     config.reject("architectures",
                   fmt::format("expected {}; proa train gives this model a head for your labels",

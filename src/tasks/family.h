@@ -35,6 +35,10 @@ const std::vector<TaskFamily>& all_task_families();
 // Null for any other config, such as a language model's.
 const TaskFamily* find_task_family(const Config& config);
 
+// Nothing for a checkpoint with another head, such as that of its pretraining.
+std::optional<Task> declared_task(const TaskFamily& family, const Config& config,
+                                  const fs::path& folder);
+
 // A model's files, and what is to be made of them.
 struct TaskSource {
   const TaskFamily* family;

@@ -8,7 +8,7 @@
 
 namespace proa {
 
-std::vector<Prediction> Network::predict(std::span<const Input> inputs,
+std::vector<Prediction> Network::predict(std::span<const TaskInput> inputs,
                                          const PredictSettings& settings) {
   std::vector<Sample> samples(inputs.size());
   parallel_for(std::ssize(inputs), [&](int64_t i) { samples[i] = prepare(inputs[i], {}); });
@@ -21,7 +21,7 @@ std::vector<Prediction> Network::predict(std::span<const Input> inputs,
 std::vector<std::vector<float>> Network::outputs_of(std::span<const Sample> samples,
                                                     int64_t batch_size) {
   const auto in_inference = [this](const Tensors& batch, Updates&) {
-    Pass pass;
+    NetworkPass pass;
     return Tensors{forward(batch, pass)};
   };
   if (!programs_) programs_.emplace(in_inference, options);

@@ -20,7 +20,7 @@ struct Sample {
   std::vector<float> pixels;  // or an image as the network takes it.
 };
 
-struct Pass {
+struct NetworkPass {
   bool is_training = false;
   Updates updates;  // Of running statistics, which a training pass adds.
 };
@@ -41,16 +41,17 @@ class Network : public TaskModel {
 
   // With a key, the input is augmented for training, by random numbers that follow from the key
   // alone. It is called on several threads at once.
-  virtual Sample prepare(const Input& input, std::optional<uint64_t> augmentation) const = 0;
+  virtual Sample prepare(const TaskInput& input, std::optional<uint64_t> augmentation) const = 0;
 
   // What forward() takes. There is a program for each list of types, so they should be few.
   virtual Tensors collate(std::span<const Sample> samples) const = 0;
 
   // [rows, outputs]: a row for each sample in turn, or for a tagger each token, then any padding.
-  virtual Tensor forward(const Tensors& batch, Pass& pass) const = 0;
+  virtual Tensor forward(const Tensors& batch, NetworkPass& pass) const = 0;
+  virtual int64_t output_rows(const Tensors& batch) const { return batch[0].extent(0); }
 
   // A classifier's: the likeliest labels.
-  std::vector<Prediction> predict(std::span<const Input> inputs,
+  std::vector<Prediction> predict(std::span<const TaskInput> inputs,
                                   const PredictSettings& settings) override;
 
   // For each sample, its rows of forward() in inference, end to end.

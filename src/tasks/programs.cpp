@@ -1,8 +1,10 @@
 #include "tasks/programs.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "compiler/evaluate.h"
+#include "core/shape.h"
 
 namespace proa {
 namespace {
@@ -11,6 +13,11 @@ namespace {
 constexpr size_t kMostPrograms = 256;
 
 }  // namespace
+
+int64_t padded_length(int64_t tokens) {
+  return round_up(
+      tokens, std::max<int64_t>(16, static_cast<int64_t>(std::bit_floor<uint64_t>(tokens)) / 32));
+}
 
 Programs::Programs(Function function, CompileOptions options)
     : function_(std::move(function)), options_(std::move(options)) {}

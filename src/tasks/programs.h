@@ -6,6 +6,9 @@
 
 namespace proa {
 
+// The next token count for which a program is compiled. Padding is at most 15 tokens or 1/32.
+int64_t padded_length(int64_t tokens);
+
 // A function of tensors that is compiled once for each list of types that it meets.
 class Programs {
  public:

@@ -23,7 +23,7 @@ std::string_view name_of(Task task);
 
 bool takes_text(Task task);
 
-struct Input {
+struct TaskInput {
   std::string name;   // Its file or place, with which an error starts.
   std::string bytes;  // The text, or the contents of an image or sound file.
 };

@@ -19,7 +19,7 @@ class TaskModel {
   TaskModel& operator=(const TaskModel&) = delete;
 
   // One for each input. Compiled programs are kept between calls, which must not overlap.
-  virtual std::vector<Prediction> predict(std::span<const Input> inputs,
+  virtual std::vector<Prediction> predict(std::span<const TaskInput> inputs,
                                           const PredictSettings& settings) = 0;
 
   // Gives each parameter its stored value. A tensor that is missing, misshapen or unexplained is

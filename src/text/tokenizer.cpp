@@ -154,7 +154,9 @@ Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::
 Tokenizer Tokenizer::load(const fs::path& model_folder) {
   const fs::path whole = model_folder / "tokenizer.json";
   const fs::path vocabulary = model_folder / "vocab.txt";
-  const auto pipeline = std::make_shared<Pipeline>(!fs::exists(whole) && fs::exists(vocabulary) ? read_vocabulary_file(vocabulary) : read_tokenizer_file(whole));
+  const auto pipeline = std::make_shared<Pipeline>(!fs::exists(whole) && fs::exists(vocabulary)
+                                                       ? read_vocabulary_file(vocabulary)
+                                                       : read_tokenizer_file(whole));
   Tokenizer tokenizer(pipeline);
   const NamedTokens named = read_named_tokens(model_folder);
   pipeline->bos_id = find_role("bos_token", named, tokenizer, model_folder);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "core/random.h"
 #include "ops/ops.h"
@@ -10,11 +9,6 @@
 #include "train/batch_images.h"
 
 namespace proa {
-
-int64_t padded_length(int64_t tokens) {
-  return round_up(
-      tokens, std::max<int64_t>(16, static_cast<int64_t>(std::bit_floor<uint64_t>(tokens)) / 32));
-}
 
 Batch::Batch(const Decoder& decoder, int64_t tokens, int64_t cells, const Team& team,
              PixelRooms& rooms)

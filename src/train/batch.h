@@ -6,12 +6,10 @@
 #include "data/example.h"
 #include "data/packing.h"
 #include "models/decoder.h"
+#include "tasks/programs.h"
 #include "train/team.h"
 
 namespace proa {
-
-// The next token count for which a program is compiled. Padding is at most 15 tokens or 1/32.
-int64_t padded_length(int64_t tokens);
 
 class BatchImages;
 

@@ -55,9 +55,9 @@ TensorMap read_optimizer(const fs::path& folder) {
 
 }  // namespace
 
-Checkpoints::Checkpoints(const Recipe& recipe, const Model& model, const Optimizer& optimizer,
+Checkpoints::Checkpoints(const Recipe& recipe, Trainee& trainee, const Optimizer& optimizer,
                          RunFolder& folder, const Team& team)
-    : recipe_(recipe), model_(model), optimizer_(optimizer), folder_(folder), team_(team) {}
+    : recipe_(recipe), trainee_(trainee), optimizer_(optimizer), folder_(folder), team_(team) {}
 
 Checkpoints::~Checkpoints() {
   is_ending_ = true;
@@ -82,29 +82,28 @@ std::vector<TensorFile> Checkpoints::tensor_files(ModelFiles& model_files, int64
            state.empty() ? 1 : team_.size()}};
 }
 
-void Checkpoints::expect_save(int64_t spare_bytes) {
+void Checkpoints::expect_save() {
   if (!recipe_.async_save || std::exchange(has_expected_, true)) return;
-  ModelFiles model_files = model_.files(true);
+  ModelFiles model_files = trainee_.files(true);
   const int64_t bytes = FileShare(tensor_files(model_files, 0), team_).snapshot_bytes();
-  if (team_.any(bytes > spare_bytes)) return;
+  if (team_.any(bytes > trainee_.spare_bytes)) return;
   reserving_ = std::async(std::launch::async, [this, bytes] { snapshot_.reserve(bytes); });
 }
 
-void Checkpoints::save(int64_t step, int64_t part_tokens, int64_t spare_bytes,
-                       const RunFolder::Writer& add_companions) {
+void Checkpoints::save(int64_t step) {
   show_status("saving");
   saved_step(true);
   has_expected_ = true;
   if (reserving_.valid()) reserving_.get();
   const std::shared_ptr<StagedFolder> staged = folder_.stage_checkpoint(step);
   const fs::path path = folder_.checkpoint_path(step).string().append(kPartialSuffix);
-  ModelFiles model_files = model_.files(true);
+  ModelFiles model_files = trainee_.files(true);
   if (team_.leads()) {
     model_files.write_config(path);
-    add_companions(path);
+    trainee_.add_companions(path);
   }
   const auto share = std::make_shared<FileShare>(tensor_files(model_files, step), team_);
-  const bool lacks_room = team_.any(share->snapshot_bytes() > spare_bytes);
+  const bool lacks_room = team_.any(share->snapshot_bytes() > trainee_.spare_bytes);
   if (recipe_.async_save && lacks_room && saved_step_ == 0) {
     inform("a snapshot of {} does not fit in memory, so training waits for each save",
            format_bytes(share->snapshot_bytes()));
@@ -116,7 +115,8 @@ void Checkpoints::save(int64_t step, int64_t part_tokens, int64_t spare_bytes,
     const Json checksums = checksums_of(path, share->write(path));
     if (!team_.leads()) write_json(receipt_of(path, team_.mesh.rank), checksums);
     if (staged)
-      folder_.commit_checkpoint(*staged, step, part_tokens, await_other_ranks(path, checksums));
+      folder_.commit_checkpoint(*staged, step, trainee_.part_tokens,
+                                await_other_ranks(path, checksums));
     return step;
   };
   saving_ = std::async(is_in_background ? std::launch::async : std::launch::deferred, write);
@@ -157,7 +157,7 @@ void Checkpoints::restore(const Checkpoint& checkpoint) const {
   std::string fault;
   try {
     verify(checkpoint, team_.mesh.rank, team_.size());
-    model_.restore_trained(checkpoint.folder);
+    trainee_.restore_trained(checkpoint.folder);
     const TensorMap saved = read_optimizer(checkpoint.folder);
     OptimizerState state = optimizer_.moments();
     if (optimizer_.loss_scale() && saved.contains(kLossScale))
@@ -171,9 +171,8 @@ void Checkpoints::restore(const Checkpoint& checkpoint) const {
   }
 }
 
-void write_result(const Model& model, const Team& team, const fs::path& folder) {
+void write_result(ModelFiles files, const Team& team, const fs::path& folder) {
   show_status("saving");
-  ModelFiles files = model.files(false);
   if (team.size() == 1) return files.write(folder);
   int64_t bytes = 0;
   for (const SavedTensor& tensor : files.tensors) bytes += tensor.type.bytes();

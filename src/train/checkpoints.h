@@ -4,27 +4,26 @@
 #include <future>
 
 #include "nn/optimizer.h"
-#include "train/run_folder.h"
 #include "train/tensor_files.h"
+#include "train/trainee.h"
 
 namespace proa {
 
 // Saves a run's state, and reads it back. All ranks make the same calls.
 class Checkpoints {
  public:
-  Checkpoints(const Recipe& recipe, const Model& model, const Optimizer& optimizer,
-              RunFolder& folder, const Team& team);
+  Checkpoints(const Recipe& recipe, Trainee& trainee, const Optimizer& optimizer, RunFolder& folder,
+              const Team& team);
   ~Checkpoints();  // Lets a save end.
   Checkpoints(const Checkpoints&) = delete;
   Checkpoints& operator=(const Checkpoints&) = delete;
 
   // Starts to get the snapshot's memory, whose first touch takes far longer than the copy.
-  void expect_save(int64_t spare_bytes);
+  void expect_save();
 
-  // Returns after a snapshot if one fits in `spare_bytes`, and otherwise when all is written.
-  // `add_companions` writes the tokenizer and the like.
-  void save(int64_t step, int64_t part_tokens, int64_t spare_bytes,
-            const RunFolder::Writer& add_companions);
+  // Returns after a snapshot if there is memory to spare for one, and otherwise when all is
+  // written.
+  void save(int64_t step);
 
   // The step of the newest save that has ended, or 0. Throws what a save threw.
   int64_t saved_step(bool waits);
@@ -37,7 +36,7 @@ class Checkpoints {
   Json await_other_ranks(const fs::path& staged, Json checksums) const;
 
   const Recipe& recipe_;
-  const Model& model_;
+  Trainee& trainee_;
   const Optimizer& optimizer_;
   RunFolder& folder_;
   const Team& team_;
@@ -49,7 +48,7 @@ class Checkpoints {
   int64_t saved_step_ = 0;
 };
 
-// Writes the finished model or adapter, with the types that it came with.
-void write_result(const Model& model, const Team& team, const fs::path& folder);
+// Writes the finished model or adapter.
+void write_result(ModelFiles files, const Team& team, const fs::path& folder);
 
 }  // namespace proa

@@ -65,15 +65,19 @@ std::set<ModelPart> frozen_parts(const Recipe& recipe) {
   return parts;
 }
 
+Selection frozen_modules(const Recipe& recipe, const Parameters& all) {
+  Selection frozen;
+  for (const std::string& name : recipe.frozen_modules)
+    frozen.merge(required(matching(all, "*." + name + ".*"), "frozen_modules", name, all));
+  return frozen;
+}
+
 std::function<bool(const Parameter&)> frozen_by(const Recipe& recipe, const Model& model) {
   const Parameters& all = tunable_parameters(model);
-  Selection frozen;
+  Selection frozen = frozen_modules(recipe, all);
   const std::set<ModelPart> parts = frozen_parts(recipe);
   for (const Parameter& each : all) {
     if (parts.contains(part_of(model.decoder.spec(), each.name))) frozen.insert(&each);
-  }
-  for (const std::string& name : recipe.frozen_modules) {
-    frozen.merge(required(matching(all, "*." + name + ".*"), "frozen_modules", name, all));
   }
   if (recipe.fine_tuning == FineTuning::freeze) {
     const Selection open = left_open(recipe, model.decoder);

@@ -98,8 +98,6 @@ void add_methods(Identity& identity, const Recipe& recipe, const Model& model) {
   const ModelSource& source = model.source;
   add_if(source.coding != Coding::none, "weight_quantize_algo", name_of(source.coding));
   add_if(model.lora && recipe.lora_plus_scale != 1, "lora_plus_scale", recipe.lora_plus_scale);
-  add_if(!recipe.frozen_modules.empty(), "frozen_modules",
-         fmt::format("{}", fmt::join(recipe.frozen_modules, ",")));
   add_if(model.decoder.embedding_noise > 0, "neftune_noise_alpha", model.decoder.embedding_noise);
   if (const auto& vision = model.decoder.spec().vision) {
     add_if(recipe.freeze_vision_tower, "freeze_vision_tower", true);
@@ -117,7 +115,7 @@ void add_methods(Identity& identity, const Recipe& recipe, const Model& model) {
 
 }  // namespace
 
-Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& data) {
+Identity identity_of(const Recipe& recipe, const Config& config, const Parameters& parameters) {
   Identity identity;
   for (const std::string& line : split_list(to_yaml(recipe), '\n')) {
     const std::string key = line.substr(0, line.find(':'));
@@ -128,14 +126,20 @@ Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& da
       identity[key] = trim(line.substr(key.size() + 1));
     }
   }
-  add_methods(identity, recipe, model);
+  if (!recipe.frozen_modules.empty())
+    identity["frozen_modules"] = fmt::format("{}", fmt::join(recipe.frozen_modules, ","));
   identity["the global batch size"] = std::to_string(global_batch_size(recipe));
 
   Digest weights;
-  weights.add(to_json_line(model.config.json()));
-  weights.add(model.decoder.parameters);
+  weights.add(to_json_line(config.json()));
+  weights.add(parameters);
   identity["the model's checksum"] = weights.text();
+  return identity;
+}
 
+Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& data) {
+  Identity identity = identity_of(recipe, model.config, model.decoder.parameters);
+  add_methods(identity, recipe, model);
   identity["the tokenized data's checksum"] = fmt::format("{:016x}", data.checksum());
 
   if (model.lora) {

@@ -14,6 +14,9 @@ using Identity = std::map<std::string, std::string>;
 
 Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& data);
 
+// The part of it that every kind of model has, without the data.
+Identity identity_of(const Recipe& recipe, const Config& config, const Parameters& parameters);
+
 // Such as "learning_rate was 0.001 and is now 0.01"; empty if they are the same run.
 std::string describe_difference(const Identity& earlier, const Identity& now);
 

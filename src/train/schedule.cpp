@@ -18,32 +18,31 @@ int64_t ceil_share(double share, int64_t whole) {
 
 }  // namespace
 
-Schedule::Schedule(const Recipe& recipe, const Dataset& data)
+Timetable::Timetable(const Recipe& recipe, int64_t rows)
     : recipe_(recipe),
-      data_(data),
       batch_size_(global_batch_size(recipe)),
-      steps_per_epoch_(ceil_div(data.size(), batch_size_)),
+      steps_per_epoch_(ceil_div(rows, batch_size_)),
       steps_(recipe.max_steps > 0 ? recipe.max_steps
                                   : ceil_share(recipe.num_train_epochs, steps_per_epoch_)),
       warmup_(recipe.warmup_steps > 0 ? recipe.warmup_steps
                                       : ceil_share(recipe.warmup_ratio, steps_)),
-      order_(data.size()) {
+      order_(rows) {
   std::iota(order_.begin(), order_.end(), 0);
 }
 
-std::vector<Example> Schedule::examples_of(int64_t step) {
+std::span<const int64_t> Timetable::rows_of(int64_t step) {
+  const int64_t rows = std::ssize(order_);
   const int64_t epoch = (step - 1) / steps_per_epoch_;
   if (recipe_.random_shuffle && epoch != epoch_) {
     epoch_ = epoch;
-    order_ = permutation(data_.size(), random_bits(named_key(recipe_.seed, "shuffle"), epoch));
+    order_ = permutation(rows, random_bits(named_key(recipe_.seed, "shuffle"), epoch));
   }
   const int64_t first = (step - 1) % steps_per_epoch_ * batch_size_;
-  return data_.examples_of(
-      std::span(order_).subspan(first, std::min(batch_size_, data_.size() - first)));
+  return std::span(order_).subspan(first, std::min(batch_size_, rows - first));
 }
 
 // As in transformers, a step's rate depends on the steps done before it, so warm-up starts at 0.
-double Schedule::learning_rate(int64_t step) const {
+double Timetable::learning_rate(int64_t step) const {
   const double peak = recipe_.learning_rate;
   const ScheduleKind kind = recipe_.lr_scheduler_type;
   const auto done = static_cast<double>(step - 1);
@@ -62,7 +61,7 @@ double Schedule::learning_rate(int64_t step) const {
   }
 }
 
-bool Schedule::is_due(Interval interval, int64_t period, int64_t step) const {
+bool Timetable::is_due(Interval interval, int64_t period, int64_t step) const {
   if (interval == Interval::never) return false;
   return step % (interval == Interval::epoch ? steps_per_epoch_ : period) == 0;
 }

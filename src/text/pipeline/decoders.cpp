@@ -111,9 +111,11 @@ Decoder make_decoder(const Spec& spec) {
   }
   if (type == "Metaspace") return metaspace(Metaspace(spec));
   if (type == "BPEDecoder") return end_of_word(Pattern::literal(spec["suffix"].string()));
-  if (type == "WordPiece") return word_piece(spec["prefix"].string("##"), spec["cleanup"].flag(true));
+  if (type == "WordPiece")
+    return word_piece(spec["prefix"].string("##"), spec["cleanup"].flag(true));
   spec["type"].refuse(
-      "ByteLevel, ByteFallback, Fuse, Replace, Strip, Metaspace, BPEDecoder, WordPiece or Sequence");
+      "ByteLevel, ByteFallback, Fuse, Replace, Strip, Metaspace, BPEDecoder, WordPiece or "
+      "Sequence");
 }
 
 }  // namespace proa::pipeline

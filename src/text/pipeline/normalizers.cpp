@@ -127,7 +127,8 @@ Normalizer bert(const Spec& spec) {
   const bool lowers = spec["lowercase"].flag(true);
   std::vector<Normalizer> stages;
   if (spec["clean_text"].flag(true)) stages.push_back(map_chars(append_cleaned));
-  if (spec["handle_chinese_chars"].flag(true)) stages.push_back(map_chars(append_ideograph_as_word));
+  if (spec["handle_chinese_chars"].flag(true))
+    stages.push_back(map_chars(append_ideograph_as_word));
   if (spec["strip_accents"].flag(lowers))
     stages.insert(stages.end(), {normal_form(false, false), map_chars(append_unless_accent)});
   if (lowers) stages.push_back(map_chars(append_lower));

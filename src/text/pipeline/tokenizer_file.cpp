@@ -67,7 +67,8 @@ class Reader final : public Json::json_sax_t {
 
   bool end_array() override {
     if (table_ == Table::scored_token) {
-      if (tables_.scores.size() != scored_before_ + 1 || tables_.vocab.size() != scored_before_ + 1) fail_in_table();
+      if (tables_.scores.size() != scored_before_ + 1 || tables_.vocab.size() != scored_before_ + 1)
+        fail_in_table();
       table_ = Table::scored;
       ++scored_before_;
       return true;
@@ -95,7 +96,8 @@ class Reader final : public Json::json_sax_t {
   }
 
   bool add(Json value) {
-    if (table_ == Table::scored_token && value.is_number() && tables_.scores.size() < tables_.vocab.size()) {
+    if (table_ == Table::scored_token && value.is_number() &&
+        tables_.scores.size() < tables_.vocab.size()) {
       tables_.scores.push_back(value.get<double>());
     } else {
       place(std::move(value));

@@ -33,7 +33,8 @@ Vocabulary read_lines(const fs::path& file) {
 Json later_tokens(const fs::path& folder, const Spec& settings) {
   Json tokens = Json::array();
   const Spec described = settings["added_tokens_decoder"];
-  for (const std::string& id : described.is_null() ? std::vector<std::string>() : described.keys()) {
+  for (const std::string& id :
+       described.is_null() ? std::vector<std::string>() : described.keys()) {
     Json token{{"id", Json::parse(id, nullptr, /*allow_exceptions=*/false)},
                {"content", described[id]["content"].string()}};
     for (const char* flag : {"special", "single_word", "lstrip", "rstrip", "normalized"})
@@ -90,7 +91,8 @@ TokenizerFile read_vocabulary_file(const fs::path& path) {
                   {"sep", special("sep_token", "[SEP]", true)}}},
                 {"decoder", {{"type", "WordPiece"}}}};
   pipeline["added_tokens"] = std::move(added);
-  return {Spec(std::make_shared<const Json>(std::move(pipeline)), path.string()), std::move(tables)};
+  return {Spec(std::make_shared<const Json>(std::move(pipeline)), path.string()),
+          std::move(tables)};
 }
 
 }  // namespace proa::pipeline

@@ -1,0 +1,279 @@
+#include "train/loop.h"
+
+#include <chrono>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "compiler/profile.h"
+#include "core/host.h"
+#include "core/log.h"
+#include "core/strings.h"
+#include "train/checkpoints.h"
+#include "train/progress.h"
+#include "train/scoreboard.h"
+
+namespace proa {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+class Loop {
+ public:
+  Loop(Trainee& trainee, const Run& run)
+      : trainee_(trainee),
+        recipe_(run.recipe),
+        hooks_(run.hooks),
+        team_(run.team),
+        timetable_(run.timetable),
+        optimizer_(run.optimizer),
+        folder_(run.folder),
+        device_(run.device) {}
+
+  void run() {
+    if (folder_.is_finished()) {
+      inform("the run in {} is finished; set overwrite_output_dir=true to do it again",
+             recipe_.output_dir);
+      return;
+    }
+    try {
+      finish();
+    } catch (const DeviceError& error) {
+      const int64_t saved = newest_checkpoint(true);
+      throw DeviceError("{}: {}; {}", device_.name, error.what(),
+                        saved == 0 ? "no checkpoint was saved yet"
+                                   : fmt::format("the same command resumes from {}{}",
+                                                 path_of(saved).string(), resume_caveat()));
+    }
+  }
+
+ private:
+  std::string_view resume_caveat() const {
+    return recipe_.overwrite_output_dir ? " without overwrite_output_dir" : "";
+  }
+
+  void finish() {
+    int64_t step = resume();
+    std::optional<Profile> profile;
+    if (recipe_.profile) profile.emplace();
+    Progress progress(timetable_.steps(), recipe_.disable_tqdm, trainee_.unit);
+    hooks_.on_first_step();
+    while (step < timetable_.steps() && !scoreboard_.has_lost_patience()) {
+      if (timetable_.is_due(recipe_.save_strategy, recipe_.save_steps, ++step))
+        checkpoints_.expect_save();
+      take_step(step, progress);
+      prune_checkpoints(false);
+      after_step(step);
+    }
+    if (step < timetable_.steps()) {
+      inform("stopping early after step {}: {} evaluations have brought no gain in {}", step,
+             recipe_.early_stopping_patience, recipe_.metric_for_best_model);
+    }
+    const std::string trace = profile ? profile->chrome_trace() : "";
+    if (profile) inform("{}", profile->table());
+    newest_checkpoint(true);
+    if (recipe_.load_best_model_at_end) go_back_to_best(step);
+    publish(trace);
+    prune_checkpoints(true);
+    inform("wrote the {} to {} (peak memory {}{})",
+           trainee_.card().is_adapter ? "adapter" : "model", recipe_.output_dir,
+           format_bytes(team_.most(peak_resident_memory())), team_.size() > 1 ? " on a rank" : "");
+  }
+
+  void publish(const std::string& trace) {
+    folder_.publish([&](const fs::path& folder) {
+      write_result(trainee_.files(false), team_, folder);
+      if (!team_.leads()) return;
+      trainee_.add_companions(folder);
+      trainee_.add_results(folder);
+      CardFacts facts = trainee_.card();
+      facts.name = fs::canonical(recipe_.output_dir).filename();
+      facts.recipe = to_yaml(recipe_);
+      folder_.write_reports(folder, facts);
+      if (!trace.empty()) write_file(folder / "trace.json", trace);
+    });
+    folder_.mark_finished();
+  }
+
+  void go_back_to_best(int64_t last_step) {
+    const int64_t best = scoreboard_.best_step();
+    team_.wait_for_all();
+    if (best > 0 && best != last_step) {
+      if (!fs::exists(path_of(best))) {
+        return warn("{} had the best {} but is gone, so the result is that of the last step",
+                    path_of(best).string(), recipe_.metric_for_best_model);
+      }
+      checkpoints_.restore(read_checkpoint(path_of(best)));
+    }
+    inform("the result is that of step {}, whose {} was {:.4f}", best,
+           recipe_.metric_for_best_model, scoreboard_.best());
+  }
+
+  // Loads the run's state. Returns the steps that are done already.
+  int64_t resume() {
+    const std::vector<Checkpoint> checkpoints = folder_.resumable();
+    trainee_.prepare(checkpoints);
+    const Checkpoint* checkpoint = restore_newest(checkpoints);
+    folder_.begin(checkpoint);
+    if (checkpoint != nullptr) resumed_ = *checkpoint;
+    for (const std::string& line : split_list(resumed_.metrics, '\n'))
+      scoreboard_.add(Json::parse(line, nullptr, /*allow_exceptions=*/false));
+    trainee_.begin(checkpoint);
+    return resumed_.step;
+  }
+
+  const Checkpoint* restore_newest(const std::vector<Checkpoint>& checkpoints) {
+    for (const Checkpoint& checkpoint : checkpoints) {
+      try {
+        restore_from(checkpoint);
+        return &checkpoint;
+      } catch (const InputError& error) {
+        if (&checkpoint == &checkpoints.back()) throw;
+        warn("skipping a damaged checkpoint: {}", error.what());
+      }
+    }
+    return nullptr;
+  }
+
+  void restore_from(const Checkpoint& checkpoint) {
+    checkpoints_.restore(checkpoint);
+    inform("resuming from {}", checkpoint.folder.string());
+    if (checkpoint.total_steps != timetable_.steps()) {
+      warn(
+          "the run had {} steps and now has {}; the learning rate follows the new schedule from "
+          "here",
+          checkpoint.total_steps, timetable_.steps());
+    }
+  }
+
+  void take_step(int64_t step, Progress& progress) {
+    const auto start = Clock::now();
+    team_.mesh.traffic.clear();
+    const double learning_rate = timetable_.learning_rate(step);
+    const auto [score, gradient_norm, earlier_seconds] = trainee_.take_step(step, learning_rate);
+    require_finite("loss", score.loss, step);
+    require_finite("gradient", gradient_norm, step);
+    const double elapsed = seconds_since(start);
+
+    const bool is_logged = step == timetable_.steps() ||
+                           timetable_.is_due(Interval::steps, recipe_.logging_steps, step);
+    progress.report(step, score.loss, score.tokens, elapsed, is_logged);
+    if (!is_logged) return;
+    Json line{{"step", step},
+              {"loss", score.loss},
+              {"grad_norm", gradient_norm},
+              {"learning_rate", learning_rate},
+              {"tokens", score.tokens},
+              {"trained_tokens", score.trained_tokens},
+              {"step_seconds", elapsed + earlier_seconds}};
+    if (optimizer_.loss_scale()) line["loss_scale"] = optimizer_.loss_scale()->value();
+    for (const auto& [name, value] : score.figures) line[std::string(name)] = value;
+    for (const auto& [name, sent] : recipe_.profile ? team_.mesh.traffic : Traffic()) {
+      line[fmt::format("calls/{}", name)] = sent.calls;
+      line[fmt::format("bytes/{}", name)] = sent.bytes;
+    }
+    log(line);
+  }
+
+  void after_step(int64_t step) {
+    const bool is_last = step == timetable_.steps();
+    const int64_t eval_period = recipe_.eval_steps > 0 ? recipe_.eval_steps : recipe_.logging_steps;
+    if (recipe_.do_eval &&
+        (is_last || timetable_.is_due(recipe_.evaluation_strategy, eval_period, step))) {
+      if (const std::optional<Score> score = trainee_.evaluate(hooks_.should_stop)) {
+        require_finite("evaluation loss", score->loss, step);
+        Json line{{"step", step}, {"eval_loss", score->loss}};
+        std::string shown;
+        for (const auto& [name, value] : score->figures) {
+          line[fmt::format("eval_{}", name)] = value;
+          if (name == "accuracy" || name == "f1") shown += fmt::format("  {} {:.4f}", name, value);
+        }
+        inform("step {}/{}  eval loss {:.4f}{}", step, timetable_.steps(), score->loss, shown);
+        log(line);
+      } else {
+        warn("step {}: the evaluation was interrupted, so it is not logged", step);
+      }
+    }
+    const bool stops = team_.any(hooks_.should_stop()) && !is_last;
+    const bool is_best = recipe_.load_best_model_at_end && scoreboard_.best_step() == step;
+    if (stops || is_best || timetable_.is_due(recipe_.save_strategy, recipe_.save_steps, step)) {
+      prune_checkpoints(true);
+      checkpoints_.save(step);
+    }
+    if (!stops) return;
+    newest_checkpoint(true);
+    team_.wait_for_all();
+    throw Error("interrupted after step {}; saved {}, from which the same command resumes{}", step,
+                path_of(step).string(), resume_caveat());
+  }
+
+  int64_t newest_checkpoint(bool waits) {
+    return std::max(checkpoints_.saved_step(waits), resumed_.step);
+  }
+
+  fs::path path_of(int64_t step) const {
+    return step == resumed_.step ? resumed_.folder : folder_.checkpoint_path(step);
+  }
+
+  // Weights can be finite and still give no finite loss, so older checkpoints stay until a step has
+  // gone on from the newest. So does the best that has been saved.
+  void prune_checkpoints(bool waits) {
+    const int64_t newest = newest_checkpoint(waits);
+    if (recipe_.load_best_model_at_end && scoreboard_.best_step() <= newest)
+      best_checkpoint_ = scoreboard_.best_step();
+    if (std::exchange(good_checkpoint_, newest) != newest)
+      folder_.prune_checkpoints(newest, best_checkpoint_);
+  }
+
+  void require_finite(std::string_view what, double value, int64_t step) const {
+    if (std::isfinite(value)) return;
+    throw Error(
+        "step {}: the {} is not finite ({}), so the run stops; {}. Try a lower learning_rate, and "
+        "check the model's weights",
+        step, what, value,
+        good_checkpoint_ == 0 ? "no checkpoint has given a finite loss yet"
+                              : path_of(good_checkpoint_).string() + " is kept");
+  }
+
+  void log(const Json& line) {
+    folder_.log_metrics(line);
+    scoreboard_.add(line);
+    if (team_.leads()) hooks_.on_metrics(line);
+  }
+
+  Trainee& trainee_;
+  const Recipe& recipe_;
+  const TrainingHooks& hooks_;
+  Team& team_;
+  const Timetable& timetable_;
+  const Optimizer& optimizer_;
+  RunFolder& folder_;
+  const Device& device_;
+  Scoreboard scoreboard_{recipe_};
+  Checkpoints checkpoints_{recipe_, trainee_, optimizer_, folder_, team_};
+  Checkpoint resumed_;
+  int64_t good_checkpoint_ = 0;
+  int64_t best_checkpoint_ = 0;
+};
+
+}  // namespace
+
+void require_output_dir(const Recipe& recipe) {
+  if (recipe.output_dir.empty())
+    throw InputError("there is nowhere to write the run; set output_dir");
+}
+
+void run_to_end(Trainee& trainee, const Run& run) {
+  Loop(trainee, run).run();
+}
+
+int64_t trained_elements(const Optimizer& optimizer) {
+  int64_t count = 0;
+  for (const auto& [name, sum] : optimizer.gradients()) count += sum.type().elements();
+  return count;
+}
+
+}  // namespace proa

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "train/tasks/labelled_set.h"
+
+namespace proa {
+
+// The recipe as a classifier or a tagger takes it: all weights are trained unless it says
+// otherwise, and a setting that applies only to language models is an InputError.
+Recipe as_task_recipe(Recipe recipe, std::span<const std::string> given_keys);
+
+// The network and the data behind such a recipe. The data decides the task and the labels.
+struct TaskJob {
+  std::unique_ptr<Network> network;
+  std::optional<LabelledSet> train_data, eval_data;
+};
+
+TaskJob open_task_job(const Recipe& recipe, bool trains);
+
+}  // namespace proa
