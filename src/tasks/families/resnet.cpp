@@ -32,7 +32,7 @@ class Unit {
     mean_->is_buffer = variance_->is_buffer = true;
   }
 
-  Tensor operator()(const Tensor& x, Pass& pass) const {
+  Tensor operator()(const Tensor& x, NetworkPass& pass) const {
     const Tensor y = convolution(x, weight_->value(), sweep_);
     if (pass.is_training) return by_own_statistics(y, pass.updates);
     const Tensor gain = widened(scale_) / sqrt(widened(variance_) + kEpsilon);
@@ -115,7 +115,7 @@ class ResNet final : public ImageClassifier {
     head_ = root(kEpsilon).linear("classifier.1", width, std::ssize(source.labels), true);
   }
 
-  Tensor forward(const Tensors& batch, Pass& pass) const override {
+  Tensor forward(const Tensors& batch, NetworkPass& pass) const override {
     const auto relu = [](const Tensor& x) { return activate(Activation::relu, x); };
     // The two commute, and pooling first leaves a quarter of the work.
     Tensor x = relu(window_max((*stem_)(batch[0], pass), {{3, 3}, {2, 2}, {1, 1}, {1, 1}}));

@@ -57,7 +57,7 @@ class Vit final : public ImageClassifier {
     head_ = top.linear("classifier", width, std::ssize(source.labels), true);
   }
 
-  Tensor forward(const Tensors& batch, Pass& /*pass*/) const override {
+  Tensor forward(const Tensors& batch, NetworkPass& /*pass*/) const override {
     const auto widened = [](const Parameter* part) { return cast(part->value(), DType::f32); };
     const int64_t images = batch[0].extent(0);
     const int64_t width = bias_->shape[0];

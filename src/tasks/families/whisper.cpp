@@ -25,11 +25,11 @@ class Whisper final : public TaskModel {
     unused_ = {"proj_out."};  // A copy of the embedding.
   }
 
-  std::vector<Prediction> predict(std::span<const Input> inputs,
+  std::vector<Prediction> predict(std::span<const TaskInput> inputs,
                                   const PredictSettings& settings) override {
     if (!encoder_) make_programs();
     std::vector<Prediction> predictions;
-    for (const Input& input : inputs)
+    for (const TaskInput& input : inputs)
       predictions.push_back({.transcript = transcribe(features_(input), settings.language)});
     return predictions;
   }

@@ -17,11 +17,12 @@ std::vector<Port> ImageClassifier::ports() const {
 }
 
 Tensor ImageClassifier::infer(const Tensors& inputs) const {
-  Pass pass;
+  NetworkPass pass;
   return forward({permute(inputs[0], {0, 2, 3, 1})}, pass);
 }
 
-Sample ImageClassifier::prepare(const Input& input, std::optional<uint64_t> augmentation) const {
+Sample ImageClassifier::prepare(const TaskInput& input,
+                                std::optional<uint64_t> augmentation) const {
   return {.pixels = preprocessor_(input, augmentation)};
 }
 

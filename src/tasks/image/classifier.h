@@ -12,7 +12,7 @@ class ImageClassifier : public Network {
 
   std::vector<Port> ports() const override;
   Tensor infer(const Tensors& inputs) const override;
-  Sample prepare(const Input& input, std::optional<uint64_t> augmentation) const override;
+  Sample prepare(const TaskInput& input, std::optional<uint64_t> augmentation) const override;
   Tensors collate(std::span<const Sample> samples) const override;
 
  protected:

@@ -88,7 +88,7 @@ ImagePreprocessor::ImagePreprocessor(const fs::path& folder, Kind usual) {
   }
 }
 
-Image ImagePreprocessor::scaled(const Input& input) const {
+Image ImagePreprocessor::scaled(const TaskInput& input) const {
   Image image = decode_image(input.bytes, input.name);
   if (short_side_ == 0) return resize(std::move(image), size_, filter_);
   const auto [width, height] = image.size;
@@ -102,7 +102,7 @@ Image ImagePreprocessor::scaled(const Input& input) const {
   return resize(std::move(image), size, filter_);
 }
 
-std::vector<float> ImagePreprocessor::operator()(const Input& input,
+std::vector<float> ImagePreprocessor::operator()(const TaskInput& input,
                                                  std::optional<uint64_t> augmentation) const {
   const Image whole = scaled(input);
   const Image image =

@@ -21,10 +21,10 @@ class ImagePreprocessor {
   ImageSize size() const { return size_; }
 
   // [height, width, 3]. With a key, a random part of the image stands for the whole.
-  std::vector<float> operator()(const Input& input, std::optional<uint64_t> augmentation) const;
+  std::vector<float> operator()(const TaskInput& input, std::optional<uint64_t> augmentation) const;
 
  private:
-  Image scaled(const Input& input) const;
+  Image scaled(const TaskInput& input) const;
 
   ImageSize size_;
   int32_t short_side_ = 0;  // Before the crop, if there is one.

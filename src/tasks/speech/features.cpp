@@ -35,7 +35,7 @@ SpeechFeatures::SpeechFeatures(const fs::path& folder, int64_t frames, int64_t b
     settings.reject("n_fft", "expected an even number of samples, within a chunk");
 }
 
-std::vector<float> SpeechFeatures::operator()(const Input& input) const {
+std::vector<float> SpeechFeatures::operator()(const TaskInput& input) const {
   Sound sound = resample(decode_sound(input.bytes, input.name), rate_, input.name);
   sound.samples.resize(std::max(std::ssize(sound.samples), window_samples_));
   std::vector<float> levels = mel_spectrogram(sound, mel_);

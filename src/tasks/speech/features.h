@@ -12,7 +12,7 @@ class SpeechFeatures {
   SpeechFeatures(const fs::path& folder, int64_t frames, int64_t bands);
 
   // [a window's frames or more, bands]
-  std::vector<float> operator()(const Input& input) const;
+  std::vector<float> operator()(const TaskInput& input) const;
 
  private:
   int32_t rate_;
