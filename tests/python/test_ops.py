@@ -1,5 +1,9 @@
 """Each op gives NumPy's values, and the derivatives that differences of those values give."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import numpy_networks
 import pytest
@@ -68,3 +72,17 @@ def check_derivatives(ours, theirs, arrays, rng):
     assert_close(proa.jvp(tangent, arrays, v)[1], bend, 1e-5)
     for second in (proa.jvp(gradient, arrays, v)[1], proa.vjp(gradient, *arrays)[1](v)):
         assert_close(inner(u, second), inner([weight], [bend]), 1e-5)
+
+
+def test_a_convolution_starts_no_threads_and_keeps_all_cores():
+    """oneDNN brings OpenMP, which would do both."""
+    script = """if True:
+        import os, proa
+        state = lambda: (os.sched_getaffinity(0), len(os.listdir("/proc/self/task")))
+        before = state()
+        total = proa.nn.conv(proa.ones((4, 16, 30, 30)), proa.ones((16, 16, 3, 3))).mean().item()
+        assert "libdnnl" in open("/proc/self/maps").read()
+        assert (round(total), state()) == (16 * 3 * 3, before)
+    """
+    settings = dict(OMP_PROC_BIND="true", OMP_NUM_THREADS="2", PROA_NUM_THREADS="1")
+    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
