@@ -14,10 +14,11 @@ from ranks import report_ranks
 from saves import report_saves
 from scaling import measure_scaling
 from serving import report_serving
+from tasks import report_tasks
 from workloads import IGNORE, LORA_RANK, SHAPES, WORKLOADS, model_folder, read_batches
 
 SETUPS = "rows,rows+tuned,batch+tuned"
-REPORTS = ["gemm", "passes", "physics", "ranks", "saves", "scaling", "serving"]
+REPORTS = ["gemm", "passes", "physics", "ranks", "saves", "scaling", "serving", "tasks"]
 
 
 def useful_flops_per_token(job: Job) -> float:
@@ -143,6 +144,7 @@ def parse_options() -> argparse.Namespace:
         "deepseek",
         "serving",
         "physics",
+        "tasks",
     ]
     if unknown := set(options.names) - {*WORKLOADS, *REPORTS}:
         parser.error(f"unknown: {', '.join(unknown)}")
@@ -176,6 +178,8 @@ def main() -> None:
         report_serving(options.work, options.rounds)
     if "physics" in options.names:
         report_physics(options.work, options.rounds, not options.no_compile, options.openblas)
+    if "tasks" in options.names:
+        report_tasks(options.work, options.rounds, not options.no_compile, options.openblas)
     if "scaling" in options.names:
         measure_scaling(Job("lora", options.work))
     if "gemm" in options.names:  # Last: importing PyTorch would count in the children's memory.

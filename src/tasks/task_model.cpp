@@ -59,6 +59,8 @@ void TaskModel::bind_weights() {
                        source.folder.string(), parameter.name);
     }
   }
+  if (source.has_new_head)
+    std::erase_if(carried_, [&](const auto& tensor) { return has_any(tensor.first, optional_); });
   for (const auto& [name, tensor] : carried_) {
     if (has_any(name, unused_)) continue;
     throw InputError("{}: config.json does not explain tensor {}; they belong to different models",

@@ -14,6 +14,7 @@ from huggingface_hub import hf_hub_download
 from tokenize_command import run_tokenize
 from tokenizer_cases import AWKWARD_TEXTS, BASES, variants, vary
 from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 REAL_MODELS = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -21,6 +22,7 @@ REAL_MODELS = [
     "openai-community/gpt2",
     "FacebookAI/roberta-base",
 ]
+ENCODERS = ["FacebookAI/xlm-roberta-base", "sentence-transformers/all-MiniLM-L6-v2"]
 
 # Python's own manual: prose, tables and code.
 PROSE = [page[:3000] for page in topics.values()]
@@ -84,6 +86,20 @@ def test_published_tokenizer(model, tmp_path):
     path = hf_hub_download(model, "tokenizer.json")
     assert_same_ids(Tokenizer.from_file(path), Path(path).parent)
     assert_same_document(Tokenizer.from_file(path), tmp_path)
+
+
+@pytest.mark.parametrize("model", ENCODERS)
+def test_published_encoder_tokenizer(model):
+    path = hf_hub_download(model, "tokenizer.json")
+    tokenizer = Tokenizer.from_file(path)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    assert_same_ids(tokenizer, Path(path).parent)
+
+
+def test_published_vocabulary_file():
+    model = "dslim/bert-base-NER"
+    assert_same_ids(AutoTokenizer.from_pretrained(model).backend_tokenizer, model)
 
 
 @pytest.mark.parametrize(("base", "changes"), [pytest.param(*v[1:], id=v[0]) for v in variants()])
