@@ -53,7 +53,9 @@ class TaskModel:
 
 
 MODELS = {
-    "bert": TaskModel(prepare_bert, "AutoModelForSequenceClassification", "rows.jsonl", BERT_TOKENS),
+    "bert": TaskModel(
+        prepare_bert, "AutoModelForSequenceClassification", "rows.jsonl", BERT_TOKENS
+    ),
 }
 
 

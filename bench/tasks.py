@@ -105,7 +105,8 @@ def compare(job: TaskJob, mode: str, rounds: int, compiles: bool) -> str:
     print(*("  " + ", ".join(f"{rate:.2f}" for rate in each) for each in rates), sep="\n")
     ours, torch, *onnx = map(median, zip(*rates, strict=True))
     beside = f"{onnx[0]:.2f} | {ours / onnx[0]:.2f}x" if onnx else "n/a | n/a"
-    return f"| {job.name}, {mode} | {ours:.2f} | {torch:.2f} ({best}) | {ours / torch:.2f}x | {beside} |"
+    pytorch = f"{torch:.2f} ({best}) | {ours / torch:.2f}x"
+    return f"| {job.name}, {mode} | {ours:.2f} | {pytorch} | {beside} |"
 
 
 def report_tasks(work: Path, rounds: int, compiles: bool, openblas: str | None) -> None:

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "core/error.h"
 #include "core/strings.h"
 #include "formats/hub_cache.h"
 #include "tasks/family.h"

@@ -7,7 +7,17 @@ import shutil
 import numpy as np
 import pytest
 import tensor_files
-from commands import GPU, copy, edit_json, edit_tensors, printed, read_json, refusal, succeed, write_rows
+from commands import (
+    GPU,
+    copy,
+    edit_json,
+    edit_tensors,
+    printed,
+    read_json,
+    refusal,
+    succeed,
+    write_rows,
+)
 from servers import serving
 from text_task_cases import CLASSIFIERS, EMBEDDERS, FIXTURES, LONG_TEXT, TEXTS
 
@@ -50,7 +60,9 @@ def test_embeddings(case):
 
 
 def test_entities():
-    for text, line, wanted in zip(TEXTS, predict(TAGGER, *TEXTS), expected(TAGGER, "entities"), strict=True):
+    for text, line, wanted in zip(
+        TEXTS, predict(TAGGER, *TEXTS), expected(TAGGER, "entities"), strict=True
+    ):
         assert line["entities"] == [
             dict(
                 label=each["entity_group"],
@@ -95,7 +107,9 @@ def test_files_folders_and_standard_input(tmp_path):
 
 def test_two_dashes_end_the_options():
     texts = ["[a, b]", "train", "--json", "-h"]
-    shown = succeed("predict", CLASSIFIER, "--top-k", 1, texts[0], texts[1], "--", *texts[2:]).stdout
+    shown = succeed(
+        "predict", CLASSIFIER, "--top-k", 1, texts[0], texts[1], "--", *texts[2:]
+    ).stdout
     assert shown.splitlines()[::2] == [f'"{text}":' for text in texts]
 
 
@@ -130,8 +144,12 @@ def test_serving_embeddings():
     with serving(EMBEDDER, "--name", "tiny") as server:
         status, answer = server.ask("/v1/embeddings", {"model": "tiny", "input": TEXTS})
         assert (status, [each["index"] for each in answer["data"]]) == (200, [0, 1, 2, 3])
-        assert answer["usage"]["prompt_tokens"] == sum(expected(EMBEDDER, "inputs")["attention_mask"])
-        np.testing.assert_allclose([each["embedding"] for each in answer["data"]], wanted, atol=1e-5)
+        assert answer["usage"]["prompt_tokens"] == sum(
+            expected(EMBEDDER, "inputs")["attention_mask"]
+        )
+        np.testing.assert_allclose(
+            [each["embedding"] for each in answer["data"]], wanted, atol=1e-5
+        )
         _, packed = server.ask("/v1/embeddings", {"input": TEXTS[1], "encoding_format": "base64"})
         numbers = np.frombuffer(base64.b64decode(packed["data"][0]["embedding"]), "<f4")
         np.testing.assert_allclose(numbers, wanted[1], atol=1e-5)

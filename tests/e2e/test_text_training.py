@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 import tensor_files
 from commands import metrics, printed, read_json, refusal, succeed, weights, write_rows
-from text_task_cases import CLASSES, CLASSIFIERS, FIXTURES, LONG_TEXT, ROWS, SENTENCES, TAGGERS, TRAINING, rows_for
+from text_task_cases import (
+    CLASSES,
+    CLASSIFIERS,
+    FIXTURES,
+    LONG_TEXT,
+    ROWS,
+    SENTENCES,
+    TAGGERS,
+    TRAINING,
+    rows_for,
+)
 
 CLASSIFIER = "distilbert-classifier"
 
@@ -34,7 +44,13 @@ def test_two_steps_and_their_scores(case, parts, tmp_path):
     wanted = read_json(FIXTURES / case / "expected.json")
     steps = [[line["loss"], line["grad_norm"]] for line in metrics(output)]
     np.testing.assert_allclose(steps, wanted["steps"], rtol=1e-5)
-    (scored,) = printed("eval", model_name_or_path=output, eval_dataset_path=data, per_device_eval_batch_size=parts, device="cpu")
+    (scored,) = printed(
+        "eval",
+        model_name_or_path=output,
+        eval_dataset_path=data,
+        per_device_eval_batch_size=parts,
+        device="cpu",
+    )
     for line in (scored, metrics(output, "eval_loss")[-1]):
         assert {key: line[key] for key in wanted["scores"]} == pytest.approx(wanted["scores"], 1e-5)
     assert scored["confusion_matrix"]["counts"] == wanted["confusion"]
@@ -87,15 +103,21 @@ def test_resuming_is_exact(tmp_path):
     assert "the data's checksum" in refusal("train", first / "recipe.yaml")
 
 
-@pytest.mark.parametrize(("strategy", "word", "rows"), [("delete", "dropped", 7), ("right", "cut", 8)])
+@pytest.mark.parametrize(
+    ("strategy", "word", "rows"), [("delete", "dropped", 7), ("right", "cut", 8)]
+)
 def test_long_rows_are_counted(strategy, word, rows, tmp_path):
     data = write_rows(tmp_path / "rows.jsonl", [*ROWS, {"text": LONG_TEXT, "label": "bad"}])
-    log = succeed("train", **recipe(CLASSIFIER, data, tmp_path / "out", truncation_strategy=strategy)).stderr
+    log = succeed(
+        "train", **recipe(CLASSIFIER, data, tmp_path / "out", truncation_strategy=strategy)
+    ).stderr
     assert f"1 of 8 rows have over 48 tokens and are {word}" in log
     assert sum(line["trained_tokens"] for line in metrics(tmp_path / "out")) == rows
 
 
-@pytest.mark.parametrize("setting", ["fine_tuning=lora", "nproc=2", "bf16=true", "packing=true", "lora_rank=4"])
+@pytest.mark.parametrize(
+    "setting", ["fine_tuning=lora", "nproc=2", "bf16=true", "packing=true", "lora_rank=4"]
+)
 def test_settings_for_language_models_are_refused(setting, tmp_path):
     message = refusal("train", setting, **recipe(CLASSIFIER, "rows.jsonl", tmp_path / "out"))
     assert setting.split("=")[0] in message and "not implemented for classifiers" in message

@@ -200,7 +200,9 @@ def write_case(case):
     expected = dict(probes=PROBES, ids=ids, decoded=pipeline.decode_batch(ids))
     batch = tokenizer(cases.TEXTS, padding=True, return_tensors="pt")
     if getattr(model.config, "type_vocab_size", 0) > 1:
-        batch["token_type_ids"] = (torch.arange(batch["input_ids"].shape[1]) > 2).repeat(4, 1).long()
+        batch["token_type_ids"] = (
+            (torch.arange(batch["input_ids"].shape[1]) > 2).repeat(4, 1).long()
+        )
     plain = {name: value for name, value in batch.items() if name != "token_type_ids"}
     outputs = [model(**inputs)[0] for inputs in (batch, plain)]
     if case in cases.EMBEDDERS:

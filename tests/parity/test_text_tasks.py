@@ -46,7 +46,10 @@ def test_embeddings():
 @pytest.mark.parametrize("case", CLASSIFIERS + TAGGERS + EMBEDDERS)
 def test_transformers_loads_a_new_head(case, tmp_path):
     tags = case in CLASSIFIERS
-    data, output = write_rows(tmp_path / "rows.jsonl", SENTENCES if tags else ROWS), tmp_path / "out"
+    data, output = (
+        write_rows(tmp_path / "rows.jsonl", SENTENCES if tags else ROWS),
+        tmp_path / "out",
+    )
     succeed("train", model_name_or_path=FIXTURES / case, train_dataset_path=data, output_dir=output)
     kind = getattr(transformers, f"AutoModelFor{'Token' if tags else 'Sequence'}Classification")
     model, report = kind.from_pretrained(output, output_loading_info=True)
@@ -58,4 +61,6 @@ def test_transformers_loads_a_new_head(case, tmp_path):
     best = (scores[1] if tags else scores).max(0)
     label = model.config.id2label[best.indices.item()]
     found = [(each["label"], each["score"]) for each in line.get("entities", [line])]
-    assert found == [(label.split("-")[-1], pytest.approx(best.values.item(), 1e-5))] * (label != "O")
+    assert found == [(label.split("-")[-1], pytest.approx(best.values.item(), 1e-5))] * (
+        label != "O"
+    )
