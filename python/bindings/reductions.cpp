@@ -123,10 +123,13 @@ void bind_products(nb::module_& ops) {
         return tensordot(a, b, {-1}, {b.rank() == 1 ? 0 : -2});
       },
       "x1"_a, "x2"_a, "As in NumPy: for vectors and matrices, x1 @ x2.");
-  ops.def("diagonal", diagonal, "x"_a, "The main diagonal of the last two axes.");
-  ops.def(
-      "trace", [](const Tensor& x) { return sum(diagonal(x), {-1}); }, "x"_a,
-      "The sum of that diagonal.");
+  // For more axes, NumPy and the standard disagree on which two are meant.
+  const auto of_matrix = [](const Tensor& x) {
+    if (x.rank() != 2) throw InputError("diagonal: got {}; expected a matrix", to_string(x.shape()));
+    return diagonal(x);
+  };
+  ops.def("diagonal", of_matrix, "x"_a, "The main diagonal of a matrix.");
+  ops.def("trace", [=](const Tensor& x) { return sum(of_matrix(x)); }, "x"_a, "The sum of that diagonal.");
   ops.def("isclose", isclose, "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8,
           "Whether abs(a - b) <= atol + rtol * abs(b).");
   ops.def(

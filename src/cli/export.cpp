@@ -9,6 +9,7 @@
 #include "core/strings.h"
 #include "models/adapter.h"
 #include "pretrained/graph_export.h"
+#include "tasks/family.h"
 #include "train/job.h"
 #include "train/run_folder.h"
 
@@ -72,11 +73,13 @@ void print_report(const ExportReport& report, bool has_own_rows, bool as_json) {
 }
 
 Exportable exportable(const Recipe& recipe) {
-  if (const fs::path file = find_program(recipe.model_name_or_path); !file.empty()) {
-    if (recipe.export_format == ExportFormat::program || !recipe.lora_path.empty())
-      throw InputError("{}: a program can only be exported as ONNX, and takes no adapter",
-                       file.string());
-    return exportable_program(file);
+  const fs::path program = find_program(recipe.model_name_or_path);
+  if (!program.empty() || is_task_model(recipe.model_name_or_path)) {
+    if (!recipe.lora_path.empty()) throw InputError("lora_path: only a language model takes an adapter");
+    if (program.empty()) return exportable_network(recipe.model_name_or_path);
+    if (recipe.export_format == ExportFormat::program)
+      throw InputError("{}: is a program already", program.string());
+    return exportable_program(program);
   }
   Job job(recipe, ModelParts::all);
   return exportable_decoder(job.source, job.tokenizer_folder(), job.chat_template());

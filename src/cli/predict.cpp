@@ -7,6 +7,7 @@
 #include "proa/files.h"
 #include "proa/ops.h"
 #include "saved/npy.h"
+#include "tasks/family.h"
 
 namespace proa {
 namespace {
@@ -77,18 +78,19 @@ Json to_json(const Tensor& x) {
   return kind_of(x.dtype()) == Kind::real ? nested_from<double>(x) : nested_from<int64_t>(x);
 }
 
-fs::path program_at(const fs::path& model) {
-  if (fs::path file = find_program(model); !file.empty()) return file;
-  throw InputError(
-      "{}: is no program; write one with proa export export_format=program, or use proa generate",
-      model.string());
-}
-
 }  // namespace
 
 void run_predict(const PredictOptions& options) {
+  const fs::path file = find_program(options.model);
+  if (file.empty() && is_task_model(options.model)) return run_predict_task(options);
+  if (file.empty()) {
+    throw InputError(
+        "{}: is no program, and no model for a task in proa models; write a program with proa "
+        "export export_format=program, or use proa generate",
+        options.model);
+  }
   use_device(options.device);
-  const SavedProgram program(program_at(options.model));
+  const SavedProgram program(file);
   const Types& types = program.argument_types();
   const size_t runs = types.empty() ? 1 : options.inputs.size() / types.size();
   if (runs == 0 || runs * types.size() != options.inputs.size()) {

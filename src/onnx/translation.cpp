@@ -128,6 +128,23 @@ Names matmul(const Step& s) {
   return s.one("MatMul", operands);
 }
 
+// ONNX has the channels first. Its runtimes cancel the transposes between such ops.
+Names over_windows(std::string_view op, const Step& s, const std::string& more) {
+  const Json& with = s.with;
+  Shape pads = with["padding"];
+  pads.insert(pads.end(), with["padding"].begin(), with["padding"].end());
+  const auto turned = [&](const std::string& x, int64_t from_end) {
+    Shape axes = identity_axes(s.shape(0).size());
+    std::rotate(axes.begin() + 1, axes.end() - from_end, axes.end());
+    return s.scope.node("Transpose", {x}, list_attribute("perm", axes));
+  };
+  Names inputs = s.in;
+  inputs[0] = turned(inputs[0], 1);
+  const std::string attributes = list_attribute("kernel_shape", with["kernel"]) + list_attribute("strides", with["stride"]) +
+      list_attribute("dilations", with["dilation"]) + list_attribute("pads", pads) + more;
+  return {turned(s.scope.node(op, inputs, attributes), std::ssize(with["kernel"]))};
+}
+
 void add_outputs(Scope& scope, const Json& graph, const Names& names) {
   for (size_t i = 0; i < names.size(); ++i) {
     const Json& type = graph["values"][graph["outputs"][i].get<size_t>()];
@@ -196,6 +213,8 @@ Rule rule_for(std::string_view op) {
       {"top_k", [](const Step& s) { return places_of_best(s, s.with["count"], true); }},
       {"gather", [](const Step& s) { return s.one("Gather", {s.in[0], rows(s)}); }},
       {"scatter", [](const Step& s) { return scatter(s, s.in[0], s.in[2], "none"); }},
+      {"convolution", [](const Step& s) { return over_windows("Conv", s, integer_attribute("group", s.with["groups"])); }},
+      {"max_pool", [](const Step& s) { return over_windows("MaxPool", s, ""); }},
       {"norm", [](const Step& s) {
          return s.one("LayerNormalization", s.in, real_attribute("epsilon", real_from(s.with["epsilon"]))); }}};
   // clang-format on

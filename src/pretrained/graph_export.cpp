@@ -6,6 +6,8 @@
 #include "pretrained/pretrained.h"
 #include "proa/files.h"
 #include "saved/tracing.h"
+#include "tasks/family.h"
+#include "tasks/network.h"
 
 namespace proa {
 namespace {
@@ -37,12 +39,28 @@ void write_program(const fs::path& file, const Exportable& model, int64_t length
 fs::path find_program(const fs::path& model) {
   std::error_code unknown;
   const fs::path file = fs::is_directory(model, unknown) ? model / "model.proa" : model;
-  return fs::is_regular_file(file, unknown) ? file : fs::path();
+  return fs::is_regular_file(file, unknown) || model.extension() == ".proa" ? file : fs::path();
 }
 
 Exportable exportable_program(const fs::path& file) {
   const SavedProgram program(file);
   return {program, {program.argument_types()}};
+}
+
+Exportable exportable_network(const std::string& model) {
+  static_assert(Port::kBatch == kBatchAxis.mark && Port::kLength == kLengthAxis.mark);
+  const std::shared_ptr<const Network> network = open_network(locate_task_model(model));
+  Signature signature{.longest = network->longest_input(),
+                      .output_names = {network->source.task == Task::embedding ? "embeddings" : "logits"}};
+  for (const auto& [name, type] : network->ports()) {
+    signature.input_names.push_back(name);
+    signature.inputs.push_back(type);
+  }
+  return {[network](const Tensors& x) { return Tensors{network->infer(x)}; }, signature,
+          [network](const fs::path& folder) {
+            network->save_companions(folder);
+            fs::copy_file(network->source.folder / "config.json", folder / "config.json", fs::copy_options::skip_existing);
+          }};
 }
 
 Exportable exportable_decoder(const ModelSource& source, const fs::path& tokenizer_folder,

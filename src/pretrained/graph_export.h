@@ -18,6 +18,9 @@ struct Exportable {
 
 Exportable exportable_program(const fs::path& file);
 
+// A classifier, a tagger or an embedder, with the inputs that transformers takes.
+Exportable exportable_network(const std::string& model);
+
 // From int64 ids [batch, length] to logits [batch, length, vocabulary].
 Exportable exportable_decoder(const ModelSource& source, const fs::path& tokenizer_folder,
                               const std::optional<std::string>& chat_template);
