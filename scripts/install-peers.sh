@@ -26,7 +26,8 @@ if ! has torch; then
   fi
 fi
 
-set -- transformers peft trl compressed_tensors gguf tensorboard pytest scipy_openblas32 soundfile soxr
+set -- transformers peft trl compressed_tensors gguf tensorboard pytest scipy_openblas32 soundfile soxr \
+  onnxruntime
 if ! has "$@" PIL sklearn; then
   echo "Installing $* pillow scikit-learn in $peers" >&2
   "$python" -m pip install -q "$@" pillow scikit-learn

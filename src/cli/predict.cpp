@@ -81,16 +81,16 @@ Json to_json(const Tensor& x) {
 }  // namespace
 
 void run_predict(const PredictOptions& options) {
-  const fs::path file = find_program(options.model);
-  if (file.empty() && is_task_model(options.model)) return run_predict_task(options);
-  if (file.empty()) {
+  const fs::path saved = find_program(options.model);
+  if (saved.empty() && is_task_model(options.model)) return run_predict_task(options);
+  if (saved.empty()) {
     throw InputError(
         "{}: is no program, and no model for a task in proa models; write a program with proa "
         "export export_format=program, or use proa generate",
         options.model);
   }
   use_device(options.device);
-  const SavedProgram program(file);
+  const SavedProgram program(saved);
   const Types& types = program.argument_types();
   const size_t runs = types.empty() ? 1 : options.inputs.size() / types.size();
   if (runs == 0 || runs * types.size() != options.inputs.size()) {

@@ -20,9 +20,23 @@ ENGLISH = "The ship left the harbour at dawn, and the wind carried it far to the
 STORY = " ".join(
     f"On {day} the captain counted {count} barrels of {cargo}, and wrote a long letter home."
     for day, count, cargo in zip(
-        "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split() * 2,
+        ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"] * 2,
         range(12, 99, 7),
-        "water apples salt flour oil fish rice tea sugar beans wine coffee honey".split(),
+        [
+            "water",
+            "apples",
+            "salt",
+            "flour",
+            "oil",
+            "fish",
+            "rice",
+            "tea",
+            "sugar",
+            "beans",
+            "wine",
+            "coffee",
+            "honey",
+        ],
         strict=False,
     )
 )
@@ -34,7 +48,9 @@ def test_small_classifiers(name, tmp_path):
     image_cases.check_scores(case)
     image_cases.check_training(case, tmp_path)
     loaded = reference_images.scores_of(tmp_path / "tuned", PHOTOS)
-    np.testing.assert_allclose(image_cases.scores_of(tmp_path / "tuned", *PHOTOS), loaded, atol=1e-5)
+    np.testing.assert_allclose(
+        image_cases.scores_of(tmp_path / "tuned", *PHOTOS), loaded, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("seed", range(101, 105))

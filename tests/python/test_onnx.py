@@ -1,11 +1,13 @@
 """ONNX Runtime runs exports to the outputs of NumPy and of transformers."""
 
+import image_cases as images
 import numpy as np
 import numpy_networks
 import onnxruntime
 import pytest
 import tensor_files
-from commands import refusal, succeed
+import text_task_cases as texts
+from commands import read_json, refusal, succeed
 from model_cases import CONFIGS, FIXTURES
 from numpy.testing import assert_allclose
 from op_cases import CASES, assert_close, changed
@@ -26,7 +28,12 @@ def exported(model, folder):
         folder / "out/model.onnx", providers=["CPUExecutionProvider"]
     )
     names = [each.name for each in session.get_inputs()]
-    return lambda *x: session.run(None, dict(zip(names, map(np.asarray, x), strict=True)))
+
+    def run(*arrays):
+        return session.run(None, dict(zip(names, map(np.asarray, arrays), strict=True)))
+
+    run.names = names
+    return run
 
 
 def test_each_real_op(tmp_path):
@@ -83,3 +90,38 @@ def test_what_onnx_lacks_is_refused(tmp_path):
             "export", model_name_or_path=model, export_format="onnx", export_path=tmp_path / "out"
         )
     assert [path.name for path in tmp_path.iterdir()] == ["f"]
+
+
+def as_program(model, folder, **keys):
+    succeed(
+        "export",
+        model_name_or_path=model,
+        export_format="program",
+        export_path=folder / "f.proa",
+        **keys,
+    )
+    return proa.load_program(folder / "f.proa")
+
+
+@pytest.mark.parametrize("name", texts.CLASSIFIERS + texts.TAGGERS + texts.EMBEDDERS)
+def test_a_text_model_in_both_formats(name, tmp_path):
+    case = texts.FIXTURES / name
+    expected, run = read_json(case / "expected.json"), exported(case, tmp_path)
+    inputs = [np.reshape(expected["inputs"][port], (len(texts.TEXTS), -1)) for port in run.names]
+    program = as_program(case, tmp_path, program_length=inputs[0].shape[1])
+    for found in (run(*inputs)[0], program(*inputs).numpy()):
+        assert_allclose(found.ravel(), expected["outputs"], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", images.CONFIGS)
+def test_an_image_model_in_both_formats(name, tmp_path):
+    """tests/parity compares these with transformers."""
+    run, program = (
+        exported(images.FIXTURES / name, tmp_path),
+        as_program(images.FIXTURES / name, tmp_path),
+    )
+    side = 24 if name == "vit" else 27
+    pixels = np.random.default_rng(0).normal(size=(3, 3, side, side)).astype(np.float32)
+    assert run.names == ["pixel_values"]
+    assert_allclose(run(pixels)[0], program(pixels), atol=1e-5)
+    assert (tmp_path / "out/preprocessor_config.json").exists()
