@@ -79,7 +79,7 @@ bool Spec::flag(bool fallback) const {
 
 int32_t Spec::index(std::optional<int32_t> fallback) const {
   if (is_null() && fallback) return *fallback;
-  require(value_->is_number_unsigned() &&
+  require(value_->is_number_integer() && *value_ >= 0 &&
               value_->get<uint64_t>() <= std::numeric_limits<int32_t>::max(),
           "a whole number from 0");
   return value_->get<int32_t>();

@@ -43,8 +43,8 @@ INSTANTIATE_TEST_SUITE_P(Families, Encoders,
                                          "xlm_roberta-tagger", "xlm_roberta-embedder"));
 
 TEST(Entities, EachSchemeOfTagsGivesItsSpans) {
-  const std::vector<std::string_view> tags{"I-A", "I-A", "B-A", "I-B", "O", "I-B", "E-B",
-                                           "I-B", "S-B", "I-B", "C",   "C"};
+  const std::vector<std::string_view> tags{"I-A", "I-A", "B-A", "I-B", "O", "I-B",
+                                           "E-B", "I-B", "S-B", "I-B", "C", "C"};
   const std::vector<TaggedSpan> wanted{{"A", 0, 2}, {"A", 2, 3}, {"B", 3, 4},  {"B", 5, 7},
                                        {"B", 7, 8}, {"B", 8, 9}, {"B", 9, 10}, {"C", 10, 12}};
   EXPECT_EQ(spans_of(tags), wanted);
