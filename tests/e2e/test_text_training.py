@@ -79,7 +79,8 @@ def test_a_new_head_learns_from_a_folder_for_each_class(tmp_path):
     for number, row in enumerate(ROWS):
         (tmp_path / "data" / row["label"]).mkdir(parents=True, exist_ok=True)
         (tmp_path / "data" / row["label"] / f"{number}.txt").write_text(row["text"])
-    keys = dict(optim="adamw", learning_rate=0.02, num_train_epochs=60, random_shuffle="true")
+    keys = dict(optim="adamw", learning_rate=0.01, lr_scheduler_type="linear", max_steps=200)
+    keys |= dict(per_device_train_batch_size=len(ROWS))
     succeed("train", **recipe("bert-embedder", tmp_path / "data", tmp_path / "out", **keys))
     assert read_json(tmp_path / "out/config.json")["label2id"] == {"bad": 0, "fair": 1, "good": 2}
     lines = printed("predict", tmp_path / "out", *(row["text"] for row in ROWS), "--device", "cpu")
