@@ -5,7 +5,7 @@ import csv
 import numpy as np
 import pytest
 import tensor_files
-from commands import metrics, printed, read_json, refusal, succeed, weights, write_rows
+from commands import GPU, metrics, printed, read_json, refusal, succeed, weights, write_rows
 from text_task_cases import (
     CLASSES,
     CLASSIFIERS,
@@ -62,6 +62,19 @@ def test_a_table_with_numbered_labels(tmp_path):
         rows = [(CLASSES.index(row["label"]), row["text"]) for row in ROWS]
         csv.writer(file).writerows([("Label", "Sentence"), *rows])
     succeed("train", **recipe(CLASSIFIER, tmp_path / "rows.csv", tmp_path / "out"))
+    assert_trained_as_transformers(CLASSIFIER, tmp_path / "out")
+
+
+def test_likely_slips_are_pointed_out(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\nno,bad\n,Bad\n")
+    log = succeed("train", **recipe(CLASSIFIER, tmp_path / "a.csv", tmp_path / "out")).stderr
+    assert f"1 of 2 rows have an empty text, such as {tmp_path}/a.csv:3" in log
+    assert '"Bad" and "bad" are taken as two labels' in log
+
+
+def test_two_steps_on_a_gpu(tmp_path):
+    data = write_rows(tmp_path / "rows.jsonl", ROWS)
+    succeed("train", **recipe(CLASSIFIER, data, tmp_path / "out", device=GPU))
     assert_trained_as_transformers(CLASSIFIER, tmp_path / "out")
 
 

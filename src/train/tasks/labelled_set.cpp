@@ -109,6 +109,13 @@ LabelledSet::LabelledSet(const Network& network, const std::vector<LabelledRow>&
                                 : from_image(rows[i], std::move(labels));
   });
 
+  const auto is_blank = [](const LabelledRow& row) {
+    return row.image.empty() && row.words.empty() && trim(row.text).empty();
+  };
+  if (const auto first = std::ranges::find_if(rows, is_blank); first != rows.end()) {
+    warn("{}: {} of {} rows have an empty text, such as {}", split,
+         std::ranges::count_if(rows, is_blank), size(), first->place);
+  }
   const bool drops = recipe.truncation_strategy == TruncationStrategy::drop;
   if (const int64_t count = std::ranges::count_if(items_, &Item::is_too_long); count > 0) {
     warn("{}: {} of {} rows have over {} tokens and are {}, such as {}", split, count, size(),
