@@ -38,6 +38,7 @@ std::string describe_stage(const Config& stage) {
 
 std::string splitter_of(const Config& file) {
   const Config model = file.object("model");
+  model.require("type", R"("BPE")");
   const bool takes_whole_words = model.flag("ignore_merges", false);
   const std::map<std::pair<std::string, bool>, std::string> known{
       {{"words, bytes", false}, "gpt-2"},

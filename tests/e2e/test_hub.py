@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mock_hub import MockHub
+from text_task_cases import FIXTURES
 
 PROA = os.path.abspath(os.environ.get("PROA", "build/proa"))
 TINY = Path(__file__).parents[2] / "examples/demo/tiny"
@@ -80,6 +81,16 @@ def snapshot(cache, commit="a" * 40):
 
 def blob_name(data):
     return hashlib.sha256(data).hexdigest()
+
+
+@pytest.mark.parametrize("case", ["bert-embedder", "bert-tagger"])
+def test_fetches_an_encoders_own_files(case, hub, generate, cache):
+    folder = FIXTURES / case
+    paths = [path for path in folder.rglob("*.*") if path.stem not in ("expected", "trained")]
+    hub.repos["org/tiny"] = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    generate(command=["predict", "org/tiny", "no", "--device", "cpu"])
+    for name, data in hub.repos["org/tiny"].items():
+        assert (cache / "snapshots" / hub.commit / name).read_bytes() == data
 
 
 def test_fills_the_standard_cache_once(hub, generate, cache):
