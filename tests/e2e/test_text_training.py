@@ -5,7 +5,7 @@ import csv
 import numpy as np
 import pytest
 import tensor_files
-from commands import metrics, printed, read_json, refusal, succeed, weights, write_rows
+from commands import GPU, metrics, printed, read_json, refusal, succeed, weights, write_rows
 from text_task_cases import (
     CLASSES,
     CLASSIFIERS,
@@ -65,6 +65,19 @@ def test_a_table_with_numbered_labels(tmp_path):
     assert_trained_as_transformers(CLASSIFIER, tmp_path / "out")
 
 
+def test_likely_slips_are_pointed_out(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\nno,bad\n,Bad\n")
+    log = succeed("train", **recipe(CLASSIFIER, tmp_path / "a.csv", tmp_path / "out")).stderr
+    assert f"1 of 2 rows have an empty text, such as {tmp_path}/a.csv:3" in log
+    assert '"Bad" and "bad" are taken as two labels' in log
+
+
+def test_two_steps_on_a_gpu(tmp_path):
+    data = write_rows(tmp_path / "rows.jsonl", ROWS)
+    succeed("train", **recipe(CLASSIFIER, data, tmp_path / "out", device=GPU))
+    assert_trained_as_transformers(CLASSIFIER, tmp_path / "out")
+
+
 def test_conll(tmp_path):
     text = "-DOCSTART- -X- O\n\n"
     for row in SENTENCES:
@@ -79,7 +92,8 @@ def test_a_new_head_learns_from_a_folder_for_each_class(tmp_path):
     for number, row in enumerate(ROWS):
         (tmp_path / "data" / row["label"]).mkdir(parents=True, exist_ok=True)
         (tmp_path / "data" / row["label"] / f"{number}.txt").write_text(row["text"])
-    keys = dict(optim="adamw", learning_rate=0.02, num_train_epochs=60, random_shuffle="true")
+    keys = dict(optim="adamw", learning_rate=0.01, lr_scheduler_type="linear", max_steps=200)
+    keys |= dict(per_device_train_batch_size=len(ROWS))
     succeed("train", **recipe("bert-embedder", tmp_path / "data", tmp_path / "out", **keys))
     assert read_json(tmp_path / "out/config.json")["label2id"] == {"bad": 0, "fair": 1, "good": 2}
     lines = printed("predict", tmp_path / "out", *(row["text"] for row in ROWS), "--device", "cpu")
