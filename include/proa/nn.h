@@ -122,7 +122,8 @@ struct Embedding : Module {
 };
 
 struct Conv : Module {
-  Conv(int64_t inputs, int64_t outputs, Shape kernel, Window how = {}, DType dtype = DType::f32);
+  Conv(int64_t inputs, int64_t outputs, const Shape& kernel, Window how = {},
+       DType dtype = DType::f32);
   Tensor operator()(const Tensor& x) const { return conv(x, weight, bias, window); }
 
   Window window;

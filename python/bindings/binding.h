@@ -77,7 +77,7 @@ void bind_random(nb::module_ random);
 void bind_transforms(nb::module_& core);
 void bind_nn(nb::module_ functions);
 void bind_optim(nb::module_ optim);
-void bind_pretrained(nb::module_ pretrained);
+void bind_pretrained(const nb::module_& pretrained);
 void bind_distributed(nb::module_ distributed);
 
 // Lets other threads run, and Ctrl-C in, while a program does.
@@ -114,7 +114,7 @@ struct type_caster<proa::Tensor> {
 
 // For types that have no default value.
 template <class T>
-struct optional_holder {
+struct OptionalHolder {
   using Value = T;
   template <class U>
   using Cast = movable_cast_t<U>;
@@ -130,7 +130,7 @@ struct optional_holder {
 };
 
 template <>
-struct type_caster<proa::Scalar> : optional_holder<proa::Scalar> {
+struct type_caster<proa::Scalar> : OptionalHolder<proa::Scalar> {
   static constexpr auto Name = const_name("complex");
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
@@ -139,7 +139,7 @@ struct type_caster<proa::Scalar> : optional_holder<proa::Scalar> {
 };
 
 template <>
-struct type_caster<proa::Operand> : optional_holder<proa::Operand> {
+struct type_caster<proa::Operand> : OptionalHolder<proa::Operand> {
   static constexpr auto Name = const_name("ArrayLike");
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
@@ -152,7 +152,7 @@ struct type_caster<proa::Operand> : optional_holder<proa::Operand> {
 };
 
 template <>
-struct type_caster<proa::State> : optional_holder<proa::State> {
+struct type_caster<proa::State> : OptionalHolder<proa::State> {
   static constexpr auto Name = const_name("proa._core.State");
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {

@@ -27,7 +27,7 @@ struct Text {
 
 }  // namespace
 
-void bind_pretrained(nb::module_ pretrained) {
+void bind_pretrained(const nb::module_& pretrained) {
   nb::class_<Pretrained>(pretrained, "Model")
       .def(
           "__init__",

@@ -125,11 +125,14 @@ void bind_products(nb::module_& ops) {
       "x1"_a, "x2"_a, "As in NumPy: for vectors and matrices, x1 @ x2.");
   // For more axes, NumPy and the standard disagree on which two are meant.
   const auto of_matrix = [](const Tensor& x) {
-    if (x.rank() != 2) throw InputError("diagonal: got {}; expected a matrix", to_string(x.shape()));
+    if (x.rank() != 2)
+      throw InputError("diagonal: got {}; expected a matrix", to_string(x.shape()));
     return diagonal(x);
   };
   ops.def("diagonal", of_matrix, "x"_a, "The main diagonal of a matrix.");
-  ops.def("trace", [=](const Tensor& x) { return sum(of_matrix(x)); }, "x"_a, "The sum of that diagonal.");
+  ops.def(
+      "trace", [=](const Tensor& x) { return sum(of_matrix(x)); }, "x"_a,
+      "The sum of that diagonal.");
   ops.def("isclose", isclose, "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8,
           "Whether abs(a - b) <= atol + rtol * abs(b).");
   ops.def(

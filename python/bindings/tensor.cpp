@@ -41,7 +41,7 @@ std::string describe(nb::handle self) {
 void bind_dtypes(nb::module_& core) {
   nb::enum_<DType> dtypes(core, "DType", "The type of a tensor's elements.");
   for (auto code = uint8_t{0}; code <= static_cast<uint8_t>(DType::c128); ++code)
-    dtypes.value(name_of(static_cast<DType>(code)).data(), static_cast<DType>(code));
+    dtypes.value(std::string(name_of(static_cast<DType>(code))).c_str(), static_cast<DType>(code));
   dtypes.def("__str__", [](DType dtype) { return name_of(dtype); });
   dtypes.def("__repr__", [](DType dtype) { return fmt::format("proa.{}", name_of(dtype)); });
 }

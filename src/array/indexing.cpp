@@ -110,7 +110,7 @@ class Indexer {
 
   Tensor result() const {
     if (places_.empty()) return x_;
-    const Tensor picked = pick(x_, axes_, places_);
+    Tensor picked = pick(x_, axes_, places_);
     if (are_apart_) return picked;
     return moved_back(picked, picked.rank() - x_.rank() + std::ssize(axes_), axes_[0]);
   }

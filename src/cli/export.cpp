@@ -75,7 +75,8 @@ void print_report(const ExportReport& report, bool has_own_rows, bool as_json) {
 Exportable exportable(const Recipe& recipe) {
   const fs::path program = find_program(recipe.model_name_or_path);
   if (!program.empty() || is_task_model(recipe.model_name_or_path)) {
-    if (!recipe.lora_path.empty()) throw InputError("lora_path: only a language model takes an adapter");
+    if (!recipe.lora_path.empty())
+      throw InputError("lora_path: only a language model takes an adapter");
     if (program.empty()) return exportable_network(recipe.model_name_or_path);
     if (recipe.export_format == ExportFormat::program)
       throw InputError("{}: is a program already", program.string());

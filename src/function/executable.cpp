@@ -61,7 +61,7 @@ Tensor Executable::new_output(size_t index) {
   auto& [older, newer] = recent_outputs_[index];
   if (newer.use_count() != 1) std::swap(older, newer);
   if (newer.use_count() != 1) newer = std::make_shared<Buffer>(like.values[0]->size());
-  const Variable leaf(like.types[0]);
+  Tensor leaf = Variable(like.types[0]);
   leaf.node().is_variable = false;
   leaf.node().attributes = like.attributes;
   leaf.node().values = {newer};

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/error.h"
 #include "proa/array.h"
 #include "proa/nn.h"
 
@@ -45,7 +46,7 @@ State Module::add_buffer(const std::string& name, const Tensor& initial) {
 
 void Module::adopt(const std::string& name, const Module& part) {
   for (const auto& [own_name, state] : part.states_)
-    states_.emplace_back(name + "." + own_name, state);
+    states_.emplace_back(fmt::format("{}.{}", name, own_name), state);
   training_.insert(training_.end(), part.training_.begin(), part.training_.end());
 }
 
@@ -56,7 +57,7 @@ Linear::Linear(int64_t inputs, int64_t outputs, DType dtype)
 Embedding::Embedding(int64_t count, int64_t width, DType dtype)
     : weight(add_parameter("weight", random::normal({dtype, {count, width}}))) {}
 
-Conv::Conv(int64_t inputs, int64_t outputs, Shape kernel, Window how, DType dtype)
+Conv::Conv(int64_t inputs, int64_t outputs, const Shape& kernel, Window how, DType dtype)
     : window(std::move(how)),
       weight(add_parameter("weight", initial_weight({dtype, filter_shape(inputs, outputs, kernel)},
                                                     inputs * element_count(kernel)))),

@@ -140,7 +140,8 @@ Names over_windows(std::string_view op, const Step& s, const std::string& more) 
   };
   Names inputs = s.in;
   inputs[0] = turned(inputs[0], 1);
-  const std::string attributes = list_attribute("kernel_shape", with["kernel"]) + list_attribute("strides", with["stride"]) +
+  const std::string attributes =
+      list_attribute("kernel_shape", with["kernel"]) + list_attribute("strides", with["stride"]) +
       list_attribute("dilations", with["dilation"]) + list_attribute("pads", pads) + more;
   return {turned(s.scope.node(op, inputs, attributes), std::ssize(with["kernel"]))};
 }
@@ -232,7 +233,7 @@ class Values {
  public:
   Values(Scope& scope, const Json& types) : scope_(scope), types_(types), entries_(types.size()) {}
 
-  void set(size_t id, std::string name, bool is_whole) {
+  void set(size_t id, const std::string& name, bool is_whole) {
     entries_[id] = {name, is_whole ? name : ""};
   }
   bool is_whole(size_t id) const { return entries_[id].narrow == entries_[id].whole; }

@@ -31,7 +31,7 @@ Tensor full(const TensorType& type, const Scalar& value) {
     return emit(op::full, {}, {{"dtype", dtype}, {"shape", type.shape}, {"value", number}})[0];
   };
   const DType part = part_dtype(type.dtype);
-  const Tensor first =
+  Tensor first =
       std::visit([&](auto number) { return fill(part, checked(number, part)); }, value.value);
   if (part != type.dtype) return make_complex(first, fill(part, value.imaginary));
   if (value.kind == Kind::complex)

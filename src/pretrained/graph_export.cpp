@@ -50,8 +50,9 @@ Exportable exportable_program(const fs::path& file) {
 Exportable exportable_network(const std::string& model) {
   static_assert(Port::kBatch == kBatchAxis.mark && Port::kLength == kLengthAxis.mark);
   const std::shared_ptr<const Network> network = open_network(locate_task_model(model));
-  Signature signature{.longest = network->longest_input(),
-                      .output_names = {network->source.task == Task::embedding ? "embeddings" : "logits"}};
+  Signature signature{
+      .longest = network->longest_input(),
+      .output_names = {network->source.task == Task::embedding ? "embeddings" : "logits"}};
   for (const auto& [name, type] : network->ports()) {
     signature.input_names.push_back(name);
     signature.inputs.push_back(type);
@@ -59,7 +60,8 @@ Exportable exportable_network(const std::string& model) {
   return {[network](const Tensors& x) { return Tensors{network->infer(x)}; }, signature,
           [network](const fs::path& folder) {
             network->save_companions(folder);
-            fs::copy_file(network->source.folder / "config.json", folder / "config.json", fs::copy_options::skip_existing);
+            fs::copy_file(network->source.folder / "config.json", folder / "config.json",
+                          fs::copy_options::skip_existing);
           }};
 }
 

@@ -20,7 +20,9 @@ Tensor number(double value) {
 
 TEST(Interface, PromotesAlikeCompiledOrNotAndWithOrWithoutAxes) {
   using enum DType;
-  const Function times = [](const Tensors& x) { return Tensors{x[0] * x[1], x[0] * 2, x[0] * 0.5, x[0] * std::complex(0.0, 1.0)}; };
+  const Function times = [](const Tensors& x) {
+    return Tensors{x[0] * x[1], x[0] * 2, x[0] * 0.5, x[0] * std::complex(0.0, 1.0)};
+  };
   const std::vector<std::vector<DType>> rows{{bf16, f16, f32, bf16, bf16, c64},
                                              {f32, f64, f64, f32, f32, c64},
                                              {f64, c64, c128, f64, f64, c128},
@@ -49,7 +51,9 @@ TEST(Interface, NestsDerivatives) {
 
 TEST(Interface, ARepeatedTermHasOneBackwardPass) {
   const Tensor slope = grad([](const Tensor& x) { return sin(x * 2) + sin(2 * x); })(number(0));
-  EXPECT_EQ(std::ranges::count(ancestors({slope}), "cos", [](const Node* node) { return node->op->name; }), 1);
+  EXPECT_EQ(std::ranges::count(ancestors({slope}), "cos",
+                               [](const Node* node) { return node->op->name; }),
+            1);
   EXPECT_EQ(slope.item(), 4);
 }
 
@@ -98,9 +102,12 @@ TEST(Interface, AModuleTrainsAndSavesItsStatesAndItsProgram) {
   const TempDir folder;
   save_states(folder.path() / "states", model.states());
   load_states(folder.path() / "states", other.states());
-  save_program(folder.path() / "program", [&](const Tensors& x) { return Tensors{other(x[0])}; }, {ids});
-  const Tensor reversed = SavedProgram(folder.path() / "program")({index(ids, {tensor<int64_t>({1, 1, 0}, {3})})})[0];
-  EXPECT_THAT(reversed.values<double>(), ElementsAre(DoubleNear(-2, 1e-4), DoubleNear(-2, 1e-4), DoubleNear(1, 1e-4)));
+  save_program(folder.path() / "program", [&](const Tensors& x) { return Tensors{other(x[0])}; },
+               {ids});
+  const Tensor reversed =
+      SavedProgram(folder.path() / "program")({index(ids, {tensor<int64_t>({1, 1, 0}, {3})})})[0];
+  EXPECT_THAT(reversed.values<double>(),
+              ElementsAre(DoubleNear(-2, 1e-4), DoubleNear(-2, 1e-4), DoubleNear(1, 1e-4)));
 }
 
 }  // namespace

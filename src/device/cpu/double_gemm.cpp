@@ -52,8 +52,9 @@ void add_tile(const Strided& a, const double* first, int64_t height, const doubl
     HWY_UNROLL(6) for (int r = 0; r < kRows; ++r) {
       const auto left = hn::Set(d, rows[r][k * a.across]);
       HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v) sums[r][v] =
-          hn::MulAdd(left, hn::Load(d, panel + v * kWidth), sums[r][v]);
+      for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = hn::MulAdd(left, hn::Load(d, panel + v * kWidth), sums[r][v]);
+      }
     }
   }
   HWY_UNROLL(6) for (int r = 0; r < kRows; ++r) {

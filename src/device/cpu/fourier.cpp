@@ -11,7 +11,8 @@ template <class T>
 Kernel transform_rows(int64_t rows, int64_t length, bool inverse) {
   return {[=, shared = kissfft<double>(length, inverse)](const Arguments& arguments) {
     parallel_ranges(rows, kGrain / length, [&](int64_t begin, int64_t end) {
-      const kissfft<double> plan = shared;  // It has scratch of its own.
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it has mutable scratch.
+      const kissfft<double> plan = shared;
       thread_local Workspace memory;
       auto* in = memory.reserve<std::complex<double>>(2 * length);
       for (int64_t row = begin; row < end; ++row) {

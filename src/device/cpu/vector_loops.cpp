@@ -75,7 +75,7 @@ HWY_INLINE hn::Vec<D> evaluate(D d, hn::Vec<D> x, [[maybe_unused]] hn::Vec<D> y)
   if constexpr (F == subtract) return x - y;
   if constexpr (F == multiply) return x * y;
   if constexpr (F == divide) return x / y;
-  if constexpr (F == maximum) return hn::IfThenElse(hn::Or(x > y, hn::Not(x == x)), x, y);
+  if constexpr (F == maximum) return hn::IfThenElse(hn::Or(x > y, hn::IsNaN(x)), x, y);
 }
 
 template <Function F, class T = float>
