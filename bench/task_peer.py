@@ -43,6 +43,28 @@ def prepare_bert(folder: Path) -> Arrays:
     return dict(input_ids=ids, attention_mask=ids * 0 + 1, token_type_ids=ids * 0, labels=labels)
 
 
+def prepare_resnet(folder: Path) -> Arrays:
+    """ResNet-50 with two labels, on JPEG files of 256 x 256, of which it sees 224 x 224."""
+    import numpy as np
+    import transformers
+    from PIL import Image
+
+    config = transformers.ResNetConfig()
+    transformers.ResNetForImageClassification(config).save_pretrained(folder / "model")
+    processor = transformers.ConvNextImageProcessorPil(size={"shortest_edge": 224})
+    processor.save_pretrained(folder / "model")
+    (folder / "images").mkdir(exist_ok=True)
+    random = np.random.default_rng(0)
+    files = [folder / f"images/{index:03}.jpg" for index in range(BATCH * BATCHES)]
+    for file in files:
+        Image.fromarray(random.integers(0, 256, (32, 32, 3), np.uint8)).resize((256, 256)).save(file)
+    labels = np.arange(len(files)) % 2
+    rows = [{"image": f"images/{file.name}", "label": i % 2} for i, file in enumerate(files)]
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    pixels = processor([Image.open(file) for file in files], return_tensors="np")["pixel_values"]
+    return dict(pixel_values=pixels, labels=labels)
+
+
 @dataclass(frozen=True)
 class TaskModel:
     # Writes model/ and rows.jsonl, and gives the same rows as the model's inputs and labels.
@@ -56,6 +78,7 @@ MODELS = {
     "bert": TaskModel(
         prepare_bert, "AutoModelForSequenceClassification", "rows.jsonl", BERT_TOKENS
     ),
+    "resnet-50": TaskModel(prepare_resnet, "AutoModelForImageClassification", "images", 1),
 }
 
 

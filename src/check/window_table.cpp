@@ -90,6 +90,10 @@ void add_window_ops(Table& table) {
                   {{5, 3}, {2, 3}, {2, 0}, {1, 1}});
   add_convolution(table, "convolution_in_groups", {2, 7, 6, 4}, 6, {{2, 3}, {1, 2}, {1, 2}, {3, 2}},
                   2);
+  add_convolution(table, "convolution_by_winograd", {2, 7, 13, 16}, 80,
+                  {{3, 3}, {1, 1}, {1, 1}, {1, 1}});
+  add_convolution(table, "convolution_of_one_position", {2, 5, 4, 3}, 7,
+                  {{1, 1}, {2, 2}, {0, 0}, {1, 1}});
   add_max_pool(table);
   add_batch_norm(table);
 }

@@ -69,12 +69,11 @@ class Matrices {
 
   // [groups, out, taps * in]
   Tensor filters(const Tensor& weight) const {
-    const int64_t outputs = weight.extent(0) / groups_;
-    return reshape(transpose(reshape(weight, {weight.extent(0), weight.extent(1), sweep_.taps()})),
-                   {groups_, outputs, sweep_.taps() * weight.extent(1)});
+    return reshape(swapped(weight, weight.extent(1), sweep_.taps()),
+                   {groups_, weight.extent(0) / groups_, sweep_.taps() * weight.extent(1)});
   }
   Tensor to_weight(const Tensor& filters, const Shape& shape) const {
-    return reshape(transpose(reshape(filters, {shape[0], sweep_.taps(), shape[1]})), shape);
+    return reshape(swapped(reshape(filters, shape), sweep_.taps(), shape[1]), shape);
   }
 
   // [groups, windows, out]
@@ -86,6 +85,12 @@ class Matrices {
   }
 
  private:
+  // Transposes each filter, taken as [rows, columns].
+  static Tensor swapped(const Tensor& weight, int64_t rows, int64_t columns) {
+    if (rows == 1 || columns == 1) return weight;
+    return transpose(reshape(weight, {weight.extent(0), rows, columns}));
+  }
+
   Tensor by_group(const Tensor& rows) const {
     const int64_t count = rows.extent(0);
     const int64_t taps = rows.extent(1);

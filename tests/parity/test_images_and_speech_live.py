@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import reference_images
 import reference_speech
-from commands import printed, succeed
+import speech_cases
+from commands import GPU, copy, edit_json, printed, succeed
 from image_cases import PHOTOS
+from huggingface_hub import snapshot_download
 from PIL import Image
 from sklearn import datasets
 from speech_cases import check_transcripts
@@ -40,6 +42,13 @@ def test_small_classifiers(name, tmp_path):
 @pytest.mark.parametrize("seed", range(101, 105))
 def test_small_whispers(seed, tmp_path):
     check_transcripts(reference_speech.write_case(tmp_path, seed))
+
+
+def test_on_a_gpu(tmp_path):
+    """Here, because building the kernels takes too long for `make test`."""
+    image_cases.check_training(image_cases.FIXTURES / "basic", tmp_path, device=GPU)
+    image_cases.check_scores(image_cases.FIXTURES / "vit", "--device", GPU)
+    check_transcripts(speech_cases.FIXTURES, "--device", GPU)
 
 
 @pytest.mark.parametrize("model", [RESNET, VIT])
@@ -75,7 +84,9 @@ def test_published_whisper(name, voice, text, conversion, tmp_path):
 
 
 def test_resnet_learns_handwritten_digits(tmp_path):
-    """Every fifth image is held out. The others are seen once, at the model's own size."""
+    """Every fifth image is held out. They have 8 x 8 pixels, so the model takes them at 64 x 64."""
+    model = copy(Path(snapshot_download(RESNET, allow_patterns=["*.json", "*.safetensors"])), tmp_path)
+    edit_json(model / "preprocessor_config.json", size=64)
     digits = datasets.load_digits()
     for index, (image, label) in enumerate(zip(digits.images, digits.target, strict=True)):
         folder = tmp_path / ("train" if index % 5 else "held_out") / str(label)
@@ -83,13 +94,13 @@ def test_resnet_learns_handwritten_digits(tmp_path):
         Image.fromarray(np.uint8(image * 255 / 16)).save(folder / f"{index}.png")
     succeed(
         "train",
-        model_name_or_path=RESNET,
+        model_name_or_path=model,
         train_dataset_path=tmp_path / "train",
         output_dir=tmp_path / "tuned",
-        num_train_epochs=1,
-        per_device_train_batch_size=16,
+        num_train_epochs=4,
+        per_device_train_batch_size=32,
         gradient_accumulation_steps=1,
-        learning_rate=1e-3,
+        learning_rate=2e-3,
     )
     files = sorted(tmp_path.glob("held_out/*/*.png"))
     lines = printed("predict", tmp_path / "tuned", *files)

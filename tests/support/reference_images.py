@@ -6,7 +6,8 @@ import shutil
 import torch
 import transformers
 from image_cases import CONFIGS, LABELS, LEARNING_RATE, PHOTOS, STEPS, write_digits
-from transformers.image_utils import load_image
+from PIL import Image, ImageOps
+from transformers.image_transforms import convert_to_rgb
 
 PROCESSORS = dict(
     resnet=transformers.ConvNextImageProcessorPil, vit=transformers.ViTImageProcessorPil
@@ -19,7 +20,8 @@ def load(model):
 
 
 def pixels_of(processor, files):
-    return processor([load_image(str(file)) for file in files], return_tensors="pt")["pixel_values"]
+    images = [convert_to_rgb(ImageOps.exif_transpose(Image.open(file))) for file in files]
+    return processor(images, return_tensors="pt")["pixel_values"]
 
 
 @torch.no_grad()

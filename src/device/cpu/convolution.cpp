@@ -135,6 +135,8 @@ bool suits_onednn(const Call& call) {
   for (size_t axis = 0; axis < sweep.kernel.size(); ++axis) {
     if (sweep.padding[axis] >= sweep.span(axis)) return false;  // A window of padding alone.
   }
+  // A strided kernel of one position is faster as a gather and a product.
+  if (sweep.taps() == 1 && call.attributes.integer("groups") == 1) return false;
   return call.inputs[0].dtype == DType::f32 && sweep.kernel.size() <= 3 &&
          call.inputs[0].elements() > 0 && call.inputs[1].elements() > 0;
 }
@@ -142,6 +144,7 @@ bool suits_onednn(const Call& call) {
 }  // namespace
 
 Prepared convolution(const Call& call) {
+  if (Prepared kernel = winograd(call)) return kernel;
   if (!suits_onednn(call) || !onednn::is_available()) return std::nullopt;
   const Result result = &call.op == &op::convolution              ? Result::output
                         : &call.op == &op::convolution_input_grad ? Result::input_grad

@@ -30,7 +30,7 @@ struct Step {
   Loop loop = nullptr;                  // An elementwise op,
   std::optional<StridedReader> reader;  // or a movement op or a constant, or else a sum of rows.
   std::array<std::byte, 16> constant{};
-  bool once = false;  // Its tile is the same at every position.
+  bool once = false;  // Its tile is the same throughout a task.
 };
 
 class Region {
@@ -107,7 +107,8 @@ class Region {
     } else {
       step.loop = find_loop(op, body.type(instruction.inputs.back()).dtype, result.dtype);
     }
-    step.once = step.reader && step.reader->is_uniform() && step.output.home == Slot::Home::tile;
+    step.once =
+        step.reader && step.reader->repeats_every(kTile) && step.output.home == Slot::Home::tile;
   }
 
   bool needed_beyond(int64_t input, size_t last_step) const {

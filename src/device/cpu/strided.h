@@ -12,6 +12,11 @@ class StridedReader {
   // Whether every element is the same one.
   bool is_uniform() const { return extents_.size() == 1 && strides_[0] == 0; }
 
+  // Whether each element is the same as the one `period` before it, as in a repeated row.
+  bool repeats_every(int64_t period) const {
+    return is_uniform() || (extents_.size() == 2 && strides_[0] == 0 && period % extents_[1] == 0);
+  }
+
   // Writes elements [first, first + count) of the result to `out`.
   void read(const void* source, int64_t first, int64_t count, void* out) const;
 

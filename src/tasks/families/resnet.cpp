@@ -116,7 +116,10 @@ class ResNet final : public ImageClassifier {
   }
 
   Tensor forward(const Tensors& batch, NetworkPass& pass) const override {
-    const auto relu = [](const Tensor& x) { return activate(Activation::relu, x); };
+    // The plain maximum is cheaper, but its derivative at 0 is not PyTorch's.
+    const auto relu = [&](const Tensor& x) {
+      return pass.is_training ? activate(Activation::relu, x) : maximum(x, 0);
+    };
     // The two commute, and pooling first leaves a quarter of the work.
     Tensor x = relu(window_max((*stem_)(batch[0], pass), {{3, 3}, {2, 2}, {1, 1}, {1, 1}}));
     for (const auto& [units, shortcut] : blocks_) {
