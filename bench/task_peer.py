@@ -57,7 +57,8 @@ def prepare_resnet(folder: Path) -> Arrays:
     random = np.random.default_rng(0)
     files = [folder / f"images/{index:03}.jpg" for index in range(BATCH * BATCHES)]
     for file in files:
-        Image.fromarray(random.integers(0, 256, (32, 32, 3), np.uint8)).resize((256, 256)).save(file)
+        blotches = Image.fromarray(random.integers(0, 256, (32, 32, 3), np.uint8))
+        blotches.resize((256, 256)).save(file)
     labels = np.arange(len(files)) % 2
     rows = [{"image": f"images/{file.name}", "label": i % 2} for i, file in enumerate(files)]
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -10,8 +10,8 @@ import reference_images
 import reference_speech
 import speech_cases
 from commands import GPU, copy, edit_json, printed, succeed
-from image_cases import PHOTOS
 from huggingface_hub import snapshot_download
+from image_cases import PHOTOS
 from PIL import Image
 from sklearn import datasets
 from speech_cases import check_transcripts
@@ -19,14 +19,11 @@ from transformers import AutoConfig, AutoTokenizer
 
 RESNET, VIT, WHISPER = "microsoft/resnet-50", "google/vit-base-patch16-224", "openai/whisper-tiny"
 ENGLISH = "The ship left the harbour at dawn, and the wind carried it far to the west."
+DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+CARGO = "water apples salt flour oil fish rice tea sugar beans wine coffee honey"
 STORY = " ".join(
     f"On {day} the captain counted {count} barrels of {cargo}, and wrote a long letter home."
-    for day, count, cargo in zip(
-        "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split() * 2,
-        range(12, 99, 7),
-        "water apples salt flour oil fish rice tea sugar beans wine coffee honey".split(),
-        strict=False,
-    )
+    for day, count, cargo in zip(DAYS.split() * 2, range(12, 99, 7), CARGO.split(), strict=False)
 )
 
 
@@ -35,8 +32,9 @@ def test_small_classifiers(name, tmp_path):
     case = reference_images.write_case(tmp_path / name, name, seed=101)
     image_cases.check_scores(case)
     image_cases.check_training(case, tmp_path)
-    loaded = reference_images.scores_of(tmp_path / "tuned", PHOTOS)
-    np.testing.assert_allclose(image_cases.scores_of(tmp_path / "tuned", *PHOTOS), loaded, atol=1e-5)
+    tuned = tmp_path / "tuned"
+    loaded = reference_images.scores_of(tuned, PHOTOS)
+    np.testing.assert_allclose(image_cases.scores_of(tuned, *PHOTOS), loaded, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(101, 105))
@@ -85,7 +83,8 @@ def test_published_whisper(name, voice, text, conversion, tmp_path):
 
 def test_resnet_learns_handwritten_digits(tmp_path):
     """Every fifth image is held out. They have 8 x 8 pixels, so the model takes them at 64 x 64."""
-    model = copy(Path(snapshot_download(RESNET, allow_patterns=["*.json", "*.safetensors"])), tmp_path)
+    published = snapshot_download(RESNET, allow_patterns=["*.json", "*.safetensors"])
+    model = copy(Path(published), tmp_path)
     edit_json(model / "preprocessor_config.json", size=64)
     digits = datasets.load_digits()
     for index, (image, label) in enumerate(zip(digits.images, digits.target, strict=True)):
