@@ -76,13 +76,14 @@ std::shared_ptr<T> made(dnnl_status_t (*destroy)(T*), auto create, auto... argum
 // The count belongs to the calling thread, whose other libraries get it back.
 class OnThisThread {
  public:
-  OnThisThread() { api().omp_set_num_threads(1); }
-  ~OnThisThread() { api().omp_set_num_threads(outer_); }
+  OnThisThread() { lib_.omp_set_num_threads(1); }
+  ~OnThisThread() { lib_.omp_set_num_threads(outer_); }
   OnThisThread(const OnThisThread&) = delete;
   OnThisThread& operator=(const OnThisThread&) = delete;
 
  private:
-  int outer_ = api().omp_get_max_threads();
+  const Api& lib_ = api();
+  int outer_ = lib_.omp_get_max_threads();
 };
 
 }  // namespace
