@@ -46,6 +46,17 @@ std::optional<Scalar> to_scalar(nb::handle number);
 // Arrays keep their types, and Python's numbers become bool, int64, float32 or complex64.
 Tensor to_tensor(nb::handle data, std::optional<DType> dtype = {});
 
+// An operand that may be a list, whose numbers keep all their digits beside a 64-bit tensor.
+struct Loose {
+  Operand operand;
+  nb::object list;
+
+  Operand beside(DType dtype) const;
+  Operand beside(const Loose& other) const {
+    return other.operand.tensor ? beside(other.operand.tensor.dtype()) : operand;
+  }
+};
+
 // Computes it. The array shares the tensor's memory, and is read-only.
 nb::object to_numpy(const Tensor& x);
 nb::object to_dlpack(const Tensor& x, bool copies);
@@ -148,6 +159,19 @@ struct type_caster<proa::Operand> : OptionalHolder<proa::Operand> {
       value = number ? proa::Operand(*number) : proa::Operand(proa::python::to_tensor(source));
       return true;
     });
+  }
+};
+
+template <>
+struct type_caster<proa::python::Loose> : OptionalHolder<proa::python::Loose> {
+  static constexpr auto Name = const_name("ArrayLike");
+
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    make_caster<proa::Operand> operand;
+    if (!operand.from_python(source, flags, cleanup)) return false;
+    const bool is_list = PyList_Check(source.ptr()) || PyTuple_Check(source.ptr());
+    value = {*operand.value, is_list ? borrow(source) : object()};
+    return true;
   }
 };
 

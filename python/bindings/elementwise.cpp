@@ -110,15 +110,18 @@ void bind_binary(TensorClass& tensor, nb::module_& ops) {
       {{"maximum"}, maximum, "The larger of each pair, or NaN. Equal ones share the derivative."},
       {{"minimum"}, minimum, "The smaller of each pair, or NaN. Equal ones share the derivative."}}) {
     // clang-format on
-    for (const char* name : names) ops.def(name, op, "x1"_a, "x2"_a, summary);
+    const auto apply = [op = op](const Loose& a, const Loose& b) {
+      return op(a.beside(b), b.beside(a));
+    };
+    for (const char* name : names) ops.def(name, apply, "x1"_a, "x2"_a, summary);
     if (special == nullptr) continue;
-    tensor.def(fmt::format("__{}__", special).c_str(), op, nb::is_operator());
+    tensor.def(fmt::format("__{}__", special).c_str(), apply, nb::is_operator());
     const bool is_comparison =
         std::string_view("eq ne lt le gt ge").find(special) != std::string_view::npos;
     if (is_comparison) continue;
     tensor.def(
         fmt::format("__r{}__", special).c_str(),
-        [op = op](const Operand& self, const Operand& other) { return op(other, self); },
+        [apply](const Loose& self, const Loose& other) { return apply(other, self); },
         nb::is_operator());
   }
 }
@@ -130,8 +133,8 @@ void bind_elementwise(TensorClass& tensor, nb::module_& ops) {
   bind_binary(tensor, ops);
   ops.def(
       "where",
-      [](const Tensor& condition, const Operand& a, const Operand& b) {
-        return where(condition, a, b);
+      [](const Tensor& condition, const Loose& a, const Loose& b) {
+        return where(condition, a.beside(b), b.beside(a));
       },
       "condition"_a, "x1"_a, "x2"_a, "x1 where the condition holds, and x2 elsewhere.");
   ops.def("clip", clip, "x"_a, "min"_a = nb::none(), "max"_a = nb::none(),

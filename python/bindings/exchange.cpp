@@ -64,9 +64,12 @@ bool is_list(nb::handle data) {
   return nb::isinstance<nb::list>(data) || nb::isinstance<nb::tuple>(data);
 }
 
-bool holds_tensors(nb::handle data) {
+bool holds_tensors(nb::handle data, int depth = 0) {
+  constexpr int kDeepest = 64;
   if (!is_list(data)) return nb::isinstance<Held>(data);
-  return std::any_of(data.begin(), data.end(), holds_tensors);
+  if (depth == kDeepest) throw InputError("the lists are nested over {} deep", kDeepest);
+  return std::any_of(data.begin(), data.end(),
+                     [&](nb::handle item) { return holds_tensors(item, depth + 1); });
 }
 
 bool has_own_type(nb::handle data) {
@@ -153,6 +156,13 @@ Tensor to_tensor(nb::handle data, std::optional<DType> dtype) {
       result.dtype() != x.dtype() && result.values<int64_t>() != x.values<int64_t>())
     throw InputError("{:.60} does not fit in {}", nb::repr(data).c_str(), name_of(result.dtype()));
   return result;
+}
+
+Operand Loose::beside(DType dtype) const {
+  if (!list || has_own_type(list) || (dtype != DType::f64 && dtype != DType::c128)) return operand;
+  const DType given = operand.tensor.dtype();
+  return kind_of(given) < Kind::real ? operand
+                                     : Operand(to_tensor(list, promote(given, DType::f64)));
 }
 
 nb::object to_numpy(const Tensor& x) {

@@ -46,13 +46,17 @@ void bind_indexing(TensorClass& tensor, nb::module_& core) {
           "key"_a.none())
       .def(
           "set",
-          [](const Places& at, const Operand& values) { return set_at(at.x, at.indices, values); },
+          [](const Places& at, const Loose& values) {
+            return set_at(at.x, at.indices, values.beside(at.x.dtype()));
+          },
           "values"_a,
           "A tensor with other values at these places. Which one a repeated place gets is "
           "unspecified.")
       .def(
           "add",
-          [](const Places& at, const Operand& values) { return add_at(at.x, at.indices, values); },
+          [](const Places& at, const Loose& values) {
+            return add_at(at.x, at.indices, values.beside(at.x.dtype()));
+          },
           "values"_a, "A tensor with values added at these places, as often as each is named.");
   tensor
       .def(

@@ -70,7 +70,7 @@ void bind_reading(TensorClass& tensor) {
           [](const Tensor& x, const nb::kwargs& options) -> nb::object {
             const bool shares = options.contains("copy") && options["copy"].is(Py_False);
             if (options.contains("copy")) nb::del(options["copy"]);
-            return to_dlpack(x, !shares).attr("__dlpack__")(**options);
+            return to_dlpack(leaving_unasked(x), !shares).attr("__dlpack__")(**options);
           },
           "A copy, because the taker may write to it. With copy=False, a read-only view.")
       .def("__dlpack_device__", [](const Held&) { return std::pair(1, 0); })
@@ -100,7 +100,7 @@ void bind_reading(TensorClass& tensor) {
           "__reduce__",
           [](nb::handle self) {
             const Held& held = nb::cast<const Held&>(self);
-            const nb::object data = readable(held.value());
+            const nb::object data = readable(leaving_unasked(held.value()));
             if (!nb::isinstance<HeldParameter>(self))
               return nb::make_tuple(self.type(), nb::make_tuple(data, held.type().dtype));
             return nb::make_tuple(self.type(),
@@ -109,10 +109,18 @@ void bind_reading(TensorClass& tensor) {
           nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"));
 }
 
+// A tensor is its own copy, which also keeps its derivative.
+nb::object copy_of(nb::handle self) {
+  if (!nb::isinstance<HeldState>(self)) return nb::borrow(self);
+  nb::object copy = self.type()(self);
+  if (nb::isinstance<HeldParameter>(self)) copy.attr("trainable") = self.attr("trainable");
+  return copy;
+}
+
 template <Tensor (*Op)(const Operand&, const Operand&)>
-nb::typed<nb::object, HeldState> assign_result(nb::handle self, const Operand& other) {
+nb::typed<nb::object, HeldState> assign_result(nb::handle self, const Loose& other) {
   const State state = nb::cast<State>(self);
-  state.assign(Op(state, other));
+  state.assign(Op(state, other.beside(state.type().dtype)));
   return nb::borrow(self);
 }
 
@@ -128,7 +136,8 @@ void bind_states(nb::module_& core) {
           "data"_a, "dtype"_a = nb::none())
       .def(
           "assign",
-          [](const State& state, const Operand& value) {
+          [](const State& state, const Loose& given) {
+            const Operand value = given.beside(state.type().dtype);
             state.assign(value.scalar ? full(state.type(), *value.scalar) : value.tensor);
           },
           "value"_a,
@@ -188,6 +197,9 @@ TensorClass bind_tensor(nb::module_& core) {
         if (x.type().shape.empty()) throw TypeError("a 0-dim tensor has no length");
         return x.type().shape[0];
       });
+  tensor.def("__copy__", copy_of).def("__deepcopy__", [](nb::handle self, nb::handle /*memo*/) {
+    return copy_of(self);
+  });
   bind_reading(tensor);
   bind_states(core);
   return tensor;

@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from proa import _core
 from proa._core import State, Tensor, ops
 from proa._module import Module
 from proa._tree import (
+    Branch,
     Flattened,
     Structure,
     Tree,
@@ -28,7 +30,7 @@ R = TypeVar("R")
 
 
 class _Program(NamedTuple):
-    signature: tuple[Structure, int]
+    arguments: Structure
     executable: _core.Executable
     results: Structure
 
@@ -42,10 +44,9 @@ def _trace(f: Callable[..., Any], structure: Structure, tensors: Sequence[Any]) 
         args, kwargs = unflatten(structure, values)
         return f(*args, **kwargs)
 
-    signature = structure, Module._revision
     flat = Flattened(call)
     executable = _core.Executable(flat, tensors)
-    return _Program(signature, executable, flat.structure)
+    return _Program(structure, executable, flat.structure)
 
 
 def compile(f: Callable[P, R]) -> Callable[P, R]:
@@ -65,11 +66,10 @@ def compile(f: Callable[P, R]) -> Callable[P, R]:
         if _core.Executable.is_nested():
             args, kwargs = unflatten(structure, tensors)
             return f(*args, **kwargs)
-        signature = structure, Module._revision
-        fitting = (p for p in programs if p.signature == signature and p.executable.fits(tensors))
+        fitting = (p for p in programs if p.arguments == structure and p.executable.fits(tensors))
         program = next(fitting, None)
         if program is None:
-            _require_hashable(structure)
+            _require_constant(structure)
             program = _trace(f, structure, tensors)
             if len(programs) == MOST_PROGRAMS:
                 warnings.warn(
@@ -83,14 +83,17 @@ def compile(f: Callable[P, R]) -> Callable[P, R]:
     return compiled
 
 
-def _require_hashable(structure: Structure) -> None:
-    try:
-        hash(structure)
-    except TypeError as error:
-        raise TypeError(
-            f"compile: an argument could change unseen ({error}); pass tensors in tuples, lists "
-            "or dicts, and anything else as an immutable value"
-        ) from None
+def _require_constant(structure: Structure) -> None:
+    if isinstance(structure, Branch):
+        for child in structure.children:
+            _require_constant(child)
+    elif structure is not None and not isinstance(structure.value, Module | State | ModuleType):
+        value = structure.value
+        if type(value).__hash__ is None or flatten(getattr(value, "__dict__", ()), _is_traced)[0]:
+            raise TypeError(
+                f"compile: an argument, of type {type(value).__name__}, could change unseen; pass "
+                "tensors in tuples, lists or dicts, and anything else as an immutable value"
+            )
 
 
 def cond(

@@ -40,7 +40,10 @@ class _Inputs:
             if isinstance(given, Module):
                 states += opened.values()
                 held += [next(remaining) for _ in opened]
-            leaves.append(given if isinstance(given, Module) else next(remaining))
+            elif isinstance(given, State):  # The function may reach it by another way too.
+                states.append(given)
+                held.append(next(remaining))
+            leaves.append(given if isinstance(given, Module | State) else next(remaining))
         return _core.with_values(states, held, lambda: function(unflatten(self._outline, leaves)))
 
     def bind(
@@ -114,7 +117,9 @@ def jvp(f: Function, primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple
         raise TypeError("jvp: primals and tangents are tuples, with an item for each argument")
     inputs = _Inputs(tuple(primals))
     flat = Flattened(lambda tree: f(*tree), is_numeric)
-    directions = tensors_like(inputs.structure, tangents, inputs.tensors, "tangents")
+    directions = tensors_like(
+        inputs.structure, tangents, inputs.tensors, "tangents", none_is_zero=True
+    )
     values, found = _core.jvp(inputs.bind(flat), inputs.tensors, directions)
     return unflatten(flat.structure, values), unflatten(flat.structure, found)
 
@@ -126,7 +131,7 @@ def vjp(f: Function, *primals: Tree) -> tuple[Tree, Callable[[Tree], tuple[Tree,
     values, flat_pull_back = _core.vjp(inputs.bind(flat), inputs.tensors)
 
     def pull_back(cotangent: Tree) -> Tree:
-        seeds = tensors_like(flat.structure, cotangent, values, "the cotangent")
+        seeds = tensors_like(flat.structure, cotangent, values, "the cotangent", none_is_zero=True)
         return unflatten(inputs.structure, flat_pull_back(seeds))
 
     return unflatten(flat.structure, values), pull_back
@@ -175,7 +180,9 @@ def custom_vjp(f: Function, rule: Callable[[tuple[Any, ...], Any, Any], Any]) ->
                 if cotangent is None or not own:
                     cotangents += map(ops.zeros_like, own)
                 else:
-                    cotangents += tensors_like(shape, cotangent, own, "the rule's result")
+                    cotangents += tensors_like(
+                        shape, cotangent, own, "the rule's result", none_is_zero=True
+                    )
             return cotangents
 
         results = _core.custom_vjp(flat, flat_rule, leaves)

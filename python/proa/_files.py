@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy
 from numpy.typing import ArrayLike
 
 from proa import _core
@@ -49,7 +50,12 @@ def load_program(path: Path) -> Callable[..., Any]:
     program = _core.SavedProgram(existing(path))
 
     def run(*arguments: ArrayLike) -> Tensor | tuple[Tensor, ...]:
-        results = program(arguments)
+        # As float32, a list would lose digits that the program may want.
+        exact = [
+            numpy.asarray(x) if isinstance(x, list | tuple | float | complex) else x
+            for x in arguments
+        ]
+        results = program(exact)
         return results[0] if len(results) == 1 else tuple(results)
 
     return run

@@ -1,7 +1,9 @@
 """The base of models."""
 
+import inspect
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Self
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
@@ -17,22 +19,33 @@ class Module:
     dicts. A name is the path to one, such as "blocks.0.weight".
     """
 
-    # Counts attributes that were replaced, each of which makes compiled functions trace again.
-    _revision: ClassVar[int] = 0
     _mode: _core.Switch
+    _revision: _core.Switch  # Counts changes of attributes, so that compiled functions follow them.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
-        module._mode = _core.Switch(1)
+        object.__setattr__(module, "_revision", _core.Switch(0))
+        object.__setattr__(module, "_mode", _core.Switch(1))
         return module
 
+    if not TYPE_CHECKING:  # A checker would take any attribute to exist.
+
+        def __getattribute__(self, name: str) -> Any:
+            _ = object.__getattribute__(self, "_revision").value  # A trace notes the reading.
+            return object.__getattribute__(self, name)
+
     def __setattr__(self, name: str, value: Any) -> None:
-        old = self.__dict__.get(name, value)
+        old = vars(self).get(name)
         if isinstance(old, State) and isinstance(value, Tensor) and not isinstance(value, State):
             raise TypeError(f"{name} is a {type(old).__name__}; write {name}.assign(value)")
-        if old is not value or (name not in self.__dict__ and hasattr(type(self), name)):
-            Module._revision += 1
+        # A module that is put together inside a trace is no reason to trace again.
+        if old is not value if name in vars(self) else not _core.Executable.is_nested():
+            self._revision.value += 1
         super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._revision.value += 1
+        super().__delattr__(name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         forward = getattr(self, "forward", None)
@@ -90,6 +103,9 @@ class Module:
 
 
 def _walk(name: str, node: object, seen: set[int]) -> Iterator[tuple[str, object]]:
+    if isinstance(node, FunctionType | MethodType):  # A compiled module, or a module's method.
+        inner = inspect.unwrap(node)
+        node = inner.__self__ if isinstance(inner, MethodType) else inner
     if not isinstance(node, Module | State | list | tuple | dict) or id(node) in seen:
         return
     seen.add(id(node))

@@ -100,17 +100,17 @@ def leaves_like(structure: Structure, tree: Tree, name: str) -> Iterator[Any]:
 
 
 def tensors_like(
-    structure: Structure, tree: Tree, like: Sequence[Tensor], name: str
+    structure: Structure, tree: Tree, like: Sequence[Tensor], name: str, none_is_zero: bool = False
 ) -> list[Tensor]:
-    """The same as tensors. A plain number takes its counterpart's type, and None is zeros."""
-    return [
-        _core.ops.zeros_like(other)
-        if leaf is None
-        else _core.ops.full_like(other, leaf)
-        if isinstance(leaf, int | float | complex)
-        else _core.ops.tensor(leaf)
-        for leaf, other in zip(leaves_like(structure, tree, name), like, strict=True)
-    ]
+    """The same as tensors. A plain number takes its counterpart's type, if that can hold it."""
+    tensors = []
+    for leaf, other in zip(leaves_like(structure, tree, name), like, strict=True):
+        if leaf is None and not none_is_zero:
+            raise TypeError(f"{name} has None where a tensor is expected")
+        if leaf is None or isinstance(leaf, int | float | complex):
+            leaf = _core.ops.zeros_like(other) + (False if leaf is None else leaf)
+        tensors.append(_core.ops.tensor(leaf))
+    return tensors
 
 
 class Flattened:

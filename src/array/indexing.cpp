@@ -169,7 +169,15 @@ Tensor index(const Tensor& x, const Indices& indices) {
 
 Tensor set_at(const Tensor& x, const Indices& indices, const Operand& values) {
   const auto [rows, places] = flat_update(x, indices, values);
-  return reshape(scatter(reshape(x, {x.type().elements()}), places, rows), x.shape());
+  const Tensor table = reshape(x, {x.type().elements()});
+  if (std::ranges::none_of(indices,
+                           [](const auto& entry) { return std::holds_alternative<Tensor>(entry); }))
+    return reshape(scatter(table, places, rows), x.shape());
+  // Of the values for one place, only the one that is kept may get the derivative.
+  const Tensor numbers = iota(places.extent(0));
+  const Tensor kept = gather(scatter(zeros({DType::i32, table.shape()}), places, numbers), places);
+  const Tensor values_kept = where(equal(kept, numbers), rows, stop_gradient(gather(rows, kept)));
+  return reshape(scatter(table, places, values_kept), x.shape());
 }
 
 Tensor add_at(const Tensor& x, const Indices& indices, const Operand& values) {

@@ -17,16 +17,13 @@ Tensor key_tensor(uint64_t bits) {
   return tensor<int64_t>({static_cast<int64_t>(bits)}, {});
 }
 
-const State& key() {
-  static const State kKey(key_tensor(0));
-  return kKey;
-}
+const State kKey(key_tensor(0));
 
 // Outside a trace the key moves on without a program, during which another thread could draw too.
 Tensor bits(const Shape& shape) {
-  const Tensor now = key();
-  key().assign(Trace::is_active() ? random_bits(now, 0)
-                                  : key_tensor(random_bits(now.item<int64_t>(), 0)));
+  const Tensor now = kKey;
+  kKey.assign(Trace::is_active() ? random_bits(now, 0)
+                                 : key_tensor(random_bits(now.item<int64_t>(), 0)));
   return reshape(random_bits(random_bits(now, 1), iota(element_count(shape), DType::i64)), shape);
 }
 
@@ -44,7 +41,7 @@ Tensor unit(const TensorType& type) {
 }  // namespace
 
 void seed(int64_t seed) {
-  key().assign(key_tensor(seed));
+  kKey.assign(key_tensor(seed));
 }
 
 Tensor uniform(const TensorType& type, double least, double bound) {

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "function/overlay.h"
 #include "function/values.h"
+#include "graph/capture.h"
 
 namespace proa {
 
@@ -19,9 +20,12 @@ void Switch::assign(int64_t number) const {
   *number_ = number;
 }
 
-State::State(const Tensor& initial, bool is_trainable)
-    : trainable(is_trainable ? 1 : 0),
-      held_(std::make_shared<Tensor>(placed_like({initial}, {initial})[0])) {
+State::State(const Tensor& initial, bool is_trainable) : trainable(is_trainable ? 1 : 0) {
+  // It would outlive the call that made it, and cut derivatives.
+  if (Trace::is_active())
+    throw TraceError(
+        "a state, such as a layer's or an optimizer's, must be made outside a transform");
+  held_ = std::make_shared<Tensor>(placed_like({initial}, {initial})[0]);
   if (is_trainable && !is_continuous(initial))
     throw TypeError("{} has no derivative, so it cannot be trained", to_string(initial.type()));
 }

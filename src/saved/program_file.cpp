@@ -7,8 +7,9 @@
 
 #include "function/values.h"
 #include "graph/capture.h"
+#include "ops/creation.h"
+#include "ops/indexing.h"
 #include "proa/files.h"
-#include "proa/ops.h"
 #include "saved/graph_json.h"
 #include "saved/tracing.h"
 
@@ -44,6 +45,43 @@ int64_t largest_batch_of(const Traced& traced, const Function& f, const Types& t
     }
   }
   throw InputError("its ops change as the batch grows");
+}
+
+Tensors run(const Json& graph, const Tensors& constants, const Tensors& arguments, int64_t batch) {
+  return replay(graph_from(with_extent(graph, kBatchAxis, batch)),
+                joined_lists({arguments, constants}));
+}
+
+bool are_close(const Tensor& a, const Tensor& b) {
+  if (a.type() != b.type()) return false;
+  const auto wide = [](const Tensor& x) { return cast(x, DType::c128); };
+  const Tensor is_far = less(abs(wide(b)) * 1e-3 + 1e-6, abs(wide(a) - wide(b)));
+  return sum(is_far).item<int64_t>() == 0;
+}
+
+// At a small size, ops that change nothing there are missing, so another graph may still be right.
+// The examples' rows then decide.
+void check_small_batches(const Traced& traced, const Function& f, const Types& types,
+                         const Tensors& examples, int64_t rows) {
+  for (const int64_t batch : Shape{rows, 1, 2, 3, 4, 8, 30}) {
+    Tensors arguments = examples;
+    Tensors wanted;
+    Tensors found;
+    try {
+      if (rows == 0 || holds_at(traced, f, types, batch)) continue;
+      for (size_t i = 0; i < types.size(); ++i) {
+        if (has_axis({types[i]}, kBatchAxis))
+          arguments[i] = gather(examples[i], remainder(iota(batch), examples[i].extent(0)));
+      }
+      wanted = f(arguments);
+      found = run(traced.graph, traced.constants, arguments, batch);
+      eval(joined_lists({wanted, found}));
+    } catch (const std::exception&) {
+      continue;  // A size that fails gives no wrong result.
+    }
+    if (!std::ranges::equal(found, wanted, are_close))
+      throw InputError("it does something else for {} rows", batch);
+  }
 }
 
 int64_t batch_of(const Types& expected, const Tensors& arguments) {
@@ -99,6 +137,7 @@ void save_program(const std::string& path, const Function& f, const Tensors& exa
     try {
       traced = trace(f, types);
       largest_batch = largest_batch_of(traced, f, types);
+      check_small_batches(traced, f, types, examples, batch_of(types, examples));
     } catch (const std::exception& error) {
       throw InputError(
           "save_program: the function cannot take batches of any size; name as fixed the arguments "
@@ -128,8 +167,11 @@ SavedProgram::SavedProgram(const std::string& path) : path_(path) {
       const int64_t batch = batch_of(types, arguments);
       if (batch > largest)
         throw InputError("{}: takes batches of up to {}, not {}", path, largest, batch);
-      return replay(graph_from(with_extent(contents->description.at("graph"), kBatchAxis, batch)),
-                    joined_lists({arguments, contents->constants}));
+      try {
+        return run(contents->description.at("graph"), contents->constants, arguments, batch);
+      } catch (const InputError& error) {
+        throw InputError("{}: cannot take a batch of {}: {}", path, batch, error.what());
+      }
     });
   } catch (const Json::exception& error) {
     throw InputError("{}: is damaged: {}; copy or save it again", path, error.what());

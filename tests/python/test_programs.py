@@ -59,6 +59,9 @@ def test_control_flow_and_derivatives_are_saved_and_the_program_has_derivatives(
         lambda x: x / float(len(x)),
         lambda x: x + np.arange(len(x), dtype="f"),
         lambda x: x[:1000],
+        lambda x: x / min(len(x), 10),
+        lambda x: x * (len(x) % 2),
+        lambda x: x + (len(x) == 1),
         lambda x: x.reshape(2, 2),
     ],
 )

@@ -95,6 +95,16 @@ def test_making_a_tensor(data, dtype):
 def test_a_python_float_is_not_rounded_on_its_way_to_float64():
     assert proa.tensor([0.1], proa.float64).item() == 0.1
     assert (proa.ones(1, proa.float64) * 0.1).item() == 0.1
+    zero = proa.zeros(1, proa.float64)
+    assert (zero + [0.1]).item() == zero.at[:].set([0.1]).item() == 0.1
+    assert (proa.zeros(1) + [0.1]).dtype == proa.float32
+
+
+def test_a_list_that_holds_itself_is_refused():
+    endless = []
+    endless.append(endless)
+    with pytest.raises(ValueError, match="nested"):
+        proa.tensor(endless)
 
 
 def test_nothing_outside_can_change_a_tensor():

@@ -1,6 +1,7 @@
 """Derivatives of functions, compile, and control flow. Expected values are from calculus."""
 
 import collections
+import copy
 import dataclasses
 import inspect
 import math
@@ -194,6 +195,46 @@ def test_a_call_that_fails_changes_no_state():
     assert calls.item() == 1
 
 
+def test_a_parameter_has_its_gradient_however_the_function_reaches_it():
+    layer = nn.Linear(1, 1)
+    gradients = proa.grad(lambda _: layer([[3.0]]).sum())(layer.parameters())
+    assert [each.item() for each in gradients] == [3, 1]
+
+
+def test_copies_and_overwritten_values_have_the_right_derivatives():
+    assert proa.grad(lambda x: copy.copy(x) * copy.deepcopy([x])[0])(2.0).item() == 4
+    value, gradient = proa.value_and_grad(lambda v: proa.zeros(2).at[[0, 0]].set(v).sum())(
+        proa.tensor([3.0, 9.0])
+    )
+    assert (value.item(), gradient.tolist()) == (9, [0, 1])
+
+
+def test_compile_follows_new_and_deleted_attributes_of_the_modules_that_it_uses():
+    model, unrelated, traces = nn.Module(), nn.Module(), []
+
+    @proa.compile
+    def f(x):
+        traces.append(x)
+        return nn.Sequential(proa.abs)(x) * getattr(model, "k", 1)
+
+    results = []
+    for change in ("pass", "model.k = 3", "unrelated.k = 5", "del model.k"):
+        exec(change, dict(model=model, unrelated=unrelated))
+        results.append(f(proa.tensor(1)).item())
+    assert (results, len(traces)) == ([1, 3, 3, 1], 3)
+
+
+def test_a_compiled_part_still_belongs_to_its_model():
+    model = nn.Sequential(proa.compile(nn.Linear(1, 1)), proa.compile(nn.Dropout(1))).eval()
+    assert list(model.state_dict()) == ["0.weight", "0.bias"]
+    assert model(proa.ones(1)).item() != 0
+
+
+class Holder:
+    def __init__(self):
+        self.x = proa.ones(1)
+
+
 @dataclasses.dataclass
 class Changeable:
     factor: int = 1
@@ -210,6 +251,12 @@ class Changeable:
         ("proa.grad(lambda x: x, 1)(1.0)", TypeError, "argnums"),
         ("proa.jvp(proa.sin, [proa.ones(2)], [proa.ones(3)])", ValueError, "tangent"),
         ("proa.cond(True, lambda: proa.ones(2), lambda: proa.ones(3))", TypeError, "branch"),
+        ("proa.cond(True, lambda: 1, lambda: 0.5)", TypeError, "branch"),
+        ("proa.cond(True, lambda: 1, lambda: None)", TypeError, "None"),
+        ("proa.while_loop(lambda i: i < 3, lambda i: 3.5, 0)", TypeError, "body"),
+        ("proa.compile(lambda: proa.State(0))()", proa.TraceError, "outside"),
+        ("proa.compile(lambda b: b.x)(Holder())", TypeError, "could change"),
+        ("proa.grad(lambda x: x * np.from_dlpack(x))(1.0)", TypeError, "would be lost"),
         ("proa.cond(1.0, lambda: 1, lambda: 2)", TypeError, "one bool"),
         ("proa.while_loop(lambda i: i < 3, lambda i: i + 0.5, 0)", TypeError, "body"),
         ("proa.compile(lambda c: c.factor)(Changeable())", TypeError, "could change"),
