@@ -21,6 +21,7 @@ namespace {
 
 constexpr int32_t kLeastRate = 1'000;
 constexpr int32_t kMostRate = 768'000;
+constexpr int64_t kMp3Frame = 1152;  // Samples.
 
 struct Decoders {
   SharedLibrary library{{"libsndfile.so.1"}};
@@ -73,19 +74,18 @@ bool is_cut_wav(std::string_view file) {
   return promised < 0x7FFF0000 && promised > file.size();
 }
 
-// An Ogg stream has no length, but flags its last page.
+// An Ogg stream has no length, and recorders may not flag its end, but its pages must be whole.
 bool is_cut_ogg(std::string_view file) {
   constexpr size_t kHeader = 27;
-  bool has_ended = !file.starts_with("OggS");
-  while (file.starts_with("OggS") && file.size() >= kHeader) {
-    const std::string_view lengths = file.substr(kHeader, static_cast<uint8_t>(file[kHeader - 1]));
-    size_t size = kHeader + static_cast<uint8_t>(file[kHeader - 1]);
-    for (const char length : lengths) size += static_cast<uint8_t>(length);
+  while (file.starts_with("OggS")) {
+    if (file.size() < kHeader) return true;
+    const auto segments = static_cast<uint8_t>(file[kHeader - 1]);
+    size_t size = kHeader + segments;
+    for (const char length : file.substr(kHeader, segments)) size += static_cast<uint8_t>(length);
     if (size > file.size()) return true;
-    has_ended = (file[5] & 4) != 0;
     file.remove_prefix(size);
   }
-  return !has_ended;
+  return false;
 }
 
 // Only by a tag in its first frame, after any ID3 data. Otherwise the length is an estimate.
@@ -136,7 +136,9 @@ Sound read_sound(std::string_view file) {
   }
   const bool is_mp3 = (info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG;
   const bool has_length = info.frames != SF_COUNT_MAX && (!is_mp3 || mp3_states_length(file));
-  if (has_length && std::ssize(sound.samples) < info.frames)
+  // MP3 encoders differ by a frame or two in what they count.
+  const int64_t slack = is_mp3 ? std::min<int64_t>(info.frames / 100, 2 * kMp3Frame) : 0;
+  if (has_length && std::ssize(sound.samples) + slack < info.frames)
     throw InputError("it is cut short, after {} of {} samples", sound.samples.size(), info.frames);
   if (sound.samples.empty()) throw InputError("it has no samples");
   return sound;
