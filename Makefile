@@ -38,18 +38,20 @@ python: configure-python
 peers:
 	@scripts/install-peers.sh $(PEERS)
 
-test: arrow configure-python
+# An interpreter cannot load a module that was built with the sanitizers.
+test: arrow $(if $(PRESET),configure,configure-python)
 	@scripts/install-packages.sh test
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j 2
 	@scripts/install-clients.sh $(CLIENTS)
-	PYTHONPATH=$(CLIENTS):$(abspath $(BUILD))/python /usr/bin/python3 -m pytest -q $(or $(SUITES),tests/python tests/e2e)
+	PYTHONPATH=$(CLIENTS):$(abspath $(BUILD))/python /usr/bin/python3 -m pytest -q \
+	  $(if $(PRESET),,tests/python) tests/e2e
 
 test-wheel:
 	@scripts/test-wheel.sh
 
 sanitize:
-	$(MAKE) test PRESET=sanitizers BUILD=build-sanitizers SUITES=tests/e2e
+	$(MAKE) test PRESET=sanitizers BUILD=build-sanitizers
 
 # ThreadSanitizer cannot start where addresses are widely randomized.
 sanitize-threads: configure
