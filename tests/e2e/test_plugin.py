@@ -176,6 +176,7 @@ def test_a_kernels_fault_stops_the_command(use_fault, fault, status, message):
 def test_a_run_resumes_after_its_device_fails(use_fault, fault, cause, monkeypatch, tmp_path):
     output = tmp_path / "run"
     keys = recipe(LLAMA, "full_adamw", output) | dict(device="faulty", save_steps=2)
+    keys["async_save"] = "false"  # The fault waits for the checkpoint, which must not lag behind.
     use_fault(fault)
     monkeypatch.setenv("FAULT_AFTER", str(output / "checkpoint-2"))
     result = run("train", **keys)
