@@ -17,7 +17,7 @@ TORCH = vars(torch) | dict(nn=torch.nn.functional, attention=attention, changed=
 
 
 def plain(x):
-    return x.detach().resolve_conj().resolve_neg().numpy()
+    return x.numpy(force=True)
 
 
 def pulled_back(ys, xs, seeds):
