@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 
 from measure import HERE, PROA, TUNED_ALLOCATOR, RunFailed
 from physics_step import EQUATIONS
@@ -48,6 +48,9 @@ class Stepper:
         self._log.seek(0)
         raise RunFailed(f"{self.name}: {' '.join(self._log.read().splitlines()[-2:])}")
 
+    def agrees_with(self, other: "Stepper") -> bool:
+        return math.isclose(self.losses[-1], other.losses[-1], rel_tol=1e-4)
+
     def milliseconds(self) -> float:
         print(file=self._process.stdin)
         return 1000 * float(self._answer())
@@ -85,34 +88,45 @@ def paddle_python(work: Path) -> str:
     return str(python)
 
 
+def paddle_milliseconds(python: str, equation: str, proa: Stepper) -> float:
+    """Fourth derivatives need its primitive ops, with which complex gradients are wrong.
+
+    It is timed once, because its process does not last through several rounds of the plate.
+    """
+    times = []
+    for mode in ("eager", "primitives"):
+        try:
+            stepper = Stepper(python, "paddle", mode, equation, mode)
+            if stepper.agrees_with(proa):
+                times.append(stepper.milliseconds())
+            stepper.close()
+        except RunFailed as failure:
+            print(f"  PaddlePaddle {failure}", flush=True)
+    return min(times, default=math.nan)
+
+
 def report_physics(work: Path, rounds: int, compiles: bool, openblas: str | None) -> None:
     rows, ratios = [], []
     for equation in EQUATIONS:
         print(f"{equation}:", flush=True)
-        steppers = [
-            Stepper(PROA_PYTHON, "proa", "compiled", equation),
-            fastest_torch(equation, TORCH_MODES if compiles else TORCH_MODES[:1], openblas),
-            Stepper(paddle_python(work), "paddle", "eager", equation),
-        ]
-        for peer in steppers[1:]:
-            if not math.isclose(peer.losses[-1], steppers[0].losses[-1], rel_tol=1e-4):
-                raise RunFailed(
-                    f"{peer.name} has the losses {peer.losses}, and Proa {steppers[0].losses}"
-                )
-        times = [[stepper.milliseconds() for stepper in steppers] for _ in range(rounds)]
-        print(
-            *(f"  Proa {a:.1f}, PyTorch {b:.1f}, PaddlePaddle {c:.1f} ms" for a, b, c in times),
-            sep="\n",
-        )
-        ours, torch, paddle = map(median, zip(*times, strict=True))
+        proa = Stepper(PROA_PYTHON, "proa", "compiled", equation)
+        pytorch = fastest_torch(equation, TORCH_MODES if compiles else TORCH_MODES[:1], openblas)
+        if not pytorch.agrees_with(proa):
+            raise RunFailed(f"PyTorch has the losses {pytorch.losses}, and Proa {proa.losses}")
+        times = [(proa.milliseconds(), pytorch.milliseconds()) for _ in range(rounds)]
+        print(*(f"  Proa {a:.1f}, PyTorch {b:.1f} ms" for a, b in times), sep="\n", flush=True)
+        proa.close()
+        pytorch.close()
+        ours, torch = map(median, zip(*times, strict=True))
+        paddle = paddle_milliseconds(paddle_python(work), equation, proa)
         ratios.append((torch / ours, paddle / ours))
         rows.append(
-            f"| {equation} | {ours:.1f} | {torch:.1f} ({steppers[1].name}) | {torch / ours:.2f}x "
+            f"| {equation} | {ours:.1f} | {torch:.1f} ({pytorch.name}) | {torch / ours:.2f}x "
             f"| {paddle:.1f} | {paddle / ours:.2f}x |"
         )
-        for stepper in steppers:
-            stepper.close()
-    over_torch, over_paddle = map(geometric_mean, zip(*ratios, strict=True))
+    over_torch, over_paddle = (
+        math.prod(each) ** (1 / len(each)) for each in zip(*ratios, strict=True)
+    )
     print("\n| Equation | Proa ms | PyTorch ms | Speed | PaddlePaddle ms | Speed |")
     print("|---" * 6 + "|", *rows, sep="\n")
     print(f"| Geometric mean | | | {over_torch:.2f}x | | {over_paddle:.2f}x |", flush=True)

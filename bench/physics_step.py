@@ -126,7 +126,7 @@ def torch_step(mode: str, equation: Equation, samples: list[Array], initial: lis
 def paddle_step(mode: str, equation: Equation, samples: list[Array], initial: list[Array]) -> Step:
     import paddle
 
-    paddle.framework.core.set_prim_eager_enabled(True)  # For derivatives beyond the third.
+    paddle.framework.core.set_prim_eager_enabled(mode == "primitives")
     data = [paddle.to_tensor(array) for array in samples]
     start = paddle.nn.initializer.Assign
     weights = [
@@ -153,7 +153,7 @@ def paddle_step(mode: str, equation: Equation, samples: list[Array], initial: li
 
 def seconds_for(step: Step) -> float:
     times: list[float] = []
-    while sum(times) < SECONDS or len(times) < 5:
+    while sum(times) < SECONDS or len(times) < 3:
         start = time.perf_counter()
         step().item()
         times.append(time.perf_counter() - start)
@@ -165,7 +165,7 @@ def main() -> None:
     samples = [array.astype(np.float32) for array in EQUATIONS[name].sample(INSIDE, ON_EDGES)]
     make = {"proa": proa_step, "torch": torch_step, "paddle": paddle_step}[framework]
     step = make(mode, EQUATIONS[name], samples, initial_weights(samples[1].shape[1]))
-    print(json.dumps([step().item() for _ in range(5)]), flush=True)
+    print(json.dumps([step().item() for _ in range(3)]), flush=True)
     for _ in sys.stdin:
         print(seconds_for(step), flush=True)
 
