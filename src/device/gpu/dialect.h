@@ -10,15 +10,15 @@
 // Kernels are written once, in the common subset of CUDA C and OpenCL C. A driver's prelude
 // defines:
 //
-//   u8 u16 u32 u64 i8 i16 i32 i64     integer types
-//   KERNEL, FUNCTION                  what goes before the kernel's name, and a helper's type
-//   GLOBAL, LOCAL, ALIGNED(n)         a pointer's address space, a group's array, a struct's
-//   alignment BUFFER(x), BIND(x)                a parameter of x_type elements, and what then makes
-//   x a pointer GROUP, ITEM, BARRIER()            the group's number as an i64, and the item's
-//   within it bits_of(float), float_of(u32)     reinterpretation from_f16(u16), f16_bits(float)
-//   conversion, to nearest even REDUCE_WARP(COMBINE, value)       combines 32 neighbours into the
-//   first, and passes a barrier; it
-//                                     may use the first GROUP_SIZE elements of the array `shared`
+//   u8 u16 u32 u64 i8 i16 i32 i64   integer types
+//   KERNEL, FUNCTION                what goes before the kernel's name, and a helper's type
+//   GLOBAL, LOCAL, ALIGNED(n)       a pointer's address space, a group's array, an alignment
+//   BUFFER(x), BIND(x)              a parameter of x_type elements, and what makes x a pointer
+//   GROUP, ITEM, BARRIER()          the group's number as an i64, and the item's within it
+//   bits_of(float), float_of(u32)   reinterpretation
+//   from_f16(u16), f16_bits(float)  conversion, to nearest even
+//   REDUCE_WARP(COMBINE, value)     combines 32 neighbours into the first, and passes a barrier;
+//                                   it may use the first GROUP_SIZE elements of the array `shared`
 //
 // dialect.cpp builds the rest on these.
 namespace proa::gpu {
