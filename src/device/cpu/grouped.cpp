@@ -2,11 +2,11 @@
 // a quantized weight is decoded a tile at a time.
 #include <algorithm>
 
-#include "core/error.h"
 #include "core/threads.h"
 #include "device/cpu/decode.h"
 #include "device/cpu/gemm.h"
 #include "device/cpu/kernels.h"
+#include "device/operands.h"
 
 namespace proa::cpu_kernels {
 namespace {
@@ -106,12 +106,6 @@ class Result {
 };
 
 }  // namespace
-
-void check_offsets(const int32_t* offsets, int64_t groups, int64_t rows) {
-  if (offsets[0] != 0 || offsets[groups] > rows || !std::is_sorted(offsets, offsets + groups + 1)) {
-    throw InputError("grouped product: the offsets do not rise from 0 within the {} rows", rows);
-  }
-}
 
 Prepared grouped_matmul(const Call& call) {
   if (Prepared whole = integer_matmul(call)) return whole;

@@ -5,6 +5,7 @@
 
 #include "core/threads.h"
 #include "device/cpu/kernels.h"
+#include "device/operands.h"
 #include "ops/quantized.h"
 
 #undef HWY_TARGET_INCLUDE

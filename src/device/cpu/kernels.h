@@ -35,9 +35,6 @@ Prepared grouped_outer(const Call& call);
 Prepared sparse_attention(const Call& call);
 Prepared sparse_attention_grad(const Call& call);
 
-// Throws InputError unless a grouped product's offsets rise from 0 within the rows.
-void check_offsets(const int32_t* offsets, int64_t groups, int64_t rows);
-
 // Elements that are worth a task of their own in a kernel bound by memory.
 inline constexpr int64_t kGrain = 16384;
 

@@ -6,16 +6,12 @@
 #include "core/threads.h"
 #include "device/cpu/kernels.h"
 #include "device/cpu/loops.h"
+#include "device/operands.h"
 #include "ops/elementwise.h"
 #include "ops/reduce.h"
 
 namespace proa::cpu_kernels {
 namespace {
-
-// Elements in the axes from `first` on.
-int64_t inner_size(const TensorType& type, int64_t first) {
-  return element_count({type.shape.begin() + first, type.shape.end()});
-}
 
 int64_t row_bytes(const TensorType& type) {
   return inner_size(type, 1) * size_of(type.dtype);

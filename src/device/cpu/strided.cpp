@@ -7,31 +7,19 @@
 namespace proa::cpu_kernels {
 
 StridedReader::StridedReader(const TensorType& result, const Layout& layout)
-    : element_size_(size_of(result.dtype)), offset_(layout.offset), extents_{1}, strides_{0} {
-  for (size_t axis = 0; axis < result.shape.size(); ++axis) {
-    const int64_t extent = result.shape[axis];
-    const int64_t stride = layout.strides[axis];
-    if (extent == 1) continue;
-    if (extents_.back() == 1 || strides_.back() == stride * extent) {
-      extents_.back() *= extent;
-      strides_.back() = stride;
-    } else {
-      extents_.push_back(extent);
-      strides_.push_back(stride);
-    }
-  }
-}
+    : element_size_(size_of(result.dtype)), offset_(layout.offset), axes_(result.shape, layout) {}
 
 template <class Word>
 void StridedReader::read_words(const Word* source, int64_t first, int64_t count, Word* out) const {
-  const int64_t stride = strides_.back();
+  const auto& [extents, strides] = axes_;
+  const int64_t stride = strides.back();
   for (const int64_t end = first + count; first < end;) {
     const Word* from = source + offset_;
-    for (int64_t axis = std::ssize(extents_) - 1, rest = first; axis >= 0; --axis) {
-      from += rest % extents_[axis] * strides_[axis];
-      rest /= extents_[axis];
+    for (int64_t axis = std::ssize(extents) - 1, rest = first; axis >= 0; --axis) {
+      from += rest % extents[axis] * strides[axis];
+      rest /= extents[axis];
     }
-    const int64_t run = std::min(end - first, extents_.back() - first % extents_.back());
+    const int64_t run = std::min(end - first, extents.back() - first % extents.back());
     if (stride == 1) {
       std::memcpy(out, from, run * sizeof(Word));
     } else if (stride == 0) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/op.h"
+#include "device/operands.h"
 
 namespace proa::cpu_kernels {
 
@@ -9,12 +9,11 @@ class StridedReader {
  public:
   StridedReader(const TensorType& result, const Layout& layout);
 
-  // Whether every element is the same one.
-  bool is_uniform() const { return extents_.size() == 1 && strides_[0] == 0; }
-
   // Whether each element is the same as the one `period` before it, as in a repeated row.
   bool repeats_every(int64_t period) const {
-    return is_uniform() || (extents_.size() == 2 && strides_[0] == 0 && period % extents_[1] == 0);
+    const auto& [extents, strides] = axes_;
+    return strides[0] == 0 &&
+           (extents.size() == 1 || (extents.size() == 2 && period % extents[1] == 0));
   }
 
   // Writes elements [first, first + count) of the result to `out`.
@@ -26,8 +25,7 @@ class StridedReader {
 
   int64_t element_size_;
   int64_t offset_;
-  Shape extents_;  // With the axes that continue each other merged.
-  Shape strides_;
+  MergedAxes axes_;
 };
 
 }  // namespace proa::cpu_kernels

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "device/gpu/kernels/kernels.h"
+#include "device/operands.h"
 #include "graph/graph.h"
 #include "ops/numeric.h"
 #include "ops/ops.h"
@@ -87,24 +88,6 @@ bool can_be_written(const Instruction& step) {
   return step.op == &op::sum || step.op == &op::full || step.op->layout != nullptr ||
          spelling_of(*step.op) != nullptr;
 }
-
-// A movement's axes, innermost first, with those that continue each other merged.
-struct Axes {
-  Axes(const Shape& shape, const Layout& layout) {
-    for (auto axis = std::ssize(shape) - 1; axis >= 0; --axis) {
-      if (shape[axis] == 1) continue;
-      if (!extents.empty() && layout.strides[axis] == extents.back() * strides.back()) {
-        extents.back() *= shape[axis];
-      } else {
-        extents.push_back(shape[axis]);
-        strides.push_back(layout.strides[axis]);
-      }
-    }
-    if (extents.empty()) extents = {1}, strides = {0};
-  }
-
-  Shape extents, strides;
-};
 
 // The value %N of the body is the array vN, and the arguments are inN and outN.
 class Region {
@@ -220,7 +203,9 @@ class Region {
     const ValueId id = step.outputs[0];
     const size_t input = index_in(body.inputs, step.inputs[0]);
     const Layout layout = step.op->layout(body.type(step.inputs[0]).shape, step.attributes);
-    const auto [extents, strides] = Axes(body.type(id).shape, layout);
+    auto [extents, strides] = MergedAxes(body.type(id).shape, layout);
+    std::ranges::reverse(extents);
+    std::ranges::reverse(strides);
     run_ = std::min(run_, run_for({extents[0]}));
     bool is_aligned = strides[0] == 1 && run_for({layout.offset}) > 1;
     const std::string innermost = number(strides[0]);

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "device/gpu/kernels/kernels.h"
+#include "device/operands.h"
 
 namespace proa::gpu {
 namespace {
@@ -65,9 +66,7 @@ template <class Visit>
 void for_each_group(const Launcher& gpu, int64_t groups, int64_t rows, const Visit& visit) {
   if (groups == 1 || gpu.is_rehearsal()) return visit(0, 0, rows);
   const std::span<const int32_t> offsets = gpu.read_offsets(gpu.in(2), groups + 1);
-  if (offsets.front() != 0 || offsets.back() > rows || !std::ranges::is_sorted(offsets)) {
-    throw InputError("grouped product: the offsets do not rise from 0 within the {} rows", rows);
-  }
+  check_offsets(offsets.data(), groups, rows);
   for (int64_t group = 0; group < groups; ++group) {
     visit(group, offsets[group], offsets[group + 1] - offsets[group]);
   }

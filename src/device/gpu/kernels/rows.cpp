@@ -1,5 +1,6 @@
 // Kernels that copy or add whole runs of elements, in any type.
 #include "device/gpu/kernels/kernels.h"
+#include "device/operands.h"
 
 namespace proa::gpu {
 namespace {
@@ -50,11 +51,6 @@ constexpr Shader kAddRows{R"(
   }
   STORE(table, index * width + column, sums[k]);
 )"};
-
-// Elements in the axes from `first` on.
-int64_t inner_size(const TensorType& type, int64_t first) {
-  return element_count({type.shape.begin() + first, type.shape.end()});
-}
 
 struct Table {
   Table(const TensorType& type, const TensorType& indices)
