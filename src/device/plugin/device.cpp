@@ -6,6 +6,7 @@
 #include <span>
 
 #include "core/strings.h"
+#include "device/address_table.h"
 #include "device/plugin/offer.h"
 #include "ops/elementwise.h"
 
@@ -19,7 +20,6 @@ constexpr std::array<std::string_view, 7> kPasses{
     "simplify",  "fold_constants", "share_subexpressions", "dead_code",
     "recompute", "in_place",       "reuse_memory"};
 
-// A plugin's memory has no addresses, so one is made of an allocation's number above an offset.
 class Memory final : public DeviceMemory {
  public:
   Memory(const ProaPlugin& plugin, ProaDevice* device) : plugin_(plugin), device_(device) {}
@@ -28,16 +28,9 @@ class Memory final : public DeviceMemory {
     ProaMemory* memory = nullptr;
     check(plugin_, plugin_.allocate(device_, round_up(size + 1, kCacheLine), &memory),
           "allocate " + format_bytes(size));
-    if (unused_.empty()) {
-      unused_.push_back(allocations_.size());
-      allocations_.push_back(nullptr);
-    }
-    const uintptr_t number = unused_.back();
-    unused_.pop_back();
-    allocations_[number] = memory;
-    return {std::bit_cast<std::byte*>(number << kOffsetBits), [this, number](std::byte*) {
-              plugin_.release(device_, allocations_[number]);
-              unused_.push_back(number);
+    const uintptr_t address = allocations_.add(memory);
+    return {std::bit_cast<std::byte*>(address), [this, address](std::byte*) {
+              plugin_.release(device_, allocations_.remove(address));
             }};
   }
 
@@ -58,17 +51,13 @@ class Memory final : public DeviceMemory {
 
   ProaPlace place_of(const std::byte* pointer) const {
     const auto address = std::bit_cast<uintptr_t>(pointer);
-    return {allocations_[address >> kOffsetBits],
-            static_cast<int64_t>(address % (uintptr_t{1} << kOffsetBits))};
+    return {allocations_.handle_of(address), allocations_.offset_of(address)};
   }
 
  private:
-  static constexpr int kOffsetBits = 40;
-
   const ProaPlugin& plugin_;
   ProaDevice* device_;
-  std::vector<ProaMemory*> allocations_{nullptr};  // No address is 0.
-  std::vector<uintptr_t> unused_;
+  AddressTable<ProaMemory*> allocations_;
 };
 
 // Lasts as long as the process.

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "core/strings.h"
+#include "device/address_table.h"
 
 namespace proa::opencl {
 namespace {
@@ -40,13 +41,6 @@ FUNCTION u16 f16_bits(float value) {
   for (int n = 1; n < (ITEM % 32 == 0 ? 32 : 0); ++n) value = COMBINE(value, shared[ITEM + n])
 )";
 
-// OpenCL has no pointers, so an address is a buffer's number above an offset into it.
-constexpr int kOffsetBits = 40;
-
-int64_t offset_of(Address address) {
-  return static_cast<int64_t>(address & ((Address{1} << kOffsetBits) - 1));
-}
-
 // Calls a function that returns its status through its last argument.
 template <class Function, class... Args>
 auto created(std::string_view action, Function function, Args... args) {
@@ -75,21 +69,12 @@ class Driver final : public gpu::Driver {
   }
 
   Address allocate(int64_t size) override {
-    cl_mem buffer = created("allocate " + format_bytes(size), cl().clCreateBuffer, context_,
-                            CL_MEM_READ_WRITE, size, nullptr);
-    if (unused_.empty()) {
-      unused_.push_back(buffers_.size());
-      buffers_.push_back(nullptr);
-    }
-    const Address number = unused_.back();
-    unused_.pop_back();
-    buffers_[number] = buffer;
-    return number << kOffsetBits;
+    return buffers_.add(created("allocate " + format_bytes(size), cl().clCreateBuffer, context_,
+                                CL_MEM_READ_WRITE, size, nullptr));
   }
 
   void release(Address address) noexcept override {
-    cl().clReleaseMemObject(buffer_of(address));
-    unused_.push_back(address >> kOffsetBits);
+    cl().clReleaseMemObject(buffers_.remove(address));
   }
 
   std::byte* allocate_pinned(int64_t size) override {
@@ -101,14 +86,14 @@ class Driver final : public gpu::Driver {
   }
 
   void queue_upload(Address to, const std::byte* pinned, int64_t size) override {
-    check(cl().clEnqueueWriteBuffer(queue_, buffer_of(to), CL_FALSE, offset_of(to), size, pinned, 0,
-                                    nullptr, nullptr),
+    check(cl().clEnqueueWriteBuffer(queue_, buffers_.handle_of(to), CL_FALSE,
+                                    buffers_.offset_of(to), size, pinned, 0, nullptr, nullptr),
           "copy to the device");
   }
 
   void download(std::byte* to, Address from, int64_t size) override {
-    check(cl().clEnqueueReadBuffer(queue_, buffer_of(from), CL_TRUE, offset_of(from), size, to, 0,
-                                   nullptr, nullptr),
+    check(cl().clEnqueueReadBuffer(queue_, buffers_.handle_of(from), CL_TRUE,
+                                   buffers_.offset_of(from), size, to, 0, nullptr, nullptr),
           "read from the device");
   }
 
@@ -151,8 +136,9 @@ class Driver final : public gpu::Driver {
     };
     for (const auto& [kind, bits] : parameters) {
       if (kind == gpu::Parameter::Kind::address) {
-        const int64_t offset = offset_of(bits);
-        pass(static_cast<const void*>(&buffer_of(bits)), sizeof(cl_mem));
+        cl_mem buffer = buffers_.handle_of(bits);
+        const int64_t offset = buffers_.offset_of(bits);
+        pass(static_cast<const void*>(&buffer), sizeof(cl_mem));
         pass(&offset, sizeof offset);
       } else {
         pass(&bits, kind == gpu::Parameter::Kind::four_bytes ? 4 : 8);
@@ -189,18 +175,16 @@ class Driver final : public gpu::Driver {
     int64_t first, row, size;
   };
 
-  const cl_mem& buffer_of(Address address) const { return buffers_[address >> kOffsetBits]; }
-
   Matrices matrices(Address address, int64_t rows, int64_t columns, bool transposed,
                     int64_t batch) const {
-    const int64_t first = offset_of(address) / size_of(DType::f32);
+    const int64_t first = buffers_.offset_of(address) / size_of(DType::f32);
     if (first + batch * rows * columns > INT_MAX) {
       throw DeviceError(
           "cannot multiply matrices: CLBlast reaches only the first 8 GiB of the "
           "activations; lower max_memory or micro_batch_tokens");
     }
-    return {buffer_of(address), transposed ? CLBlastTransposeYes : CLBlastTransposeNo, first,
-            transposed ? rows : columns, rows * columns};
+    return {buffers_.handle_of(address), transposed ? CLBlastTransposeYes : CLBlastTransposeNo,
+            first, transposed ? rows : columns, rows * columns};
   }
 
   void build(cl_program program) const {
@@ -217,8 +201,7 @@ class Driver final : public gpu::Driver {
   gpu::Hardware hardware_;
   cl_context context_;
   cl_command_queue queue_;
-  std::vector<cl_mem> buffers_{nullptr};  // No address is 0.
-  std::vector<Address> unused_;
+  AddressTable<cl_mem> buffers_;
   std::vector<cl_mem> pinned_;
 };
 
