@@ -9,8 +9,4 @@ namespace proa::gpu {
 // The device that runs the shared kernels through a driver.
 std::unique_ptr<Device> make_device(const std::string& name, std::unique_ptr<Driver> driver);
 
-// One that programs compile for, so that a job can be planned without it. Nothing runs on it.
-std::unique_ptr<Device> make_absent_device(const std::string& name, Hardware hardware,
-                                           int64_t memory);
-
 }  // namespace proa::gpu

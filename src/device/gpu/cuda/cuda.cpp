@@ -1,6 +1,7 @@
 #include "device/gpu/cuda/cuda.h"
 
 #include "core/strings.h"
+#include "device/gpu/absent.h"
 #include "device/gpu/cuda/api.h"
 #include "device/gpu/cuda/driver.h"
 #include "device/gpu/gpu.h"
