@@ -32,12 +32,7 @@ std::vector<std::string> library_names() {
 
 struct Api {
   SharedLibrary library{library_names()};
-// NOLINTBEGIN(bugprone-macro-parentheses): NAME is being declared.
-#define PROA_NCCL_IMPORT(NAME, TYPE) \
-  std::add_pointer_t<TYPE> NAME = library.find<std::add_pointer_t<TYPE>>(#NAME);
-  // NOLINTEND(bugprone-macro-parentheses)
-  PROA_NCCL_FUNCTIONS(PROA_NCCL_IMPORT)
-#undef PROA_NCCL_IMPORT
+  PROA_NCCL_FUNCTIONS(PROA_IMPORT_AS)
 };
 
 const Api& nccl() {

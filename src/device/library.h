@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <type_traits>
 #include <vector>
 
 namespace proa {
@@ -30,3 +31,9 @@ class SharedLibrary {
 // Declares a member that points to the function NAME of the SharedLibrary `library`.
 // NOLINTNEXTLINE(bugprone-macro-parentheses): NAME is being declared.
 #define PROA_IMPORT(NAME) decltype(&::NAME) NAME = library.find<decltype(&::NAME)>(#NAME)
+
+// The same for each entry of a list of functions that no header declares.
+// NOLINTBEGIN(bugprone-macro-parentheses): NAME is being declared.
+#define PROA_IMPORT_AS(NAME, TYPE) \
+  std::add_pointer_t<TYPE> NAME = library.find<std::add_pointer_t<TYPE>>(#NAME);
+// NOLINTEND(bugprone-macro-parentheses)

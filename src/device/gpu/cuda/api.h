@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string_view>
-#include <type_traits>
 
 #include "device/gpu/cuda/abi.h"
 #include "device/library.h"
@@ -9,31 +8,24 @@
 // The functions of the driver, NVRTC and cuBLASLt, loaded when first used.
 namespace proa::cuda {
 
-// NOLINTBEGIN(bugprone-macro-parentheses): NAME is being declared.
-#define PROA_CUDA_IMPORT(NAME, TYPE) \
-  std::add_pointer_t<TYPE> NAME = library.find<std::add_pointer_t<TYPE>>(#NAME);
-// NOLINTEND(bugprone-macro-parentheses)
-
 // Each `check` throws DeviceError unless the status is a success.
 struct DriverApi {
   SharedLibrary library;
-  PROA_CUDA_DRIVER_FUNCTIONS(PROA_CUDA_IMPORT)
+  PROA_CUDA_DRIVER_FUNCTIONS(PROA_IMPORT_AS)
   void check(int status, std::string_view action) const;
 };
 
 struct CompilerApi {
   SharedLibrary library;
-  PROA_CUDA_COMPILER_FUNCTIONS(PROA_CUDA_IMPORT)
+  PROA_CUDA_COMPILER_FUNCTIONS(PROA_IMPORT_AS)
   void check(int status, std::string_view action) const;
 };
 
 struct BlasApi {
   SharedLibrary library;
-  PROA_CUDA_BLAS_FUNCTIONS(PROA_CUDA_IMPORT)
+  PROA_CUDA_BLAS_FUNCTIONS(PROA_IMPORT_AS)
   void check(int status, std::string_view action) const;
 };
-
-#undef PROA_CUDA_IMPORT
 
 // Throws MissingDriver if there is no driver or no device.
 const DriverApi& cu();
