@@ -2,14 +2,12 @@
 // need a whole group, and work that is done in several pieces.
 #include <algorithm>
 
-#include "check/op_table.h"
+#include "check/tables.h"
 #include "ops/adamw.h"
 #include "ops/ops.h"
 
 namespace proa {
 namespace {
-
-using Args = const Tensors&;
 
 Tensor indices(int64_t count, int64_t rows) {
   return minimum(maximum(cast(sin(iota(count, DType::f32)) * rows, DType::i32), 0), rows - 1);

@@ -3,19 +3,15 @@
 
 #include <cmath>
 
-#include "check/op_table.h"
+#include "check/tables.h"
 #include "ops/ops.h"
 #include "ops/paged.h"
 
 namespace proa {
 namespace {
 
-using In = const Inputs&;
-using At = const Shape&;
-using Args = const Tensors&;
-
 // Two lanes of three places, over pages of 8 rows in any order. The second lane has padding.
-void add_paged_attention(std::vector<OpCase>& table, DType dtype, int64_t size, int64_t window) {
+void add_paged_attention(Table& table, DType dtype, int64_t size, int64_t window) {
   const bool is_coded = dtype == DType::u8;
   const Shape pool{96, 2, size};
   const auto rows = [&](int64_t factor) {
@@ -63,7 +59,7 @@ void add_paged_attention(std::vector<OpCase>& table, DType dtype, int64_t size, 
 
 // Each run of the inputs reaches 127, so that rounding them changes nothing. The first row and the
 // first output are as large as they can be.
-void add_integer_product(std::vector<OpCase>& table, Coding coding, int64_t depth, int64_t block) {
+void add_integer_product(Table& table, Coding coding, int64_t depth, int64_t block) {
   const int64_t per_byte = codes_per_byte(coding);
   const auto input = [=](int64_t i) {
     return i < depth || i % kInputRun == 5 ? -127 : i * 53 % 255 - 127;
@@ -96,7 +92,7 @@ void add_integer_product(std::vector<OpCase>& table, Coding coding, int64_t dept
 
 }  // namespace
 
-void add_generation_ops(std::vector<OpCase>& table) {
+void add_generation_ops(Table& table) {
   add_paged_attention(table, DType::f32, 19, 0);
   add_paged_attention(table, DType::f16, 64, 35);
   add_paged_attention(table, DType::u8, 16, 5);

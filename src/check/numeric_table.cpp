@@ -1,16 +1,12 @@
 // The ops beyond those of the language models: more functions, whole numbers and running sums.
 #include <cmath>
 
-#include "check/op_table.h"
+#include "check/tables.h"
 #include "proa/ops.h"
 
 namespace proa {
 namespace {
 
-using Table = std::vector<OpCase>;
-using In = const Inputs&;
-using At = const Shape&;
-using Args = const Tensors&;
 using Binary = Tensor (*)(const Operand&, const Operand&);
 
 void add_functions(Table& table) {

@@ -6,17 +6,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "check/tables.h"
 #include "core/random.h"
 #include "ops/adamw.h"
 #include "ops/ops.h"
 
 namespace proa {
 namespace {
-
-using Table = std::vector<OpCase>;
-using In = const Inputs&;
-using At = const Shape&;
-using Args = const Tensors&;
 
 Input integers(Shape shape, std::vector<double> values) {
   return {.shape = std::move(shape), .dtype = DType::i32, .values = std::move(values)};
@@ -324,6 +320,12 @@ void add_adamw(Table& table) {
 }
 
 }  // namespace
+
+Input listed(DType dtype, Shape shape, const std::function<int64_t(int64_t)>& value) {
+  Input input{.shape = std::move(shape), .dtype = dtype};
+  for (int64_t i = 0; i < element_count(input.shape); ++i) input.values.push_back(value(i));
+  return input;
+}
 
 Inputs with_values(Inputs inputs) {
   for (size_t seed = 0; seed < inputs.size(); ++seed) {

@@ -34,18 +34,11 @@ struct OpCase {
   bool has_bf16_operands = true;  // False if it decodes values that bfloat16 cannot hold.
 };
 
-// An operand whose elements are a function of their places.
-Input listed(DType dtype, Shape shape, const std::function<int64_t(int64_t)>& value);
-
 // Gives each operand its values: always the same, and exact in its type.
 Inputs with_values(Inputs inputs);
 
 // Every op. It is the test of the CPU's kernels, and through them of every other device's.
 std::vector<OpCase> op_table();
-void add_numeric_ops(std::vector<OpCase>& table);
-void add_window_ops(std::vector<OpCase>& table);
-void add_routing_ops(std::vector<OpCase>& table);
-void add_generation_ops(std::vector<OpCase>& table);
 
 // More for a device, with the CPU as their only reference.
 std::vector<OpCase> aligned_cases();

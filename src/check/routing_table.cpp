@@ -5,16 +5,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "check/op_table.h"
+#include "check/tables.h"
 #include "ops/ops.h"
 
 namespace proa {
 namespace {
-
-using Table = std::vector<OpCase>;
-using In = const Inputs&;
-using At = const Shape&;
-using Args = const Tensors&;
 
 // The second group is empty, and the third has one row.
 const std::vector<double> kOffsets{0, 7, 7, 8, 19};
@@ -215,13 +210,7 @@ void add_sparse_attention(Table& table) {
 
 }  // namespace
 
-Input listed(DType dtype, Shape shape, const std::function<int64_t(int64_t)>& value) {
-  Input input{.shape = std::move(shape), .dtype = dtype};
-  for (int64_t i = 0; i < element_count(input.shape); ++i) input.values.push_back(value(i));
-  return input;
-}
-
-void add_routing_ops(std::vector<OpCase>& table) {
+void add_routing_ops(Table& table) {
   add_selections(table);
   add_grouped_products(table);
   for (const Coding coding : {Coding::fp8, Coding::fp4}) {

@@ -2,18 +2,13 @@
 #include <cmath>
 #include <limits>
 
-#include "check/op_table.h"
+#include "check/tables.h"
 #include "ops/batch_norm.h"
 #include "ops/convolution.h"
 #include "proa/ops.h"
 
 namespace proa {
 namespace {
-
-using Table = std::vector<OpCase>;
-using In = const Inputs&;
-using At = const Shape&;
-using Args = const Tensors&;
 
 // Calls visit(tap row, tap column, row, column) for the part of window `at` that lies on x.
 void for_each_tap(const Sweep& sweep, const Input& x, At at,
