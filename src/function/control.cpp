@@ -10,15 +10,6 @@
 namespace proa {
 namespace {
 
-// Assigns the last of the values, and gives the rest.
-Tensors assign_last(const States& states, const Tensors& values) {
-  const size_t rest = values.size() - states.size();
-  Assignments assignments;
-  for (size_t i = 0; i < states.size(); ++i) assignments.push_back({states[i], values[rest + i]});
-  Overlay::commit(assignments);
-  return sublist(values, 0, rest);
-}
-
 // The results, then what the states would hold afterwards.
 Tensors outcome(const Recording& f, const Tensors& arguments, const States& states) {
   const Tensors results = f(arguments);

@@ -82,13 +82,9 @@ Tensors Executable::operator()(const Tensors& arguments) {
       lend(made.emplace_back(new_output(i)), outputs_[i], device_->memory, Access::write);
     program_.run();
   });
-  const size_t results = made.size() - recording_.writes.size();
-  Assignments assignments;
-  for (size_t i = results; i < made.size(); ++i)
-    assignments.push_back({recording_.writes[i - results], made[i]});
-  Overlay::commit(assignments);
+  Tensors results = assign_last(recording_.writes, made);
   for (const auto& [which, before, after] : recording_.switches) which.assign(after);
-  return sublist(made, 0, results);
+  return results;
 }
 
 Function compile(Function f) {

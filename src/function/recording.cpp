@@ -27,17 +27,19 @@ Recording::Recording(const Function& f, const Types& argument_types) {
 }
 
 Tensors Recording::operator()(const Tensors& arguments) const {
-  const Tensors outputs = replay(*graph, joined_lists({arguments, values_of(reads), captured}));
-  const size_t results = outputs.size() - writes.size();
-  Assignments assignments;
-  for (size_t i = 0; i < writes.size(); ++i)
-    assignments.push_back({writes[i], outputs[results + i]});
-  Overlay::commit(assignments);
-  return sublist(outputs, 0, results);
+  return assign_last(writes, replay(*graph, joined_lists({arguments, values_of(reads), captured})));
 }
 
 Tensors values_of(const States& states) {
   return {states.begin(), states.end()};
+}
+
+Tensors assign_last(const States& states, const Tensors& values) {
+  const size_t rest = values.size() - states.size();
+  Assignments assignments;
+  for (size_t i = 0; i < states.size(); ++i) assignments.push_back({states[i], values[rest + i]});
+  Overlay::commit(assignments);
+  return sublist(values, 0, rest);
 }
 
 }  // namespace proa

@@ -26,4 +26,7 @@ struct Recording {
 
 Tensors values_of(const States& states);
 
+// Assigns the last of the values to the states, and gives the rest.
+Tensors assign_last(const States& states, const Tensors& values);
+
 }  // namespace proa
