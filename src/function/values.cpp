@@ -118,6 +118,11 @@ BufferPtr buffer_of(const Tensor& x, std::string_view place) {
   return whole.node().values[whole.index()];
 }
 
+std::string_view bytes_in(const BufferPtr& buffer) {
+  return {reinterpret_cast<const char*>(buffer->data(Access::read)),
+          static_cast<size_t>(buffer->size())};
+}
+
 Variable variable_like(const Tensor& like) {
   const Variable variable(like.type());
   shard_tensor(variable, marks_of(like.node()));

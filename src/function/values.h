@@ -20,6 +20,7 @@ inline void (*run_users_program)(const std::function<void()>& run) = [](const au
 
 // The whole value. `place` is the user's line, for TraceError.
 BufferPtr buffer_of(const Tensor& x, std::string_view place = {});
+std::string_view bytes_in(const BufferPtr& buffer);
 
 // A new variable that lies on a mesh as `like` does.
 Variable variable_like(const Tensor& like);

@@ -92,8 +92,7 @@ void write_npy(const fs::path& file, const Tensor& x) {
   output.write(
       std::string{1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)});
   output.write(header);
-  output.write({reinterpret_cast<const char*>(buffer->data(Access::read)),
-                static_cast<size_t>(buffer->size())});
+  output.write(bytes_in(buffer));
   output.commit();
 }
 

@@ -18,11 +18,7 @@ TensorSource source_of(std::string name, const Tensor& x) {
     type.dtype = DType::f64;
     type.shape.push_back(2);
   }
-  return {name, type, [x](AtomicFile& file) {
-            const BufferPtr buffer = buffer_of(x);
-            file.write({reinterpret_cast<const char*>(buffer->data(Access::read)),
-                        static_cast<size_t>(buffer->size())});
-          }};
+  return {name, type, [x](AtomicFile& file) { file.write(bytes_in(buffer_of(x))); }};
 }
 
 // A copy, so that it is aligned and the file may change.

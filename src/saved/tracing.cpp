@@ -79,11 +79,6 @@ bool holds_at(const Traced& traced, const Function& f, const Types& types, int64
   return have_same_constants(traced, further) && resolved(traced.graph) == further.graph;
 }
 
-std::string_view bytes_in(const BufferPtr& buffer) {
-  return {reinterpret_cast<const char*>(buffer->data(Access::read)),
-          static_cast<size_t>(buffer->size())};
-}
-
 bool are_equal(const Tensor& a, const Tensor& b) {
   return a.type() == b.type() && ((&a.node() == &b.node() && a.index() == b.index()) ||
                                   bytes_in(buffer_of(a)) == bytes_in(buffer_of(b)));

@@ -35,7 +35,6 @@ Traced trace(const Function& f, const Types& types);
 bool holds_at(const Traced& traced, const Function& f, const Types& types, int64_t batch,
               int64_t length = 0);
 
-std::string_view bytes_in(const BufferPtr& buffer);
 bool are_equal(const Tensor& a, const Tensor& b);
 
 }  // namespace proa
