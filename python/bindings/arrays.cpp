@@ -10,17 +10,6 @@ namespace {
 using MaybeType = std::optional<DType>;
 using Axis = std::optional<int64_t>;
 
-Tensor flat(const Tensor& x) {
-  return reshape(x, {x.type().elements()});
-}
-
-Tensors promoted(Tensors parts) {
-  DType common = parts.empty() ? DType::f32 : parts[0].dtype();
-  for (const Tensor& part : parts) common = promote(common, part.dtype());
-  for (Tensor& part : parts) part = cast(part, common);
-  return parts;
-}
-
 // x.reshape(2, 3) and x.reshape((2, 3)) are the same.
 Shape spread_list(const nb::args& numbers) {
   Ints ints;

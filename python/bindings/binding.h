@@ -41,6 +41,17 @@ inline Tensor or_empty(const std::optional<Tensor>& x) {
   return x.value_or(Tensor());
 }
 
+inline Tensor flat(const Tensor& x) {
+  return reshape(x, {x.type().elements()});
+}
+
+inline Tensors promoted(Tensors parts) {
+  DType common = parts.empty() ? DType::f32 : parts[0].dtype();
+  for (const Tensor& part : parts) common = promote(common, part.dtype());
+  for (Tensor& part : parts) part = cast(part, common);
+  return parts;
+}
+
 std::optional<Scalar> to_scalar(nb::handle number);
 
 // Arrays keep their types, and Python's numbers become bool, int64, float32 or complex64.

@@ -80,10 +80,7 @@ bool has_own_type(nb::handle data) {
 Tensor stacked(nb::handle list, std::optional<DType> dtype) {
   Tensors parts;
   for (const nb::handle item : list) parts.push_back(to_tensor(item, dtype));
-  DType common = parts[0].dtype();
-  for (const Tensor& part : parts) common = promote(common, part.dtype());
-  for (Tensor& part : parts) part = cast(part, common);
-  return stack(parts, 0);
+  return stack(promoted(std::move(parts)), 0);
 }
 
 template <class... Options>

@@ -15,10 +15,6 @@ Tensor reduce(const std::function<Tensor(const Shape&)>& op, const Tensor& x, co
   return keeps ? with_unit_axes(op(axes), axes) : op(axes);
 }
 
-Tensor flat(const Tensor& x) {
-  return reshape(x, {x.type().elements()});
-}
-
 template <class Op, class... Extras>
 void function_and_method(TensorClass& tensor, nb::module_& ops, const char* name, const Op& op,
                          const Extras&... extras) {
