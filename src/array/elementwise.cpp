@@ -1,15 +1,12 @@
 #include <limits>
 #include <numbers>
 
+#include "ops/complex.h"
 #include "ops/pointwise.h"
 #include "proa/array.h"
 
 namespace proa {
 namespace {
-
-bool is_complex(const Tensor& x) {
-  return kind_of(x.dtype()) == Kind::complex;
-}
 
 // A function of several steps takes them in float32 at least, and rounds once.
 Tensor in_steps(const Tensor& x, Tensor (*steps)(const Tensor&)) {

@@ -8,10 +8,6 @@ using namespace pointwise;
 
 namespace {
 
-bool is_complex(const Tensor& x) {
-  return kind_of(x.dtype()) == Kind::complex;
-}
-
 Types whole_type(const Types& inputs, const Attributes& /*attributes*/) {
   return {{promote(inputs[0].dtype, Kind::complex), inputs[0].shape}};
 }
@@ -38,6 +34,10 @@ const Op op::imag    = differentiable<[](const Terms& t) { return Tensors{make_c
 const Op op::conj    = differentiable<[](const Terms& t) { return Tensors{proa::conj(t.g)}; }>("conj");
 // clang-format on
 const Op op::fourier{.name = "fourier", .infer = fourier_type, .vjp = fourier_vjp};
+
+bool is_complex(const Tensor& x) {
+  return kind_of(x.dtype()) == Kind::complex;
+}
 
 DType part_dtype(DType dtype) {
   return dtype == DType::c64 ? DType::f32 : dtype == DType::c128 ? DType::f64 : dtype;

@@ -12,6 +12,8 @@ extern const Op complex, imag, conj;
 extern const Op fourier;  // "inverse"
 }  // namespace op
 
+bool is_complex(const Tensor& x);
+
 // The type of a complex number's parts. Any other type is itself.
 DType part_dtype(DType dtype);
 
