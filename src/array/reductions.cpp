@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "core/error.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "proa/array.h"

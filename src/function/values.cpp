@@ -7,7 +7,6 @@
 #include <unordered_set>
 
 #include "check/choose.h"
-#include "compiler/evaluate.h"
 #include "compiler/program.h"
 #include "graph/capture.h"
 #include "ops/movement.h"

@@ -1,7 +1,7 @@
 #include <numbers>
 
 #include "core/error.h"
-#include "proa/array.h"
+#include "proa/ops.h"
 #include "proa/optim.h"
 
 namespace proa::optim {

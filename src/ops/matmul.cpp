@@ -1,7 +1,6 @@
 #include "ops/matmul.h"
 
 #include "ops/checks.h"
-#include "ops/complex.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 

@@ -12,7 +12,6 @@
 #include "ops/convolution.h"
 #include "ops/numeric.h"
 #include "ops/ops.h"
-#include "ops/quantized.h"
 #include "ops/scan.h"
 
 namespace proa {

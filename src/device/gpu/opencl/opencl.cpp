@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/files.h"
-#include "core/strings.h"
 #include "device/gpu/gpu.h"
 #include "device/gpu/opencl/driver.h"
 
