@@ -102,6 +102,16 @@ TEST_F(Gpu, TakesEmptyOperands) {
   expect_same_bits(concat({none, random_variable({3, 2}, 0)}, 1));
 }
 
+TEST_F(Gpu, RefusesAnIndexWithTheSameErrorAsTheCpu) {
+  const Variable table = random_variable({4, 3}, 0);
+  const Variable ids = variable_of<int32_t>({0, 1, 2, 4});
+  for (const Tensor& x :
+       {gather(table, ids), scatter(table, ids, table * 2), scatter_add(table, ids, 4)}) {
+    EXPECT_THROW(computed_on(cpu(), x), IndexError);
+    EXPECT_THROW(computed_on(device, x), IndexError);
+  }
+}
+
 TEST_F(Gpu, ReportsBadDataAndThenGoesOn) {
   const Variable table = random_variable({4, 3}, 0);
   const Variable ids = variable_of<int32_t>({0, 1, 2, 4});

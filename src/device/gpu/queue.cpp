@@ -109,7 +109,7 @@ void Queue::raise_fault() {
       throw InputError("attention: key {} is seen from beyond the reach of {}", value, bound);
     default:
       constexpr std::array kOps{"", "gather", "scatter", "scatter_add"};
-      throw InputError("{}: index {} is outside the {} rows", kOps.at(kind), value, bound);
+      throw IndexError("{}: index {} is outside the {} rows", kOps.at(kind), value, bound);
   }
 }
 
