@@ -9,6 +9,7 @@
 #include "check/choose.h"
 #include "compiler/program.h"
 #include "graph/capture.h"
+#include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "parallel/placement.h"
 

@@ -204,7 +204,7 @@ class Region {
     const size_t input = index_in(body.inputs, step.inputs[0]);
     const Layout layout = step.op->layout(body.type(step.inputs[0]).shape, step.attributes);
     auto [extents, strides] = MergedAxes(body.type(id).shape, layout);
-    std::ranges::reverse(extents);
+    std::ranges::reverse(extents);  // Innermost first.
     std::ranges::reverse(strides);
     run_ = std::min(run_, run_for({extents[0]}));
     bool is_aligned = strides[0] == 1 && run_for({layout.offset}) > 1;
