@@ -206,9 +206,7 @@ class Converter {
   static std::vector<float> values_of(const Tensor& value, const Parameter& parameter,
                                       const Model& model) {
     std::vector<float> values = to_vector<float>(value);
-    if (parameter.is_edited) return values;
-    for (const StoredTensor& piece : pieces_of(model.stored.entries_of(parameter)))
-      piece.file->release(piece.bytes);
+    if (!parameter.is_edited) release_pages(model.stored.entries_of(parameter));
     return values;
   }
 

@@ -135,8 +135,7 @@ class Quantizer {
     for (auto each = coded_.lower_bound(prefix);
          each != coded_.end() && each->first.starts_with(prefix); ++each) {
       Parameter& weight = *each->second->weight;
-      for (const StoredTensor& piece : pieces_of(model_.stored.entries_of(weight)))
-        piece.file->release(piece.bytes);
+      release_pages(model_.stored.entries_of(weight));
       weight.stored = {};
       weight.quantized.reset();
     }

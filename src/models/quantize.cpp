@@ -118,8 +118,7 @@ bool quantize(const Linear& layer, const StoredModel::Entries& entries, Coding c
   };
   const TensorType code_type = rows_of(DType::u8, encoder.row_bytes());
   const TensorType scale_type = rows_of(weight.stored.dtype(), encoder.row_scales());
-  std::vector<StoredTensor> pieces;
-  for (const StoredModel::Entry* entry : entries) pieces.push_back(entry->data->second);
+  const std::vector<StoredTensor> pieces = pieces_of(entries);
 
   // One pass over the file makes both, whichever is asked for first.
   const auto found_scales = std::make_shared<Buffer>(scale_type.bytes());

@@ -60,6 +60,13 @@ std::vector<StoredTensor> pieces_of(const StoredModel::Entries& entries) {
   return pieces;
 }
 
+void release_pages(const StoredModel::Entries& entries) {
+  for (const StoredModel::Entry* entry : entries) {
+    const StoredTensor& data = entry->data->second;
+    data.file->release(data.bytes);
+  }
+}
+
 StoredModel::StoredModel(TensorMap tensors, const DecoderSpec& spec, fs::path folder)
     : tensors_(std::move(tensors)), folder_(std::move(folder)), storage_(spec.storage) {
   std::vector<Entry> all;
@@ -250,11 +257,11 @@ void StoredModel::restore(const Parameter& parameter) const {
   bind(once, entries);
   if (!once.quantized) return proa::restore(parameter.state, pieces_of(entries));
   assign({{parameter.state, cast(once.value(), DType::f32)}});
-  for (const Entry* entry : entries) entry->data->second.file->release(entry->data->second.bytes);
+  release_pages(entries);
 }
 
 void StoredModel::release(const std::string& name) const {
-  if (const Entry* entry = find(name)) entry->data->second.file->release(entry->data->second.bytes);
+  if (const Entry* entry = find(name)) release_pages({entry});
 }
 
 Tensor StoredModel::read(const Entry& entry) const {

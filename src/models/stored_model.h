@@ -63,4 +63,7 @@ class StoredModel {
 
 std::vector<StoredTensor> pieces_of(const StoredModel::Entries& entries);
 
+// Gives back the memory that these have mapped. They stay readable.
+void release_pages(const StoredModel::Entries& entries);
+
 }  // namespace proa

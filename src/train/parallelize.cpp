@@ -217,9 +217,7 @@ void load_frozen_pieces(const Model& model) {
       node->values[0]->data(Access::read);
       is_cut = true;
     }
-    if (!is_cut || parameter.is_edited) continue;
-    for (const StoredTensor& piece : pieces_of(model.stored.entries_of(parameter)))
-      piece.file->release(piece.bytes);
+    if (is_cut && !parameter.is_edited) release_pages(model.stored.entries_of(parameter));
   }
 }
 
