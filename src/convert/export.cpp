@@ -14,6 +14,14 @@ void require_vacant(std::string_view key, const fs::path& path) {
   if (error) throw InputError("{}: cannot create {}: {}", key, path.string(), error.message());
 }
 
+bool claim_export_path(const fs::path& path, const fs::path& extension) {
+  const bool is_file = path.extension() == extension;
+  if (is_file && fs::exists(path))
+    throw InputError("export_path: {} exists; remove it or choose another", path.string());
+  require_vacant("export_path", path);
+  return is_file;
+}
+
 ModelSource as_exported(ModelSource source) {
   if (source.adapter.empty()) source.coding = Coding::none;
   return source;

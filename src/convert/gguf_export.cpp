@@ -59,10 +59,7 @@ void round_weights(Model& copy, const Model& model, const GgufTypes& types) {
 ExportReport export_gguf(const ModelSource& source, const fs::path& tokenizer_folder,
                          const std::optional<std::string>& chat_template, GgufType type,
                          const fs::path& path, std::span<const Example> rows) {
-  const bool is_file = path.extension() == ".gguf";
-  if (is_file && fs::exists(path))
-    throw InputError("export_path: {} exists; remove it or choose another", path.string());
-  require_vacant("export_path", path);
+  const bool is_file = claim_export_path(path, ".gguf");
   Model model(as_exported(source), Weights::stored);
   GgufWriter file;
   const GgufTypes types = add_architecture(file, model, type);

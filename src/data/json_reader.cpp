@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/strings.h"
 #include "data/readers.h"
+#include "text/unicode.h"
 
 namespace proa {
 namespace {
@@ -43,7 +44,7 @@ size_t object_length(std::string_view text, bool in_array, const std::string& fi
 // The start of a line for a message, cut between characters.
 std::string_view excerpt(std::string_view text) {
   size_t length = std::min({text.find('\n'), text.size(), kExcerptBytes});
-  while (length < text.size() && (text[length] & 0xC0) == 0x80) ++length;
+  while (length < text.size() && is_continuation(text[length])) ++length;
   return text.substr(0, length);
 }
 

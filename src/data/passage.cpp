@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/strings.h"
 #include "data/readers.h"
+#include "text/unicode.h"
 
 namespace proa {
 namespace {
@@ -26,7 +27,7 @@ size_t find_seam(std::string_view text, size_t at) {
 }
 
 size_t start_of_character(std::string_view text, size_t at) {
-  while ((text[at] & 0xC0) == 0x80) --at;
+  while (is_continuation(text[at])) --at;
   return at;
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "text/unicode.h"
 
 namespace proa {
 namespace {
@@ -99,7 +100,7 @@ size_t find_non_text(std::string_view text) {
 size_t settled_length(std::string_view text) {
   if (text.empty()) return 0;
   size_t length = text.size() - 1;
-  for (int i = 0; i < 3 && length > 0 && (text[length] & 0xC0) == 0x80; ++i) --length;
+  for (int i = 0; i < 3 && length > 0 && is_continuation(text[length]); ++i) --length;
   return text.substr(0, length).find_last_not_of('\r') + 1;
 }
 

@@ -83,10 +83,7 @@ void export_graph(const Exportable& model, const Recipe& recipe) {
   const fs::path path = recipe.export_path;
   const bool is_onnx = recipe.export_format == ExportFormat::onnx;
   const fs::path name = is_onnx ? "model.onnx" : "model.proa";
-  const bool is_file = path.extension() == name.extension();
-  if (is_file && fs::exists(path))
-    throw InputError("export_path: {} exists; remove it or choose another", path.string());
-  require_vacant("export_path", path);
+  const bool is_file = claim_export_path(path, name.extension());
   const auto write = [&](const fs::path& file) {
     is_onnx ? write_onnx(file, model.f, model.signature)
             : write_program(file, model, recipe.program_length);
