@@ -1,7 +1,6 @@
 #include "data/arrange.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <utility>
 

@@ -45,7 +45,6 @@ class RowValue {
 
   // Must not be missing.
   const Json& json() const { return *value_; }
-  const std::string& path() const { return path_; }
 
   [[noreturn]] void reject(std::string_view expected) const;
 

@@ -10,6 +10,32 @@
 namespace proa {
 namespace {
 
+// How the tensor ranks split a linear layer, with its bias and its adapter.
+enum class Style { whole, by_outputs, by_inputs };
+
+// Covers every family: a layer's first products split by outputs, and its last by inputs. A pattern
+// matches a layer that has it as one of the parts of its name. The first match counts.
+Style style_of(const Linear& layer) {
+  using enum Style;
+  static const std::vector<std::pair<std::string_view, Style>> kPatterns{
+      {"indexer", whole},        {"compressor", whole},        {"q_proj", by_outputs},
+      {"k_proj", by_outputs},    {"v_proj", by_outputs},       {"qkv_proj", by_outputs},
+      {"c_attn", by_outputs},    {"q_b_proj", by_outputs},     {"kv_b_proj", by_outputs},
+      {"o_a_proj", by_outputs},  {"in_proj_qkvz", by_outputs}, {"in_proj_ba", by_outputs},
+      {"gate_proj", by_outputs}, {"up_proj", by_outputs},      {"gate_up_proj", by_outputs},
+      {"c_fc", by_outputs},      {"o_proj", by_inputs},        {"o_b_proj", by_inputs},
+      {"out_proj", by_inputs},   {"down_proj", by_inputs},     {"c_proj", by_inputs},
+      {"qkv", by_outputs},       {"fc1", by_outputs},          {"linear_fc1", by_outputs},
+      {"patch_embed", whole},    {"proj", by_inputs},          {"fc2", by_inputs},
+      {"linear_fc2", by_inputs}};
+  const std::vector<std::string> names = split_list(layer.name, '.');
+  const auto match = std::ranges::find_if(
+      kPatterns, [&](const auto& entry) { return std::ranges::count(names, entry.first) > 0; });
+  const std::optional<Outputs>& outputs = layer.weight->outputs;
+  const bool is_one_head = outputs && outputs->head_size == layer.outputs();
+  return match == kPatterns.end() || is_one_head ? whole : match->second;
+}
+
 // What is known of a parameter from its layer.
 struct Facts {
   Placement tensor;  // For a shape whose last axes are as in the file.
@@ -41,12 +67,12 @@ Marks in_rows(Marks marks, Shape from, int64_t rows) {
 
 class Marker {
  public:
-  Marker(Model& model, const Team& team, const SplitPlan& plan)
+  Marker(Model& model, const Team& team)
       : model_(model),
         spec_(model.decoder.spec()),
         team_(team),
         pipeline_(team.pipeline(std::ssize(spec_.layers))) {
-    for (const Linear& layer : model.decoder.linears) learn(layer, style_of(layer, plan));
+    for (const Linear& layer : model.decoder.linears) learn(layer, style_of(layer));
     for (const Parameter* table : {&model.decoder.embedding(), &model.decoder.head()})
       facts_[table] = {shard(0)};
     for (const Parameter& parameter : model.decoder.parameters) {
@@ -91,15 +117,6 @@ class Marker {
   }
 
  private:
-  Style style_of(const Linear& layer, const SplitPlan& plan) const {
-    const std::vector<std::string> names = split_list(layer.name, '.');
-    const auto match = std::ranges::find_if(
-        plan, [&](const auto& entry) { return std::ranges::count(names, entry.first) > 0; });
-    const std::optional<Outputs>& outputs = layer.weight->outputs;
-    const bool is_one_head = outputs && outputs->head_size == layer.outputs();
-    return match == plan.end() || is_one_head ? Style::whole : match->second;
-  }
-
   void learn(const Linear& layer, Style style) {
     const bool is_stack = layer.kind == Linear::Kind::stack;
     const int64_t first = is_stack ? 1 : 0;
@@ -179,27 +196,10 @@ class Marker {
 
 }  // namespace
 
-const SplitPlan& usual_split_plan() {
-  using enum Style;
-  static const SplitPlan kPlan{
-      {"indexer", whole},        {"compressor", whole},        {"q_proj", by_outputs},
-      {"k_proj", by_outputs},    {"v_proj", by_outputs},       {"qkv_proj", by_outputs},
-      {"c_attn", by_outputs},    {"q_b_proj", by_outputs},     {"kv_b_proj", by_outputs},
-      {"o_a_proj", by_outputs},  {"in_proj_qkvz", by_outputs}, {"in_proj_ba", by_outputs},
-      {"gate_proj", by_outputs}, {"up_proj", by_outputs},      {"gate_up_proj", by_outputs},
-      {"c_fc", by_outputs},      {"o_proj", by_inputs},        {"o_b_proj", by_inputs},
-      {"out_proj", by_inputs},   {"down_proj", by_inputs},     {"c_proj", by_inputs},
-      {"qkv", by_outputs},       {"fc1", by_outputs},          {"linear_fc1", by_outputs},
-      {"patch_embed", whole},    {"proj", by_inputs},          {"fc2", by_inputs},
-      {"linear_fc2", by_inputs}};
-  return kPlan;
-}
-
-void parallelize(Model& model, const Optimizer* optimizer, const Team& team,
-                 const SplitPlan& plan) {
+void parallelize(Model& model, const Optimizer* optimizer, const Team& team) {
   if (team.size() == 1) return;
   model.decoder.quantized_head.reset();  // The ranks share out the stored one.
-  Marker marker(model, team, plan);
+  Marker marker(model, team);
   for (Parameters* group : {&model.decoder.parameters, &model.lora_parameters}) {
     for (Parameter& parameter : *group) marker.mark(parameter);
   }

@@ -1,7 +1,5 @@
 #include "train/rehearsal.h"
 
-#include <algorithm>
-
 #include "check/choose.h"
 #include "core/log.h"
 #include "core/quiet.h"

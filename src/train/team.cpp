@@ -4,7 +4,7 @@
 #include <numeric>
 #include <queue>
 
-#include "train/batch.h"
+#include "tasks/programs.h"
 
 namespace proa {
 namespace {

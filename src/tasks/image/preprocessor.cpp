@@ -1,7 +1,6 @@
 #include "tasks/image/preprocessor.h"
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
