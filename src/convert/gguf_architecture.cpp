@@ -10,16 +10,42 @@
 namespace proa {
 namespace {
 
+// Keys of config.json, each with the one value, as JSON, that llama.cpp implements.
+using FixedSettings = std::vector<std::pair<std::string_view, std::string_view>>;
+
 struct Architecture {
   std::string_view name;
+  FixedSettings fixed;
   bool rotates_neighbours = false;  // Its RoPE pairs adjacent channels.
+  bool has_rope_divisors = false;   // A tensor of them holds Llama 3's scaling.
+  bool has_multipliers = false;
 };
 
+FixedSettings operator+(FixedSettings first, const FixedSettings& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+// By model_type.
 const std::map<std::string_view, Architecture>& architectures() {
+  static const FixedSettings kSilu{{"hidden_act", R"("silu")"}};
+  static const FixedSettings kGelu{{"activation_function", R"("gelu_new")"}};
+  static const FixedSettings kNoBias{{"attention_bias", "false"}, {"mlp_bias", "false"}};
+  static const FixedSettings kAllSparse{{"mlp_only_layers", "[]"}, {"decoder_sparse_step", "1"}};
+  static const FixedSettings kUsualScale{{"scale_attn_weights", "true"},
+                                         {"scale_attn_by_inverse_layer_idx", "false"}};
+  static const Architecture kLlama{
+      .name = "llama", .fixed = kSilu, .rotates_neighbours = true, .has_rope_divisors = true};
   static const std::map<std::string_view, Architecture> kKnown{
-      {"gpt2", {"gpt2"}},           {"granite", {"granite", true}}, {"llama", {"llama", true}},
-      {"mistral", {"llama", true}}, {"olmo2", {"olmo2"}},           {"qwen2", {"qwen2"}},
-      {"qwen3", {"qwen3"}},         {"qwen3_moe", {"qwen3moe"}}};
+      {"gpt2", {"gpt2", kGelu + kNoBias + kUsualScale}},
+      {"granite",
+       {.name = "granite", .fixed = kSilu, .rotates_neighbours = true, .has_multipliers = true}},
+      {"llama", kLlama},
+      {"mistral", kLlama},
+      {"olmo2", {"olmo2", kSilu + kNoBias}},
+      {"qwen2", {"qwen2", kSilu + kNoBias}},
+      {"qwen3", {"qwen3", kSilu + kNoBias}},
+      {"qwen3_moe", {"qwen3moe", kSilu + kNoBias + kAllSparse}}};
   return kKnown;
 }
 
@@ -61,6 +87,7 @@ class Converter {
         type_(type) {}
 
   void add_settings() {
+    for (const auto& [key, value] : architecture_.fixed) config_.require(key, value);
     file_.set_text("general.architecture", architecture_.name);
     count("block_count", std::ssize(spec_.layers));
     count("context_length", context_length());
@@ -70,16 +97,12 @@ class Converter {
     count("attention.head_count_kv", attention_.groups);
     count("attention.key_length", attention_.head_size);
     count("attention.value_length", attention_.head_size);
-    const bool is_gpt2 = architecture_.name == "gpt2";
-    real(is_gpt2 ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon",
+    real(spec_.norm == NormKind::layer ? "attention.layer_norm_epsilon"
+                                       : "attention.layer_norm_rms_epsilon",
          spec_.norm_epsilon);
-    add_feed_forward(is_gpt2);
+    add_feed_forward();
     if (attention_.rotary) add_rope(*attention_.rotary);
-    if (is_gpt2) {
-      config_.require("scale_attn_weights", "true");
-      config_.require("scale_attn_by_inverse_layer_idx", "false");
-    }
-    if (architecture_.name != "granite") return;
+    if (!architecture_.has_multipliers) return;
     real("attention.scale", attention_.scale);
     real("embedding_scale", spec_.embedding_scale);
     real("residual_scale", spec_.residual_scale);
@@ -137,17 +160,9 @@ class Converter {
     return length;
   }
 
-  void add_feed_forward(bool is_gpt2) {
-    if (!is_gpt2) config_.require("hidden_act", R"("silu")");
-    if (is_gpt2) config_.require("activation_function", R"("gelu_new")");
-    if (architecture_.name != "llama" && architecture_.name != "granite") {
-      config_.require("attention_bias", "false");
-      config_.require("mlp_bias", "false");
-    }
-    if (architecture_.name != "qwen3moe")
-      return count("feed_forward_length", std::get<MlpSpec>(spec_.layers[0].feed_forward).width);
-    config_.require("mlp_only_layers", "[]");
-    config_.require("decoder_sparse_step", "1");
+  void add_feed_forward() {
+    if (const auto* mlp = std::get_if<MlpSpec>(&spec_.layers[0].feed_forward))
+      return count("feed_forward_length", mlp->width);
     const auto& experts = std::get<ExpertsSpec>(spec_.layers[0].feed_forward);
     if (!experts.router.normalized) config_.reject("norm_topk_prob", "llama.cpp has it true");
     count("feed_forward_length", experts.expert.width * experts.router.active);
@@ -163,7 +178,7 @@ class Converter {
     count("rope.dimension_count", rotary.channels());
     real("rope.freq_base", base);
     if (type == "default") return;
-    if (type == "llama3" && architecture_.name == "llama") {
+    if (type == "llama3" && architecture_.has_rope_divisors) {
       std::vector<float> divisors;
       for (int64_t pair = 0; pair < std::ssize(rotary.frequencies); ++pair) {
         const double plain = std::pow(base, -2.0 * pair / rotary.channels());
