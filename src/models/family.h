@@ -55,4 +55,7 @@ void add_deepseek_experts(DecoderSpec& spec, const Config& config);
 
 IndexerSpec indexer_of(const Config& config, const Rotary& rotary);
 
+// What quantization_config says of the checkpoint, in any family.
+void read_quantization(StorageSpec& storage, const Config& config);
+
 }  // namespace proa

@@ -1,60 +1,10 @@
 #include <fmt/core.h>
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "models/family.h"
 
 namespace proa {
 namespace {
-
-// Of this format's many schemes: one for all layers, of symmetric whole numbers.
-void read_compressed_tensors(StorageSpec& storage, const Config& settings) {
-  const Config groups = settings.object("config_groups");
-  if (groups.json().size() != 1) settings.reject("config_groups", "Proa supports one");
-  settings.choice<bool>("format", settings.text("format"),
-                        {{"pack-quantized", true}, {"int-quantized", false}});
-  for (const char* key : {"kv_cache_scheme", "sparsity_config", "transform_config"}) {
-    if (settings.is_set(key)) settings.reject(key, "Proa does not support it");
-  }
-  const Config scheme = groups.object(groups.json().begin().key());
-  scheme.require("output_activations", "null");
-  const Config weights = scheme.object("weights");
-  const Config inputs = scheme.object("input_activations");
-  for (const Config* part : {&weights, &inputs}) {
-    part->require("type", R"("int")");
-    part->require("symmetric", "true");
-  }
-  inputs.require("num_bits", "8");
-  inputs.require("dynamic", "true");
-  storage.rounds_inputs = scheme.is_set("input_activations");
-  if (settings.text("format") == "int-quantized") weights.require("num_bits", "8");
-  storage.linears = storage.experts =
-      weights.choice<Coding>("num_bits", std::to_string(weights.size("num_bits")),
-                             {{"4", Coding::whole4}, {"8", Coding::whole8}});
-  if (weights.choice<bool>("strategy", weights.text("strategy"),
-                           {{"group", true}, {"channel", false}}))
-    storage.group = weights.size("group_size");
-}
-
-void read_quantization(StorageSpec& storage, const Config& config) {
-  if (!config.is_set("quantization_config")) return;
-  const Config settings = config.object("quantization_config");
-  storage.experts = settings.choice<Coding>(
-      "quant_method", settings.text("quant_method"),
-      {{"fp8", Coding::fp8}, {"mxfp4", Coding::fp4}, {"compressed-tensors", Coding::whole8}});
-  if (storage.experts == Coding::whole8) return read_compressed_tensors(storage, settings);
-  if (storage.experts == Coding::fp4) return;
-  storage.linears = Coding::fp8;
-  if (config.text("expert_dtype", settings.text("expert_dtype", "")) == "fp4") {
-    storage.experts = Coding::fp4;
-  }
-  settings.require("fmt", R"("e4m3")");
-  if (!settings.has("weight_block_size")) return;
-  storage.fp8_block = settings.counts("weight_block_size");
-  if (storage.fp8_block.size() != 2 || element_count(storage.fp8_block) == 0) {
-    settings.reject("weight_block_size", "expected two sizes");
-  }
-}
 
 int64_t longest_row(const AttentionSpec& mixer) {
   return mixer.rotary ? mixer.rotary->longest_row : 0;
