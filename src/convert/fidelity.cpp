@@ -60,32 +60,24 @@ Fidelity compare_models(Model& original, Model& changed, std::span<const Example
 
 std::string_view sample_text() {
   return "A harbour town wakes early. The fishing boats leave before dawn, and by the time the "
-         "bakery "
-         "opens, the first of them are only dots on the horizon. Most of the people who live here "
-         "have "
-         "worked on the water at some point in their lives, and they can tell from the colour of "
-         "the "
-         "sky whether the afternoon will bring rain.\n\n"
+         "bakery opens, the first of them are only dots on the horizon. Most of the people who "
+         "live here have worked on the water at some point in their lives, and they can tell from "
+         "the colour of the sky whether the afternoon will bring rain.\n\n"
          "Tides are caused mainly by the gravity of the Moon, which pulls the oceans into two "
-         "bulges on "
-         "opposite sides of the Earth. As the planet turns, a coast passes through both, so there "
-         "are "
-         "usually two high tides a day, about 12 hours and 25 minutes apart. When the Sun and the "
-         "Moon "
-         "are in line, the difference between high and low water is at its largest.\n\n"
+         "bulges on opposite sides of the Earth. As the planet turns, a coast passes through "
+         "both, so there are usually two high tides a day, about 12 hours and 25 minutes apart. "
+         "When the Sun and the Moon are in line, the difference between high and low water is at "
+         "its largest.\n\n"
          "Question: A ferry carries 48 passengers on each trip and makes 6 trips a day. How many "
          "passengers can it carry in a week?\nAnswer: In one day it carries 48 * 6 = 288 "
-         "passengers, so "
-         "in seven days it carries 288 * 7 = 2016.\n\n"
+         "passengers, so in seven days it carries 288 * 7 = 2016.\n\n"
          "The function below returns the average of a list of numbers, or zero if the list is "
          "empty.\n\n"
          "def average(values):\n    if not values:\n        return 0\n    return sum(values) / "
          "len(values)\n\n"
          "\"Do you think the storm will reach us tonight?\" she asked. Her grandfather looked out "
-         "of the "
-         "window for a long time before he answered. \"Bring in the washing,\" he said, \"and tell "
-         "your "
-         "brother to tie up the boat properly this time.\"\n";
+         "of the window for a long time before he answered. \"Bring in the washing,\" he said, "
+         "\"and tell your brother to tie up the boat properly this time.\"\n";
 }
 
 }  // namespace proa

@@ -17,8 +17,7 @@ void check_tuning(const Model& model, const Recipe& recipe) {
   if (adds_predictors && model.lora) {
     throw InputError(
         "num_nextn_predict_layers: the model has fewer prediction layers, and an adapter cannot "
-        "add "
-        "one; lower it, or set fine_tuning=full");
+        "add one; lower it, or set fine_tuning=full");
   }
   if (adds_predictors) inform("the prediction layers that the model lacks start at random");
   if (model.lora && recipe.moe_router_bias_update_rate > 0 &&
