@@ -6,6 +6,8 @@ It prints its first losses, and then the seconds for an iteration each time that
 import functools
 import itertools
 import json
+import os
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -126,6 +128,9 @@ def torch_step(mode: str, equation: Equation, samples: list[Array], initial: lis
 def paddle_step(mode: str, equation: Equation, samples: list[Array], initial: list[Array]) -> Step:
     import paddle
 
+    # Its primitive ops can leak, and should fail before the machine does.
+    half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    resource.setrlimit(resource.RLIMIT_DATA, (half, half))
     paddle.framework.core.set_prim_eager_enabled(mode == "primitives")
     data = [paddle.to_tensor(array) for array in samples]
     start = paddle.nn.initializer.Assign
