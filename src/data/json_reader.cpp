@@ -50,7 +50,7 @@ std::string_view excerpt(std::string_view text) {
 
 }  // namespace
 
-void read_json_rows(TextStream& text, const RowVisitor& visit) {
+void read_json_rows(TextStream& text, const RowVisitor& visit, const FaultVisitor& on_fault) {
   constexpr std::string_view kByteOrderMark = "\uFEFF";  // Left inside when files are joined.
   const std::string& file = text.file();
   int64_t array_line = 0;  // Of the open "[", if any.
@@ -69,13 +69,20 @@ void read_json_rows(TextStream& text, const RowVisitor& visit) {
     } else if (next.starts_with(kByteOrderMark)) {
       length = kByteOrderMark.size();
     } else if (c != ' ' && c != '\t' && c != '\n' && c != ',') {
-      throw InputError("{}:{}: found `{}`; expected a row, which is a JSON object in braces", file,
-                       line, excerpt(next));
+      report_fault(InputError("{}:{}: found `{}`; expected a row, which is a JSON object in braces",
+                              file, line, excerpt(next)),
+                   on_fault);
+      length = text.find([](std::string_view rest, bool) {
+                     return std::min(rest.find('\n'), rest.size());
+                   })
+                   .size();
     }
     text.skip(length);
   }
   if (array_line != 0) {
-    throw InputError("{}:{}: this [ is never closed; the file may be cut short", file, array_line);
+    report_fault(
+        InputError("{}:{}: this [ is never closed; the file may be cut short", file, array_line),
+        on_fault);
   }
 }
 

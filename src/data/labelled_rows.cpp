@@ -27,12 +27,8 @@ bool has_extension(const fs::path& path, const Names& extensions) {
   return std::ranges::count(extensions, unpacked_extension(path)) > 0;
 }
 
-bool has_rows(const fs::path& path) {
-  return has_extension(path, {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet"});
-}
-
 bool suits(const fs::path& path, Medium medium) {
-  if (medium == Medium::image) return has_extension(path, {".jpg", ".jpeg", ".png", ".webp"});
+  if (medium == Medium::image) return is_named_as_image(path);
   if (medium == Medium::text) return is_named_as_text(path);
   return has_extension(path, {".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff", ".aif"});
 }
@@ -47,6 +43,12 @@ RowValue column(const RowValue& row, const Names& names) {
   return row[found == names.end() ? names[0] : *found];
 }
 
+std::string text_of(const RowValue& row) {
+  if (!row["text_pair"].is_missing() || !row["sentence2"].is_missing())
+    throw InputError("pairs of texts are not implemented");
+  return column(row, kTextNames).text();
+}
+
 // A table's header is the first line that has one of `names`.
 void read_rows(const fs::path& path, const Names& names,
                const std::function<void(const std::string& place, const RowValue& row)>& visit) {
@@ -55,8 +57,6 @@ void read_rows(const fs::path& path, const Names& names,
     const RowValue row = RowValue::parse(raw, file);
     const std::string place = fmt::format("{}:{}", file, raw.line);
     try {
-      if (!row["text_pair"].is_missing() || !row["sentence2"].is_missing())
-        throw InputError("pairs of texts are not implemented");
       visit(place, row);
     } catch (const InputError& error) {
       if (std::string_view(error.what()).starts_with(place)) throw;
@@ -98,15 +98,7 @@ std::vector<LabelledRow> read_table(const fs::path& path, Medium medium, const f
   if (medium == Medium::text) names.insert(names.end(), kWordNames.begin(), kWordNames.end());
   std::vector<LabelledRow> rows;
   read_rows(path, names, [&](const std::string& place, const RowValue& row) {
-    if (medium == Medium::image) {
-      rows.push_back({.image = media / column(row, kImageNames).text()});
-    } else if (column(row, kWordNames).is_set() && column(row, kTagNames).decoded().is_list()) {
-      rows.push_back(tagged_row(row));
-    } else {
-      rows.push_back({.text = column(row, kTextNames).text()});
-    }
-    if (rows.back().words.empty()) rows.back().labels = {label_of(column(row, kLabelNames))};
-    rows.back().place = place;
+    rows.emplace_back(parse_labelled_row(row, medium, media)).place = place;
   });
   return rows;
 }
@@ -185,6 +177,37 @@ bool is_conll(const fs::path& path) {
 
 }  // namespace
 
+LabelledRow parse_labelled_row(const RowValue& row, Medium medium, const fs::path& media_dir) {
+  if (medium == Medium::text && has_tagged_words(row)) return tagged_row(row);
+  LabelledRow parsed = medium == Medium::image
+                           ? LabelledRow{.image = media_dir / column(row, kImageNames).text()}
+                           : LabelledRow{.text = text_of(row)};
+  parsed.labels = {label_of(column(row, kLabelNames))};
+  return parsed;
+}
+
+std::optional<Medium> labelled_medium(std::span<const std::string> columns) {
+  const auto has = [&](const Names& names) {
+    return std::ranges::find_first_of(columns, names) != columns.end();
+  };
+  if ((has(kWordNames) && has(kTagNames)) || (has(kTextNames) && has(kLabelNames)))
+    return Medium::text;
+  if (has(kImageNames) && has(kLabelNames)) return Medium::image;
+  return std::nullopt;
+}
+
+bool has_tagged_words(const RowValue& row) {
+  return column(row, kWordNames).is_set() && column(row, kTagNames).decoded().is_list();
+}
+
+bool has_rows(const fs::path& path) {
+  return has_extension(path, {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet"});
+}
+
+bool is_named_as_image(const fs::path& path) {
+  return has_extension(path, {".jpg", ".jpeg", ".png", ".webp"});
+}
+
 bool is_named_as_text(const fs::path& path) {
   return has_extension(path, {".txt", ".md"}) || has_rows(path);
 }
@@ -214,9 +237,8 @@ std::vector<fs::path> files_in(const fs::path& folder, Medium medium) {
 void read_texts(const fs::path& file,
                 const std::function<void(std::string place, std::string text)>& visit) {
   if (!has_rows(file)) return visit(file.string(), whole_text(file));
-  read_rows(file, kTextNames, [&](const std::string& place, const RowValue& row) {
-    visit(place, column(row, kTextNames).text());
-  });
+  read_rows(file, kTextNames,
+            [&](const std::string& place, const RowValue& row) { visit(place, text_of(row)); });
 }
 
 std::vector<LabelledRow> read_labelled_rows(const fs::path& path, Medium medium,

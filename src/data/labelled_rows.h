@@ -1,10 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "core/files.h"
+#include "data/row_value.h"
 
 // The files that classifiers and taggers read.
 namespace proa {
@@ -24,8 +27,17 @@ struct LabelledRow {
 std::vector<LabelledRow> read_labelled_rows(const fs::path& path, Medium medium,
                                             const fs::path& media_dir);
 
-// Whether its extension is that of plain text, a table or JSON.
+// One row of a table or of JSON, without its place.
+LabelledRow parse_labelled_row(const RowValue& row, Medium medium, const fs::path& media_dir);
+
+// What rows with these columns label, if they have an input and a label.
+std::optional<Medium> labelled_medium(std::span<const std::string> columns);
+bool has_tagged_words(const RowValue& row);
+
+// Whether its extension is that of a table or JSON; of those or plain text; or of an image.
+bool has_rows(const fs::path& path);
 bool is_named_as_text(const fs::path& path);
+bool is_named_as_image(const fs::path& path);
 
 // Each row's text, if the file is a table or JSON, and otherwise the whole file as one.
 void read_texts(const fs::path& file,

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/error.h"
 #include "data/text_stream.h"
 
 namespace proa {
@@ -38,8 +39,11 @@ struct RawRow {
 // Returns whether to read on.
 using RowVisitor = std::function<bool(RawRow)>;
 
+// With one of these, a reader reports a line that is no row and goes on, instead of throwing.
+using FaultVisitor = std::function<void(const InputError&)>;
+
 // JSON objects, one a line or spread over several, on their own or in an array.
-void read_json_rows(TextStream& text, const RowVisitor& visit);
+void read_json_rows(TextStream& text, const RowVisitor& visit, const FaultVisitor& on_fault = {});
 
 enum class DocumentUnit { file, paragraph, line };
 
@@ -50,7 +54,12 @@ void read_plain_rows(TextStream& text, DocumentUnit unit, const RowVisitor& visi
 // `is_header`. Returns false if there is none.
 bool read_table_rows(TextStream& text,
                      const std::function<bool(std::span<const std::string>)>& is_header,
-                     const RowVisitor& visit);
+                     const RowVisitor& visit, const FaultVisitor& on_fault = {});
+
+inline void report_fault(const InputError& fault, const FaultVisitor& on_fault) {
+  if (!on_fault) throw fault;
+  on_fault(fault);
+}
 
 // Each row as JSON, with its number for a line. Needs the module that `make parquet` builds.
 bool is_parquet(const std::string& file);

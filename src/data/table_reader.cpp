@@ -135,7 +135,8 @@ bool repeats(const Header& header, std::span<const std::string> cells) {
   return std::ranges::equal(cells, header.names, {}, canonical_name);
 }
 
-void read_body(TextStream& text, const Header& header, const RowVisitor& visit) {
+void read_body(TextStream& text, const Header& header, const RowVisitor& visit,
+               const FaultVisitor& on_fault) {
   // Spreadsheets pad lines with delimiters, so columns end at the last one that has a name.
   size_t columns = header.names.size();
   while (header.names[columns - 1].empty()) --columns;
@@ -143,17 +144,30 @@ void read_body(TextStream& text, const Header& header, const RowVisitor& visit) 
   while (!text.peek(1).empty()) {
     const int64_t line = text.line();
     std::vector<std::string> values;
+    std::optional<InputError> fault;
     const auto read_record = [&](std::string_view rest, bool is_all) {
-      RecordReader reader(rest, is_all, header.dialect, text.file(), line);
-      values = reader.next();
-      return rest.size() - reader.bytes_left();
+      try {
+        RecordReader reader(rest, is_all, header.dialect, text.file(), line);
+        values = reader.next();
+        return rest.size() - reader.bytes_left();
+      } catch (const InputError& error) {
+        if (!on_fault) throw;
+        fault = error;
+        return std::min(rest.find('\n'), rest.size() - 1) + 1;
+      }
     };
     text.skip(text.find(read_record).size());
+    if (fault) {
+      on_fault(*fault);
+      continue;
+    }
     if (is_blank(values) || repeats(header, values)) continue;
     if (values.size() > columns && !is_blank(std::span(values).subspan(columns))) {
-      throw InputError(
-          "{}:{}: {} cells, but the header has {}; put a cell that holds the delimiter in quotes",
-          text.file(), line, values.size(), columns);
+      report_fault(InputError("{}:{}: {} cells, but the header has {}; put a cell that holds the "
+                              "delimiter in quotes",
+                              text.file(), line, values.size(), columns),
+                   on_fault);
+      continue;
     }
     Cells cells;
     for (size_t i = 0; i < std::min(columns, values.size()); ++i) {
@@ -167,7 +181,7 @@ void read_body(TextStream& text, const Header& header, const RowVisitor& visit) 
 
 bool read_table_rows(TextStream& text,
                      const std::function<bool(std::span<const std::string>)>& is_header,
-                     const RowVisitor& visit) {
+                     const RowVisitor& visit, const FaultVisitor& on_fault) {
   while (text.line() <= kMaxLinesAboveHeader + 1 && !text.peek(1).empty()) {
     const std::string_view line = text.find([](std::string_view rest, bool) {
       return std::min({rest.find('\n'), rest.size(), size_t{kMaxRowBytes}});
@@ -176,7 +190,7 @@ bool read_table_rows(TextStream& text,
     const std::optional<Header> header = as_header(line, is_header);
     text.skip(line.size() + 1);
     if (header) {
-      read_body(text, *header, visit);
+      read_body(text, *header, visit, on_fault);
       return true;
     }
   }

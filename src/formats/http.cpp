@@ -96,6 +96,7 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
 
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_NOBODY, request.on_body ? 0L : 1L);
+  if (!request.body.empty()) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.body.c_str());
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "proa/" PROA_VERSION);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);

@@ -212,8 +212,10 @@ void HubClient::download(const RemoteFile& file, const fs::path& partial) {
 }
 
 std::string HubClient::url_of(const std::string& revision, const std::string& file) const {
-  return fmt::format("{}/{}/resolve/{}/{}", endpoint_, repository_, escape_url_segment(revision),
-                     escape_url_segment(file));
+  std::string url =
+      fmt::format("{}/{}/resolve/{}", endpoint_, repository_, escape_url_segment(revision));
+  for (const fs::path& part : fs::path(file)) url += "/" + escape_url_segment(part.native());
+  return url;
 }
 
 HttpResponse HubClient::follow(HttpRequest request) {

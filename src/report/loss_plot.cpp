@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <vector>
@@ -17,20 +18,21 @@ constexpr double kBottom = 316;
 constexpr size_t kMostPoints = 600;  // About one for each pixel.
 constexpr size_t kMostDots = 40;
 
-struct Point {
-  double step, loss;
-};
-using Curve = std::vector<Point>;
+constexpr std::array kColours{"#1f6fb2", "#c2570c", "#15803d", "#9333ea",
+                              "#be123c", "#0e7490", "#a16207", "#57534e"};
+
+using Point = Curve::Point;
+using Points = std::vector<Point>;
 
 // Of a long run, the means of equal stretches.
-Curve curve_of(std::span<const Json> metrics, const char* key) {
-  Curve all;
+Points points_of(std::span<const Json> metrics, const char* key) {
+  Points all;
   for (const Json& line : metrics) {
     if (line.contains(key) && line[key].is_number())
       all.push_back({line.value("step", 0.0), line[key]});
   }
   const size_t stretch = all.size() / kMostPoints + 1;
-  Curve means;
+  Points means;
   for (size_t first = 0; first < all.size(); first += stretch) {
     const size_t count = std::min(stretch, all.size() - first);
     Point& mean = means.emplace_back();
@@ -75,7 +77,7 @@ std::string grid(const Axis& x, const Axis& y) {
   return text;
 }
 
-std::string drawn(const Curve& curve, const Axis& x, const Axis& y, std::string_view name,
+std::string drawn(const Points& curve, const Axis& x, const Axis& y, std::string_view name,
                   std::string_view colour, double legend_at) {
   if (curve.empty()) return "";
   std::string points;
@@ -94,24 +96,33 @@ std::string drawn(const Curve& curve, const Axis& x, const Axis& y, std::string_
 
 }  // namespace
 
-std::string loss_plot(std::span<const Json> metrics) {
-  const Curve training = curve_of(metrics, "loss");
-  const Curve evaluation = curve_of(metrics, "eval_loss");
-  Curve both = training;
-  both.insert(both.end(), evaluation.begin(), evaluation.end());
-  if (both.empty()) both.emplace_back();
-  const auto [lowest, highest] = std::ranges::minmax(both, {}, &Point::loss);
-  const Axis x(0, std::ranges::max(both, {}, &Point::step).step, 1, kLeft, kRight);
+std::string line_plot(std::span<const Curve> curves) {
+  Points all;
+  for (const Curve& curve : curves) all.insert(all.end(), curve.points.begin(), curve.points.end());
+  if (all.empty()) all.emplace_back();
+  const auto [lowest, highest] = std::ranges::minmax(all, {}, &Point::loss);
+  const Axis x(0, std::ranges::max(all, {}, &Point::step).step, 1, kLeft, kRight);
   const Axis y(lowest.loss, highest.loss, 1e-4 * std::max(1.0, highest.loss), kBottom, kTop);
+  std::string lines;
+  double legend_at = kLeft;
+  for (size_t i = 0; i < curves.size(); ++i) {
+    lines +=
+        drawn(curves[i].points, x, y, curves[i].name, kColours[i % kColours.size()], legend_at);
+    legend_at += 22 + 6 * curves[i].name.size();
+  }
   return fmt::format(
       R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 360" font-family="sans-serif" font-size="12" fill="#444">
 <title>Loss by step</title>
 <rect width="640" height="360" fill="#fff"/>
-{}{}{}<text x="340" y="352" text-anchor="middle">step</text>
+{}{}<text x="340" y="352" text-anchor="middle">step</text>
 </svg>
 )",
-      grid(x, y), drawn(training, x, y, "training loss", "#1f6fb2", kLeft),
-      drawn(evaluation, x, y, "evaluation loss", "#c2570c", kLeft + 100));
+      grid(x, y), lines);
+}
+
+std::string loss_plot(std::span<const Json> metrics) {
+  return line_plot(std::array{Curve{"training loss", points_of(metrics, "loss")},
+                              Curve{"evaluation loss", points_of(metrics, "eval_loss")}});
 }
 
 }  // namespace proa

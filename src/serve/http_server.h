@@ -1,20 +1,15 @@
 #pragma once
 
-#include <httplib.h>
-
 #include <atomic>
 #include <chrono>
 
 #include "models/config.h"
+#include "serve/listener.h"
 #include "serve/metrics.h"
 #include "serve/options.h"
 
 // What serving any model needs: the key, the queue, limits, errors in OpenAI's form, and draining.
 namespace proa {
-
-// Between looks at a connection, or at the wish to stop.
-inline constexpr std::chrono::milliseconds kPatience{50};
-inline constexpr const char* kJson = "application/json";
 
 // Counts a request among those under way for as long as it lives.
 class Seat {
@@ -60,8 +55,5 @@ struct Service {
 // Until `should_stop` holds and the answers under way have been sent. `sequences` run at a time.
 void run_service(const Service& service, const ServerOptions& options, int64_t sequences,
                  const std::function<bool()>& should_stop);
-
-// The JSON that reports a failure.
-std::string error_body(const std::exception_ptr& failure);
 
 }  // namespace proa

@@ -9,7 +9,8 @@
 
 namespace proa {
 
-Routing::Routing(const std::deque<Voice>& voices, const std::vector<std::string>& aliases) {
+ModelChooser::ModelChooser(const std::deque<Voice>& voices,
+                           const std::vector<std::string>& aliases) {
   for (const Voice& voice : voices) shares_[names_.emplace_back(voice.name)] = {{&voice, 1}};
   for (const std::string& alias : aliases) {
     const auto reject = [&](std::string_view cause) {
@@ -42,7 +43,7 @@ Routing::Routing(const std::deque<Voice>& voices, const std::vector<std::string>
   }
 }
 
-const Voice* Routing::choose(const std::string& name, const std::string& user) const {
+const Voice* ModelChooser::choose(const std::string& name, const std::string& user) const {
   const auto found = shares_.find(name);
   if (found == shares_.end()) return nullptr;
   double chance =

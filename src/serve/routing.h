@@ -7,10 +7,10 @@
 namespace proa {
 
 // The names that requests may use: each model's own, and aliases that split traffic by weight.
-class Routing {
+class ModelChooser {
  public:
   // An alias is NAME=MODEL:WEIGHT,MODEL:WEIGHT.
-  Routing(const std::deque<Voice>& voices, const std::vector<std::string>& aliases);
+  ModelChooser(const std::deque<Voice>& voices, const std::vector<std::string>& aliases);
 
   // Null for an unknown name. One `user` always gets the same model, and otherwise chance decides.
   const Voice* choose(const std::string& name, const std::string& user) const;

@@ -49,7 +49,7 @@ void complete(const Visit& visit, bool is_chat, const Voice& voice, InferenceEng
                                       : visit.response.set_chunked_content_provider(type, provide);
 }
 
-Service generation_service(Deployment& deployment, Routing& routing) {
+Service generation_service(Deployment& deployment, ModelChooser& routing) {
   const auto route = [&](bool is_chat) {
     return [&deployment, &routing, is_chat](const Visit& visit) {
       complete(visit, is_chat, *routing.choose(visit.model, visit.body.text("user", "")),
@@ -88,7 +88,7 @@ void serve(const DeploymentOptions& deployment, const ServerOptions& options,
   }
   Deployment loaded(deployment);
   if (!loaded.leads()) return;
-  Routing routing(loaded.voices(), options.aliases);
+  ModelChooser routing(loaded.voices(), options.aliases);
   run_service(generation_service(loaded, routing), options, deployment.sequences, should_stop);
 }
 

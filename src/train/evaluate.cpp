@@ -9,8 +9,9 @@
 #include "train/trainer.h"
 
 namespace proa {
+namespace {
 
-Score evaluate(const Recipe& recipe) {
+void with_scorer(const Recipe& recipe, const std::function<void(Engine&, const Dataset&)>& use) {
   Job job = open_job(recipe);
   if (needs_reference(recipe) && job.source.adapter.empty()) {
     throw InputError(
@@ -37,11 +38,37 @@ Score evaluate(const Recipe& recipe) {
   fill_working_copies(options);
   Engine engine(model.decoder, *objective, std::nullopt, options, part_tokens,
                 workload.eval_rows());
-  Score score = *score_all(engine, data);
+  use(engine, data);
+}
+
+Score finite(Score score) {
   if (!std::isfinite(score.loss)) {
     throw Error("the loss is not finite ({}); check the model's weights", score.loss);
   }
   return score;
+}
+
+}  // namespace
+
+Score evaluate(const Recipe& recipe) {
+  Score score;
+  with_scorer(recipe,
+              [&](Engine& engine, const Dataset& data) { score = *score_all(engine, data); });
+  return finite(score);
+}
+
+void evaluate_rows(const Recipe& recipe,
+                   const std::function<void(const std::string&, const Score&)>& visit) {
+  with_scorer(recipe, [&](Engine& engine, const Dataset& data) {
+    for (int64_t row = 0; row < data.size(); ++row) {
+      std::string place;
+      data.for_each_piece(row, [&](const Corpus::Piece& piece) {
+        if (place.empty()) place = piece.place();
+      });
+      const std::vector<Example> examples = data.examples_of({&row, 1});
+      visit(place, finite(*engine.run(pointers_to(examples), 0)));
+    }
+  });
 }
 
 }  // namespace proa

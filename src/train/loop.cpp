@@ -1,10 +1,10 @@
 #include "train/loop.h"
 
-#include <chrono>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "compiler/profile.h"
+#include "core/clock.h"
 #include "core/host.h"
 #include "core/log.h"
 #include "core/strings.h"
@@ -14,12 +14,6 @@
 
 namespace proa {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 class Loop {
  public:
@@ -75,8 +69,9 @@ class Loop {
     const std::string trace = profile ? profile->chrome_trace() : "";
     if (profile) inform("{}", profile->table());
     newest_checkpoint(true);
-    if (recipe_.load_best_model_at_end) go_back_to_best(step);
+    if (recipe_.load_best_model_at_end) step = go_back_to_best(step);
     publish(trace);
+    folder_.mark_finished(step);
     prune_checkpoints(true);
     inform("wrote the {} to {} (peak memory {}{})",
            trainee_.card().is_adapter ? "adapter" : "model", recipe_.output_dir,
@@ -95,21 +90,23 @@ class Loop {
       folder_.write_reports(folder, facts);
       if (!trace.empty()) write_file(folder / "trace.json", trace);
     });
-    folder_.mark_finished();
   }
 
-  void go_back_to_best(int64_t last_step) {
+  // Returns the step that the weights are then from.
+  int64_t go_back_to_best(int64_t last_step) {
     const int64_t best = scoreboard_.best_step();
     team_.wait_for_all();
     if (best > 0 && best != last_step) {
       if (!fs::exists(path_of(best))) {
-        return warn("{} had the best {} but is gone, so the result is that of the last step",
-                    path_of(best).string(), recipe_.metric_for_best_model);
+        warn("{} had the best {} but is gone, so the result is that of the last step",
+             path_of(best).string(), recipe_.metric_for_best_model);
+        return last_step;
       }
       checkpoints_.restore(read_checkpoint(path_of(best)));
     }
     inform("the result is that of step {}, whose {} was {:.4f}", best,
            recipe_.metric_for_best_model, scoreboard_.best());
+    return best > 0 ? best : last_step;
   }
 
   // Loads the run's state. Returns the steps that are done already.
@@ -150,13 +147,13 @@ class Loop {
   }
 
   void take_step(int64_t step, Progress& progress) {
-    const auto start = Clock::now();
+    const Stopwatch watch;
     team_.mesh.traffic.clear();
     const double learning_rate = timetable_.learning_rate(step);
     const auto [score, gradient_norm, earlier_seconds] = trainee_.take_step(step, learning_rate);
     require_finite("loss", score.loss, step);
     require_finite("gradient", gradient_norm, step);
-    const double elapsed = seconds_since(start);
+    const double elapsed = watch.seconds();
 
     const bool is_logged = step == timetable_.steps() ||
                            timetable_.is_due(Interval::steps, recipe_.logging_steps, step);

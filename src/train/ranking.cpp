@@ -128,7 +128,7 @@ class Estimator {
              place;
     };
     State state;
-    for (const Holding& each : samples_.holdings()) {
+    for (const WeightGroup& each : samples_.holdings()) {
       if (std::ranges::none_of(each.layers, is_here)) continue;
       const double share = 1.0 / each.pieces(layout);
       const int64_t copies =

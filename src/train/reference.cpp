@@ -1,7 +1,6 @@
 #include "train/reference.h"
 
-#include <chrono>
-
+#include "core/clock.h"
 #include "core/log.h"
 #include "train/preference.h"
 #include "train/scoring.h"
@@ -23,11 +22,10 @@ std::vector<double> score_reference(Engine& scorer, Schedule& schedule, int64_t 
     inform("scoring the reference for {} steps", seconds.size() + 1 - first);
   for (int64_t step = first; step <= seconds.size(); ++step) {
     show_status(fmt::format("scoring the reference: step {}/{}", step, seconds.size()));
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch watch;
     const std::vector<Example> pairs = schedule.examples_of(step);
     preference_of(scorer).take_reference([&] { scorer.run(pointers_to(pairs), 0); });
-    seconds[step - 1] =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    seconds[step - 1] = watch.seconds();
   }
   show_status("");
   return seconds;

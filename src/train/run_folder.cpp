@@ -1,9 +1,5 @@
 #include "train/run_folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
 #include <fstream>
@@ -105,28 +101,9 @@ RunFolder::RunFolder(const Recipe& recipe, const ModelSource& source, Identity i
     throw InputError("output_dir: rank {} does not see {}; choose a folder that all hosts share",
                      team.mesh.rank, folder_.string());
   }
-  std::error_code error;
-  fs::create_directories(folder_, error);
-  if (error)
-    throw InputError("output_dir: cannot create {}: {}", folder_.string(), error.message());
-  lock_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  try {
-    // Where the file system has no locks, the run goes on without one.
-    if (team.leads() && flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      throw InputError(
-          "output_dir: another run is writing to {}; wait for it or choose another folder",
-          folder_.string());
-    }
-    inspect(source);
-    refuse_rival_model();
-  } catch (...) {
-    close(lock_);
-    throw;
-  }
-}
-
-RunFolder::~RunFolder() {
-  close(lock_);
+  if (team.leads()) lock_.emplace(folder_, "output_dir");
+  inspect(source);
+  refuse_rival_model();
 }
 
 void RunFolder::inspect(const ModelSource& source) {
@@ -350,14 +327,17 @@ void RunFolder::publish(const Writer& write) {
   for (const fs::path& file : files) rename_durably(file, folder_ / file.filename());
 }
 
-void RunFolder::mark_finished() {
+void RunFolder::mark_finished(int64_t result_step) {
+  result_step_ = result_step;
   finished_steps_ = total_steps_;
   if (team_.leads()) write_record();
 }
 
 void RunFolder::write_record() const {
   write_json(folder_ / kRecordFile, {{"format_version", kRunFormatVersion},
+                                     {"total_steps", total_steps_},
                                      {"finished_steps", finished_steps_},
+                                     {"result_step", result_step_},
                                      {"files", files_},
                                      {"identity", identity_}});
 }

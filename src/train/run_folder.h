@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "core/folder_lock.h"
 #include "report/model_card.h"
 #include "report/tensorboard.h"
 #include "train/identity.h"
@@ -45,9 +46,6 @@ class RunFolder {
   // changes before begin().
   RunFolder(const Recipe& recipe, const ModelSource& source, Identity identity, int64_t total_steps,
             const Team& team);
-  ~RunFolder();
-  RunFolder(const RunFolder&) = delete;
-  RunFolder& operator=(const RunFolder&) = delete;
 
   const Identity& identity() const { return identity_; }
 
@@ -80,7 +78,7 @@ class RunFolder {
   // here.
   void write_reports(const fs::path& folder, const CardFacts& facts) const;
 
-  void mark_finished();
+  void mark_finished(int64_t result_step);
 
  private:
   void inspect(const ModelSource& source);
@@ -97,9 +95,10 @@ class RunFolder {
   int64_t total_steps_;
   bool starts_afresh_;
   int64_t finished_steps_ = 0;
+  int64_t result_step_ = 0;
   std::set<std::string> files_;  // Those that Proa wrote, apart from checkpoints.
   std::optional<EventFile> events_;
-  int lock_ = -1;
+  std::optional<FolderLock> lock_;
 };
 
 }  // namespace proa

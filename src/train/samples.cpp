@@ -43,7 +43,7 @@ double share_at(int64_t size, int64_t sampled, double share) {
 
 }  // namespace
 
-int64_t Holding::pieces(const Recipe& layout) const {
+int64_t WeightGroup::pieces(const Recipe& layout) const {
   return (by_tensor ? layout.tensor_model_parallel_size : 1) *
          (by_expert ? layout.expert_model_parallel_size : 1);
 }
@@ -93,16 +93,16 @@ void Samples::take_stock() {
   for (const auto& [name, moment] : whole.optimizer.moments())
     moments[name.substr(0, name.rfind('/'))] += held_bytes(moment);
 
-  std::map<std::tuple<Shape, bool, bool>, Holding> alike;
+  std::map<std::tuple<Shape, bool, bool>, WeightGroup> alike;
   const auto add = [&](const Parameters& sizes, const Parameters& places) {
     for (size_t i = 0; i < sizes.size(); ++i) {
-      Holding kind{{0}};
+      WeightGroup kind{{0}};
       for (const auto& [axis, placement] : marks_on(places[i])) {
         if (axis == marked.team.stages) kind.layers = placement.parts;
         kind.by_tensor |= axis == marked.team.tensor && placement != kReplicate;
         kind.by_expert |= axis == marked.team.experts && placement != kReplicate;
       }
-      Holding& sum =
+      WeightGroup& sum =
           alike.try_emplace({kind.layers, kind.by_tensor, kind.by_expert}, kind).first->second;
       sum.weights += sizes[i].bytes();
       if (!sizes[i].trainable) continue;
@@ -125,7 +125,7 @@ void Samples::take_stock() {
   for (int layer = 0; layer < layers; ++layer) {
     const auto* attention = std::get_if<AttentionSpec>(&spec_.layers[layer].mixer);
     std::vector<double> kind{attention != nullptr ? static_cast<double>(attention->window) : 0};
-    for (const Holding& each : by_layer_[layer])
+    for (const WeightGroup& each : by_layer_[layer])
       kind.insert(kind.end(), {each.weights, each.gradients});
     like_.push_back(firsts.try_emplace(kind, layer).first->second);
     if (++counts[like_.back()] > counts[commonest_]) commonest_ = like_.back();
@@ -167,7 +167,7 @@ LayerCost Samples::cost(const Recipe& layout, int layer, const Recompute& recomp
   const Line& own = line(like_[layer], Split::none, recompute);
   // One layer shows what splitting does to them all, but for the last, which has the head.
   const int model = layer + 1 == std::ssize(like_) ? like_[layer] : commonest_;
-  const bool has_experts = std::ranges::any_of(by_layer_[layer], &Holding::by_expert);
+  const bool has_experts = std::ranges::any_of(by_layer_[layer], &WeightGroup::by_expert);
   const Recompute sampled = recompute.blocks > 0 ? recompute : Recompute();
   const Line& undivided = line(model, Split::none, sampled);
   const int64_t context = layout.context_parallel_size;

@@ -18,7 +18,7 @@ struct LayerCost {
 };
 
 // The parameters that are split alike, in bytes before any splitting.
-struct Holding {
+struct WeightGroup {
   Shape layers;  // Those that it goes with. A tied embedding has two.
   bool by_tensor = false;
   bool by_expert = false;
@@ -40,7 +40,7 @@ class Samples {
   // The first layer includes the embedding, and the last the head.
   LayerCost cost(const Recipe& layout, int layer, const Recompute& recompute, int64_t tokens);
 
-  const std::vector<Holding>& holdings() const { return holdings_; }
+  const std::vector<WeightGroup>& holdings() const { return holdings_; }
 
  private:
   enum class Split { none, tensor, sequence, context, expert };
@@ -58,8 +58,8 @@ class Samples {
   const Workload& workload_;
   const DecoderSpec spec_;
   std::map<Split, int64_t> sampled_size_;  // The smallest in use.
-  std::vector<Holding> holdings_;
-  std::vector<std::vector<Holding>> by_layer_;
+  std::vector<WeightGroup> holdings_;
+  std::vector<std::vector<WeightGroup>> by_layer_;
   std::vector<int> like_;  // By layer, the first of its kind.
   int commonest_ = 0;
   std::map<std::pair<int, Split>, std::unique_ptr<Rehearsal>> ranks_;

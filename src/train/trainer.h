@@ -26,4 +26,8 @@ void train(const Recipe& given, const TrainingHooks& hooks, Group* world = nullp
 // Scores the recipe's model, with its adapter if it names one, on the evaluation data.
 Score evaluate(const Recipe& recipe);
 
+// The same for each row alone, with its place.
+void evaluate_rows(const Recipe& recipe,
+                   const std::function<void(const std::string&, const Score&)>& visit);
+
 }  // namespace proa

@@ -13,6 +13,7 @@ from commands import (
     edit_json,
     edit_tensors,
     metrics,
+    read_json,
     refusal,
     succeed,
     weights,
@@ -147,6 +148,7 @@ def test_the_best_model_is_kept_and_is_the_result(overfitting, tmp_path):
     succeed("train", **keys, output_dir=output)
     best = int(np.argmin(eval_losses(output))) + 1
     assert 1 < best < 12 and steps_saved(output) == [best, 18]
+    assert read_json(output / "run.json")["result_step"] == best
     succeed("train", **overfitting | dict(max_steps=best), output_dir=tmp_path / "short")
     assert weights_file(output).read_bytes() == weights_file(tmp_path / "short").read_bytes()
 

@@ -107,6 +107,7 @@ LabelledSet::LabelledSet(const Network& network, const std::vector<LabelledRow>&
     std::vector<int32_t> labels = label_ids(rows[i], network.source.labels);
     items_[i] = text != nullptr ? from_text(*text, rows[i], std::move(labels), longest)
                                 : from_image(rows[i], std::move(labels));
+    items_[i].place = rows[i].place;
   });
 
   const auto is_blank = [](const LabelledRow& row) {

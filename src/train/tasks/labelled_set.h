@@ -28,6 +28,8 @@ class LabelledSet {
   // For each of the row's outputs. A word's tag is that of its first token.
   const std::vector<int32_t>& targets(int64_t row) const { return items_[row].targets; }
 
+  const std::string& place(int64_t row) const { return items_[row].place; }
+
  private:
   struct Item {
     Sample sample;
@@ -35,6 +37,7 @@ class LabelledSet {
     std::vector<int32_t> targets;
     uint64_t image_checksum = 0;
     bool is_too_long = false;
+    std::string place;
   };
 
   static Item from_image(const LabelledRow& row, std::vector<int32_t> labels);

@@ -26,19 +26,6 @@ constexpr std::string_view kTaskKeys =
     "greater_is_better,early_stopping_,logging_,report_to,disable_tqdm,device,disable_passes,"
     "profile,export_,program_length";
 
-LabelledRows read_all(const Recipe& recipe, const std::vector<std::string>& paths, Medium medium,
-                      std::string_view split) {
-  if (paths.empty()) throw InputError("there is no {0} data; set {0}_dataset_path", split);
-  LabelledRows all;
-  for (const std::string& path : paths) {
-    LabelledRows rows = read_labelled_rows(path, medium, recipe.media_dir);
-    if (recipe.max_samples > 0 && std::ssize(rows) > recipe.max_samples)
-      rows.resize(recipe.max_samples);
-    std::ranges::move(rows, std::back_inserter(all));
-  }
-  return all;
-}
-
 Task task_of(const LabelledRow& row) {
   return !row.image.empty()  ? Task::image_classification
          : row.words.empty() ? Task::text_classification
@@ -136,14 +123,26 @@ Recipe as_task_recipe(Recipe recipe, std::span<const std::string> given_keys) {
   return recipe;
 }
 
-TaskJob open_task_job(const Recipe& recipe, bool trains) {
+LabelledRows read_task_rows(const Recipe& recipe, const std::vector<std::string>& paths,
+                            std::string_view split) {
+  if (paths.empty()) throw InputError("there is no {0} data; set {0}_dataset_path", split);
   const Medium medium = medium_of(recipe);
+  LabelledRows all;
+  for (const std::string& path : paths) {
+    LabelledRows rows = read_labelled_rows(path, medium, recipe.media_dir);
+    if (recipe.max_samples > 0 && std::ssize(rows) > recipe.max_samples)
+      rows.resize(recipe.max_samples);
+    std::ranges::move(rows, std::back_inserter(all));
+  }
+  return all;
+}
+
+TaskJob open_task_job(const Recipe& recipe, bool trains) {
   const bool holds_out = recipe.val_size > 0;
   LabelledRows train_rows, eval_rows;
-  if (trains || holds_out)
-    train_rows = read_all(recipe, recipe.train_dataset_path, medium, "train");
+  if (trains || holds_out) train_rows = read_task_rows(recipe, recipe.train_dataset_path, "train");
   if (!holds_out && (!trains || recipe.do_eval))
-    eval_rows = read_all(recipe, recipe.eval_dataset_path, medium, "eval");
+    eval_rows = read_task_rows(recipe, recipe.eval_dataset_path, "eval");
   const LabelledRow& first = train_rows.empty() ? eval_rows[0] : train_rows[0];
   require_task(train_rows, first);
   require_task(eval_rows, first);

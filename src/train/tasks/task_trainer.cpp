@@ -28,8 +28,10 @@ Tensor summed_cross_entropy(const Tensor& logits, const Tensor& targets) {
   return -sum(where(is_target, log_softmax(logits), 0));
 }
 
-void add_row(TaskScore& result, std::span<const int32_t> targets, std::span<const float> logits) {
-  const size_t labels = logits.size() / targets.size();
+RowAnswer add_row(TaskScore& result, std::span<const int32_t> targets,
+                  std::span<const float> logits, const std::vector<std::string>& names) {
+  const size_t labels = names.size();
+  RowAnswer row;
   std::vector<int32_t> truth, answers;
   for (size_t output = 0; output < targets.size(); ++output) {
     if (targets[output] == kNoTarget) continue;
@@ -38,14 +40,19 @@ void add_row(TaskScore& result, std::span<const int32_t> targets, std::span<cons
     truth.push_back(targets[output]);
     answers.push_back(static_cast<int32_t>(best - own.begin()));
     // From the best label's probability, which cannot underflow.
-    result.score.loss += *best - own[truth.back()] - std::log(probabilities(own)[answers.back()]);
+    row.loss += *best - own[truth.back()] - std::log(probabilities(own)[answers.back()]);
+    row.labels.push_back(names[truth.back()]);
+    row.answers.push_back(names[answers.back()]);
   }
+  result.score.loss += row.loss;
   result.score.trained_tokens += std::ssize(truth);
   result.tally.add(truth, answers);
+  return row;
 }
 
 std::optional<TaskScore> score_all(TaskJob& job, int64_t batch_size,
-                                   const std::function<bool()>& should_stop = {}) {
+                                   const std::function<bool()>& should_stop = {},
+                                   const AnswerVisitor& visit = {}) {
   const LabelledSet& data = *job.eval_data;
   const TaskSource& source = job.network->source;
   TaskScore result{{}, LabelTally(source.labels, source.task == Task::token_classification)};
@@ -55,7 +62,11 @@ std::optional<TaskScore> score_all(TaskJob& job, int64_t batch_size,
     std::vector<int64_t> rows(std::min(batch_size, data.size() - first));
     std::iota(rows.begin(), rows.end(), first);
     const auto outputs = job.network->outputs_of(data.samples(rows, {}), batch_size);
-    for (size_t i = 0; i < rows.size(); ++i) add_row(result, data.targets(rows[i]), outputs[i]);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      RowAnswer row = add_row(result, data.targets(rows[i]), outputs[i], source.labels);
+      row.place = data.place(rows[i]);
+      if (visit) visit(row);
+    }
   }
   show_status("");
   result.score.loss /= static_cast<double>(result.score.trained_tokens);
@@ -218,10 +229,10 @@ void train_task(const Recipe& recipe, const TrainingHooks& hooks) {
   TaskTrainer(recipe).run(hooks);
 }
 
-TaskScore evaluate_task(const Recipe& recipe) {
+TaskScore evaluate_task(const Recipe& recipe, const AnswerVisitor& visit) {
   TaskJob job = open_task_job(recipe, false);
   job.network->initialize(recipe.seed);
-  return *score_all(job, recipe.per_device_eval_batch_size);
+  return *score_all(job, recipe.per_device_eval_batch_size, {}, visit);
 }
 
 }  // namespace proa

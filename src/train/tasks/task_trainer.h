@@ -11,7 +11,15 @@ struct TaskScore {
   LabelTally tally;
 };
 
+// One row's label, or the tags of its words, and the model's.
+struct RowAnswer {
+  std::string place;
+  double loss = 0;  // Summed over the labels.
+  std::vector<std::string> labels, answers;
+};
+using AnswerVisitor = std::function<void(const RowAnswer&)>;
+
 void train_task(const Recipe& recipe, const TrainingHooks& hooks);
-TaskScore evaluate_task(const Recipe& recipe);
+TaskScore evaluate_task(const Recipe& recipe, const AnswerVisitor& visit = {});
 
 }  // namespace proa

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+
+#include "core/files.h"
+
+namespace proa {
+
+// Tells others that this process works in a folder, for as long as the descriptor is open.
+void occupy(int folder);
+
+// The process that does so. It is 0 if that cannot be seen from here, as in another container.
+std::optional<pid_t> occupant_of(const fs::path& folder);
+
+// Occupies a folder, and keeps out all others that lock it. Where the file system has no locks,
+// nobody is kept out.
+class FolderLock {
+ public:
+  // Makes the folder if it is missing. An InputError starts with `key`.
+  FolderLock(const fs::path& folder, std::string_view key);
+  ~FolderLock();
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace proa
