@@ -47,7 +47,10 @@ proa_module(convert   proa_models proa_data proa_recipe)
 proa_module(pretrained proa_convert proa_tasks proa_array proa_onnx)
 proa_module(serve     proa_infer proa_train PkgConfig::httplib)
 proa_module(extract   proa_serve)
+proa_module(autotune  proa_train)
+proa_module(studio    proa_serve proa_autotune)
 
+proa_embed_files(studio src/studio/web web_files.inc)
 proa_list_families(models families.inc)
 proa_list_families(tasks task_families.inc)
 target_include_directories(proa_convert PRIVATE ${PROJECT_BINARY_DIR}/generated)
@@ -71,7 +74,7 @@ target_compile_definitions(proa_device PUBLIC
 
 # These modules only build graphs and read settings, and compile much sooner with less optimization.
 set(light_optimization $<$<CONFIG:Release>:-O1>)
-foreach(module ops check function saved onnx array learn pretrained models tasks recipe report train serve extract)
+foreach(module ops check function saved onnx array learn pretrained models tasks recipe report train serve extract autotune studio)
   target_compile_options(proa_${module} PRIVATE ${light_optimization})
 endforeach()
 set_source_files_properties(src/models/quantize.cpp src/models/stored.cpp src/train/checksums.cpp
@@ -113,7 +116,7 @@ endif()
 proa_sources(cli_sources src/cli)
 if(cli_sources)
   add_executable(proa ${cli_sources})
-  target_link_libraries(proa PRIVATE proa_extract proa_pretrained CLI11::CLI11)
+  target_link_libraries(proa PRIVATE proa_extract proa_studio proa_pretrained CLI11::CLI11)
   target_include_directories(proa PRIVATE ${PROJECT_BINARY_DIR}/generated)
   target_compile_options(proa PRIVATE ${light_optimization})
   install(TARGETS proa)

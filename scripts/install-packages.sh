@@ -10,8 +10,8 @@ case "${1:-}" in
                    libdnnl-dev libjpeg-dev libpng-dev libsndfile1-dev libsoxr-dev libwebp-dev
                    libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
                    libzstd-dev nlohmann-json3-dev opencl-c-headers zlib1g-dev" ;;
-  test)  packages="iproute2 oclgrind pocl-opencl-icd python3-matplotlib python3-numpy
-                   python3-pytest zstd" ;;
+  test)  packages="chromium chromium-driver fish iproute2 oclgrind pocl-opencl-icd
+                   python3-matplotlib python3-numpy python3-pytest python3-selenium zsh zstd" ;;
   lint)  packages="clang-format-19 clang-tidy-22 python3-venv" ;;
   peers) packages="python3-dev python3-venv" ;;
   speech) packages="espeak-ng libsox-fmt-mp3 sox" ;;

@@ -5,15 +5,18 @@
 #include <string>
 #include <vector>
 
+#include "autotune/options.h"
+#include "core/json.h"
+#include "core/process.h"
 #include "serve/options.h"
+#include "studio/options.h"
 
 namespace proa {
-
-using CommandLine = std::vector<std::string>;  // Without the program's name.
 
 struct RecipeOptions {
   std::vector<std::string> arguments;  // An optional YAML file, then key=value overrides.
   bool json = false;
+  bool by_row = false;  // Of eval.
 };
 
 struct TokenizeOptions {
@@ -65,6 +68,16 @@ struct PredictOptions {
   bool json = false;
 };
 
+// What a shell needs to know of a command.
+struct CommandInfo {
+  std::string name, summary;
+  std::vector<std::string> flags;
+  bool takes_recipe = false;
+};
+
+// Prints a line of JSON at once.
+void print_line(const Json& value);
+
 // Each command reports failure by throwing.
 void run_train(const RecipeOptions& options);
 void run_eval(const RecipeOptions& options);
@@ -80,6 +93,9 @@ void run_serve(const DeploymentOptions& deployment, const ServerOptions& options
                const CommandLine& words);
 void run_predict(const PredictOptions& options);
 void run_predict_task(const PredictOptions& options);
+void run_auto(const AutoOptions& options);
+void run_studio(const StudioOptions& options);
+void run_completion(const std::string& shell, const std::vector<CommandInfo>& commands);
 void run_models(bool json);
 void run_extract(const ExtractOptions& options);
 

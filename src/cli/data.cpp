@@ -2,13 +2,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <optional>
 
 #include "cli/commands.h"
 #include "core/host.h"
 #include "core/log.h"
+#include "data/stretches.h"
 #include "data/token_file.h"
-#include "media/data_url.h"
 #include "train/job.h"
 #include "train/sources.h"
 
@@ -31,31 +30,12 @@ std::string without_controls(std::string_view text) {
   return safe;
 }
 
-// The example's text, or its ids if there is no tokenizer, with what is trained highlighted.
 std::string render(const Example& example, const Tokenizer* tokenizer, const Highlight& highlight) {
-  std::optional<StreamDecoder> decoder;
-  if (tokenizer != nullptr) decoder.emplace(*tokenizer, /*skip_special=*/false);
   std::string text;
-  bool highlighted = false;
-  auto image = example.images.begin();
-  for (size_t i = 0; i < example.ids.size(); ++i) {
-    const bool trained = i > 0 && example.labels[i] != kIgnoreLabel;
-    if (highlighted && !trained) text += highlight.end;
-    if (i > 0 && !decoder) text += ' ';
-    if (trained && !highlighted) text += highlight.begin;
-    highlighted = trained;
-    if (image != example.images.end() && image->start == i) {
-      text +=
-          fmt::format("<image of {} x {} tokens: {:.200}>", image->grid.width, image->grid.height,
-                      is_data_url(image->source) ? "a data URL" : without_controls(image->source));
-      i = image++->end() - 1;
-      continue;
-    }
-    const int32_t id = example.ids[i];
-    text += decoder ? without_controls(decoder->push(id)) : std::to_string(id);
+  for (const auto& [part, is_trained] : stretches_of(example, tokenizer)) {
+    text += fmt::format("{}{}{}", is_trained ? highlight.begin : "", without_controls(part),
+                        is_trained ? highlight.end : "");
   }
-  if (decoder) text += decoder->finish();
-  if (highlighted) text += highlight.end;
   return text;
 }
 

@@ -8,6 +8,20 @@
 #include "train/tasks/task_trainer.h"
 
 namespace proa {
+namespace {
+
+void print_row(const std::string& place, const Score& score) {
+  Json line{{"place", place}, {"loss", score.loss}, {"trained_tokens", score.trained_tokens}};
+  for (const auto& [name, value] : score.figures) line[std::string(name)] = value;
+  print_line(line);
+}
+
+void print_answer(const RowAnswer& row) {
+  print_line(
+      {{"place", row.place}, {"loss", row.loss}, {"labels", row.labels}, {"answers", row.answers}});
+}
+
+}  // namespace
 
 void run_eval(const RecipeOptions& options) {
   std::vector<std::string> given_keys;
@@ -21,8 +35,11 @@ void run_eval(const RecipeOptions& options) {
            recipe.model_name_or_path, recipe.output_dir);
   }
   std::optional<TaskScore> of_task;
-  if (is_task_model(recipe.model_name_or_path))
-    of_task = evaluate_task(as_task_recipe(recipe, given_keys));
+  if (is_task_model(recipe.model_name_or_path)) {
+    of_task = evaluate_task(as_task_recipe(recipe, given_keys),
+                            options.by_row ? print_answer : AnswerVisitor());
+  }
+  if (options.by_row) return of_task ? void() : evaluate_rows(recipe, print_row);
   const Score score = of_task ? of_task->score : evaluate(recipe);
   Json line{{"eval_loss", score.loss}};
   std::string text = fmt::format("eval loss {:.4f}", score.loss);

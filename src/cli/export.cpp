@@ -9,7 +9,7 @@
 #include "core/strings.h"
 #include "models/adapter.h"
 #include "pretrained/graph_export.h"
-#include "tasks/family.h"
+#include "tasks/task_model.h"
 #include "train/job.h"
 #include "train/run_folder.h"
 
@@ -86,6 +86,22 @@ Exportable exportable(const Recipe& recipe) {
   return exportable_decoder(job.source, job.tokenizer_folder(), job.chat_template());
 }
 
+// The model alone, without a run's checkpoints and records.
+void export_task_model(const Recipe& recipe) {
+  if (!recipe.lora_path.empty() || recipe.quant_type != QuantType::none ||
+      recipe.export_format != ExportFormat::safetensors) {
+    throw InputError("{}: only a language model takes an adapter, quant_type or GGUF",
+                     recipe.model_name_or_path);
+  }
+  require_vacant("export_path", recipe.export_path);
+  const auto model = open_task_model(locate_task_model(recipe.model_name_or_path));
+  StagedFolder staged(recipe.export_path);
+  model->files(false).write(staged.path());
+  model->save_companions(staged.path());
+  staged.commit();
+  inform("wrote {} to {}", recipe.model_name_or_path, recipe.export_path);
+}
+
 }  // namespace
 
 void run_export(const RecipeOptions& options) {
@@ -110,6 +126,7 @@ void run_export(const RecipeOptions& options) {
     export_graph(exportable(recipe), recipe);
     return inform("wrote {}", recipe.export_path);
   }
+  if (is_task_model(recipe.model_name_or_path)) return export_task_model(recipe);
   Job job(recipe, ModelParts::all);
   const std::optional<std::string> chat_template = job.chat_template();
   std::optional<ExportReport> report;

@@ -1,4 +1,3 @@
-#include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
@@ -8,11 +7,6 @@
 
 namespace proa {
 namespace {
-
-void print_line(const Json& value) {
-  fmt::print("{}\n", to_json_line(value));
-  std::fflush(stdout);
-}
 
 std::vector<Document> documents_of(std::vector<std::string> inputs) {
   if (inputs.empty()) return read_documents("/dev/stdin");

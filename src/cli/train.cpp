@@ -1,4 +1,3 @@
-#include <cstdio>
 #include <cstdlib>
 #include <optional>
 
@@ -42,12 +41,7 @@ void run_train(const RecipeOptions& options) {
     return launched_rank() == 0 ? run_eval(options) : void();
   }
   TrainingHooks hooks{.should_stop = is_interrupted, .on_first_step = catch_interrupts};
-  if (options.json) {
-    hooks.on_metrics = [](const Json& line) {
-      fmt::print("{}\n", to_json_line(line));
-      std::fflush(stdout);
-    };
-  }
+  if (options.json) hooks.on_metrics = print_line;
   require_output_dir(recipe);
   if (is_task_model(recipe.model_name_or_path))
     return train_task(as_task_recipe(recipe, given_keys), hooks);

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace proa {
+
+// What the user has said about the data. Each may be empty.
+struct DataHints {
+  std::string task;
+  std::string input_column, target_column;
+};
+
+struct AutoOptions {
+  std::string data;
+  std::string output;
+  double minutes = 10;
+  std::string model;  // Chosen if empty.
+  std::string device = "auto";
+  DataHints hints;
+  int64_t seed = 42;
+  bool only_checks = false;
+  bool overwrites = false;
+  bool json = false;
+};
+
+}  // namespace proa

@@ -1,0 +1,49 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "autotune/auto_folder.h"
+#include "autotune/autotune.h"
+#include "autotune/verdict.h"
+#include "cli/commands.h"
+#include "cli/interrupts.h"
+#include "core/log.h"
+
+namespace proa {
+namespace {
+
+void print_check(const Json& found, const fs::path& output) {
+  const Json& splits = found["splits"];
+  fmt::print("task      {}\nrows      {} to train on, {} for validation, {} to test\n",
+             found["task"].get<std::string>(), splits["train"].dump(), splits["validation"].dump(),
+             splits["test"].dump());
+  for (const Json& each : found["labels"])
+    fmt::print("  {:>7} {}\n", each["count"].dump(), to_json_line(each["label"]));
+  if (!output.empty())
+    fmt::print("recipe    {}\n",
+               shell_line({"train", output / "suggested.yaml", "output_dir=tuned"}));
+}
+
+void print_result(const Json& record, const fs::path& output) {
+  fmt::print("model     {}, from {}\n", output.string(), record["model"].get<std::string>());
+  if (!record["test"].is_null()) fmt::print("{}\n", describe_verdict(record["test"]));
+  fmt::print("report    {}\n", (output / kReportFile).string());
+}
+
+}  // namespace
+
+void run_auto(const AutoOptions& options) {
+  if (options.only_checks) {
+    const Json found = check_and_suggest(options);
+    return options.json ? print_line(found) : print_check(found, options.output);
+  }
+  catch_interrupts();
+  const Json record = autotune(options, is_interrupted);
+  options.json ? print_line(record) : print_result(record, options.output);
+  if (record["test"].is_null()) return warn("the time ran out before the test split was scored");
+  if (!record["test"]["beats_baseline"])
+    warn(
+        "the model does not beat its baseline; give it more minutes, more data or another --model");
+}
+
+}  // namespace proa

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <atomic>
+
+#include "studio/runs.h"
+#include "studio/workspace.h"
+
+namespace proa {
+
+// The studio's JSON routes, which docs/studio.md describes. Most run a command, and say which.
+class Api {
+ public:
+  using Route = std::function<Json(const Config& request)>;
+
+  Api(StudioWorkspace& workspace, RunKeeper& runs) : workspace_(workspace), runs_(runs) {}
+
+  // By method and path. A GET's request is its query.
+  std::map<std::string, Route> routes();
+
+  // Gives up the commands that requests wait for.
+  void close() { is_closing_ = true; }
+
+ private:
+  Json check(const Config& request);
+  Json estimate(const Config& request);
+  Json start(const Config& request);
+  Json try_model(const Config& request) const;
+  Json export_model(const Config& request) const;
+
+  CommandLine auto_command(const Config& request) const;
+  fs::path run_of(const Config& request) const;
+
+  // Its last line of JSON.
+  Json result_of(const CommandLine& words, std::string_view input = "") const;
+
+  StudioWorkspace& workspace_;
+  RunKeeper& runs_;
+  std::atomic<bool> is_closing_ = false;
+};
+
+}  // namespace proa

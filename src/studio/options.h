@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace proa {
+
+struct StudioOptions {
+  std::string workspace = ".";
+  int port = 8700;
+  std::string model;  // The base to suggest; chosen for the data if empty.
+  std::string webhook;
+  int64_t upload_bytes = int64_t{2} << 30;
+  bool opens_no_browser = false;
+};
+
+}  // namespace proa

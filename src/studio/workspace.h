@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "autotune/suggest.h"
+#include "models/config.h"
+#include "studio/options.h"
+
+namespace proa {
+
+// The studio's own folders. Nothing in the last three is taken for a run.
+inline constexpr const char* kRunsFolder = "runs";
+inline constexpr const char* kUploadsFolder = "uploads";
+inline constexpr const char* kPreparedFolder = "prepared";
+inline constexpr const char* kExportsFolder = "exports";
+
+// The folder that requests are confined to. It becomes the current one, so paths are relative to it
+// in requests, in child processes and in the commands that are shown.
+class StudioWorkspace {
+ public:
+  explicit StudioWorkspace(const StudioOptions& options);
+
+  // Throws a Refusal for a path that leads outside, by a link too, or to something hidden.
+  fs::path inside(const std::string& path) const;
+
+  // The same for a value that may be a list of paths, or no path at all.
+  void confine(const std::string& value) const;
+
+  // A request's recipe, with each value confined.
+  Keys recipe_of(const Config& request) const;
+
+  // `name` made plain, with a number if that is taken. Only a folder is also created.
+  fs::path new_folder(const fs::path& parent, const std::string& name);
+  static fs::path free_path(const fs::path& parent, const std::string& name,
+                            std::string_view extension = "");
+
+  // A new folder, which then takes files up to the limit.
+  fs::path begin_upload(const std::string& name);
+
+  // `receive` gets the room that is left, and something to hand the bytes to.
+  using Sink = std::function<void(std::string_view)>;
+  void upload(const std::string& path,
+              const std::function<void(int64_t room, const Sink&)>& receive);
+
+  // Its path, its limit, and what could be data in it.
+  Json describe() const;
+
+  const std::string& model() const { return model_; }
+
+ private:
+  std::string model_;
+  int64_t upload_bytes_;
+  std::mutex mutex_;
+  std::map<fs::path, int64_t> rooms_;  // The bytes that each upload may still take.
+};
+
+}  // namespace proa
