@@ -14,11 +14,11 @@ namespace {
 void print_device(const DevicesOptions& options, const std::string& name,
                   const FoundDevice& found) {
   if (options.json) {
-    fmt::print("{}\n", to_json_line({{"device", name},
+    print_line({{"device", name},
                                      {"available", true},
                                      {"description", found.description},
                                      {"software", found.software},
-                                     {"accelerator", found.is_accelerator}}));
+                                     {"accelerator", found.is_accelerator}});
   } else {
     fmt::print("{:<10} {} ({})\n", name, found.description, found.software);
   }
@@ -26,7 +26,7 @@ void print_device(const DevicesOptions& options, const std::string& name,
 
 void print_absence(const DevicesOptions& options, const std::string& name, const char* reason) {
   if (options.json) {
-    fmt::print("{}\n", to_json_line({{"device", name}, {"available", false}, {"reason", reason}}));
+    print_line({{"device", name}, {"available", false}, {"reason", reason}});
   } else {
     fmt::print("{:<10} not available: {}\n", name, reason);
   }
@@ -70,11 +70,11 @@ class Checker {
       (fallback == Fallback::host ? on_host : decomposed).push_back(op);
     }
     if (as_json) {
-      fmt::print("{}\n", to_json_line({{"device", device_.name},
+      print_line({{"device", device_.name},
                                        {"checks", checks_},
                                        {"failures", failures_},
                                        {"on_host", on_host},
-                                       {"decomposed", decomposed}}));
+                                       {"decomposed", decomposed}});
     } else {
       for (const std::string& failure : failures_) fmt::print("failed: {}\n", failure);
       fmt::print("{} passes {} of {} checks; {} op(s) run on the host\n", device_.name,

@@ -61,7 +61,7 @@ void print_report(const ExportReport& report, bool has_own_rows, bool as_json) {
     if (tokens > 0)
       line.update(
           {{"original_perplexity", before}, {"perplexity", after}, {"kl_divergence", divergence}});
-    return fmt::print("{}\n", to_json_line(line));
+    return print_line(line);
   }
   fmt::print("size           {}\n", format_bytes(report.bytes));
   if (tokens == 0) return warn("there is no text to measure the model on; set eval_dataset_path");

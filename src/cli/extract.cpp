@@ -4,6 +4,7 @@
 #include "extract/documents.h"
 #include "extract/extractor.h"
 #include "extract/questions.h"
+#include "extract/scorer.h"
 
 namespace proa {
 namespace {

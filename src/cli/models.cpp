@@ -62,7 +62,7 @@ void run_models(bool json) {
     if (!json) return print_row(family, task, suggested);
     Json line{{"family", family}, {"task", task}};
     if (!suggested.empty()) line["suggested"] = suggested;
-    fmt::print("{}\n", to_json_line(line));
+    print_line(line);
   };
   if (!json) print_row("Family", "Task", "Suggested checkpoint");
   for (const TaskFamily& family : all_task_families()) {
@@ -79,10 +79,10 @@ void run_models(bool json) {
   if (!json) fmt::print("\n{}\n", cached.empty() ? "No model is cached." : "In the cache:");
   for (const auto& [id, family, task, bytes] : cached) {
     if (json) {
-      fmt::print("{}\n", to_json_line({{"cached", id},
+      print_line({{"cached", id},
                                        {"family", family},
                                        {"task", task.empty() ? Json() : Json(task)},
-                                       {"bytes", bytes}}));
+                                       {"bytes", bytes}});
     } else {
       print_row(family, task.empty() ? "to fine-tune" : task,
                 fmt::format("{} ({})", id, format_bytes(bytes)));

@@ -100,7 +100,7 @@ void print_json(const Report& report) {
             {"recomputed_layers", plan.strategy.recompute.blocks},
             {"expert_chunks", plan.strategy.expert_chunks}};
   if (report.layout.nproc > 1) add_ranks(line, report);
-  fmt::print("{}\n", to_json_line(line));
+  print_line(line);
 }
 
 void print_ranking(std::span<const Estimate> ranked) {

@@ -3,7 +3,7 @@
 #include <xxhash.h>
 
 #include "core/error.h"
-#include "core/host.h"
+#include "core/paths.h"
 
 namespace proa {
 namespace {
@@ -16,8 +16,7 @@ std::string digest_of(std::string_view bytes) {
 }
 
 std::optional<fs::path> entry_for(std::string_view kind, std::string_view key) {
-  std::optional<fs::path> root = environment("XDG_CACHE_HOME");
-  if (const auto home = environment("HOME"); home && !root) root = fs::path(*home) / ".cache";
+  const std::optional<fs::path> root = cache_home();
   if (!root) return std::nullopt;
   return *root / "proa" / kind / digest_of(key);
 }

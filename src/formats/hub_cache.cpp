@@ -12,14 +12,11 @@
 #include "core/error.h"
 #include "core/host.h"
 #include "core/log.h"
+#include "core/paths.h"
 #include "core/strings.h"
 
 namespace proa {
 namespace {
-
-fs::path expand_home(const std::string& path) {
-  return path.starts_with("~/") ? environment("HOME").value_or("~") + path.substr(1) : path;
-}
 
 fs::path cache_root() {
   for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}) {
@@ -67,7 +64,7 @@ class CacheLock {
 
 fs::path hugging_face_home() {
   if (const auto home = environment("HF_HOME")) return expand_home(*home);
-  return expand_home(environment("XDG_CACHE_HOME").value_or("~/.cache")) / "huggingface";
+  return cache_home().value_or("~/.cache") / "huggingface";
 }
 
 bool is_safe_name(std::string_view text) {

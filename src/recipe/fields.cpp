@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/host.h"
+#include "core/paths.h"
 
 namespace proa {
 namespace {
@@ -64,10 +64,6 @@ std::string yaml_number(double value) {
   const size_t mark = text.find_first_of(".e");
   if (mark != std::string::npos && text[mark] == 'e') text.insert(mark, ".0");
   return text;
-}
-
-std::string expand_home(const std::string& path) {
-  return path.starts_with("~/") ? environment("HOME").value_or("~") + path.substr(1) : path;
 }
 
 // A field whose `read` gives an optional value for a scalar's text.

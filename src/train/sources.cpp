@@ -6,6 +6,7 @@
 #include "core/files.h"
 #include "core/host.h"
 #include "core/log.h"
+#include "core/paths.h"
 #include "data/dataset_info.h"
 #include "data/token_file.h"
 #include "recipe/fields.h"
@@ -124,8 +125,7 @@ CacheOptions cache_options(const Recipe& recipe) {
   const std::string chosen =
       recipe.data_cache.empty() ? environment("PROA_DATA_CACHE").value_or("") : recipe.data_cache;
   if (!chosen.empty()) return {chosen == "off" ? "" : chosen};
-  if (const auto folder = environment("XDG_CACHE_HOME")) return {*folder + "/proa/data"};
-  if (const auto home = environment("HOME")) return {*home + "/.cache/proa/data"};
+  if (const auto folder = cache_home()) return {*folder / "proa/data"};
   return {};
 }
 
