@@ -15,10 +15,10 @@ void print_device(const DevicesOptions& options, const std::string& name,
                   const FoundDevice& found) {
   if (options.json) {
     print_line({{"device", name},
-                                     {"available", true},
-                                     {"description", found.description},
-                                     {"software", found.software},
-                                     {"accelerator", found.is_accelerator}});
+                {"available", true},
+                {"description", found.description},
+                {"software", found.software},
+                {"accelerator", found.is_accelerator}});
   } else {
     fmt::print("{:<10} {} ({})\n", name, found.description, found.software);
   }
@@ -71,10 +71,10 @@ class Checker {
     }
     if (as_json) {
       print_line({{"device", device_.name},
-                                       {"checks", checks_},
-                                       {"failures", failures_},
-                                       {"on_host", on_host},
-                                       {"decomposed", decomposed}});
+                  {"checks", checks_},
+                  {"failures", failures_},
+                  {"on_host", on_host},
+                  {"decomposed", decomposed}});
     } else {
       for (const std::string& failure : failures_) fmt::print("failed: {}\n", failure);
       fmt::print("{} passes {} of {} checks; {} op(s) run on the host\n", device_.name,

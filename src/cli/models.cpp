@@ -80,9 +80,9 @@ void run_models(bool json) {
   for (const auto& [id, family, task, bytes] : cached) {
     if (json) {
       print_line({{"cached", id},
-                                       {"family", family},
-                                       {"task", task.empty() ? Json() : Json(task)},
-                                       {"bytes", bytes}});
+                  {"family", family},
+                  {"task", task.empty() ? Json() : Json(task)},
+                  {"bytes", bytes}});
     } else {
       print_row(family, task.empty() ? "to fine-tune" : task,
                 fmt::format("{} ({})", id, format_bytes(bytes)));

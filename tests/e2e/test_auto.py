@@ -76,14 +76,18 @@ def test_the_score_and_the_baseline_are_those_of_the_test_split(classified):
     counts = collections.Counter(row["label"] for row in rows_of(output, "train"))
     commonest = min(counts, key=lambda label: (-counts[label], label))
     test = record["test"]
-    assert test["score"]["accuracy"] == pytest.approx(np.mean(np.equal(answers, truth, dtype=object)))
+    assert test["score"]["accuracy"] == pytest.approx(
+        np.mean(np.equal(answers, truth, dtype=object))
+    )
     assert test["baseline"]["accuracy"] == pytest.approx(truth.count(commonest) / len(truth))
     assert test["rows"] == 41 and test["beats_baseline"] and test["score"]["accuracy"] > 0.9
 
 
 def test_the_better_half_goes_on_and_the_best_is_kept(classified):
     _, output, record = classified
-    scores = [[(each["f1"], -each["loss"]) for each in trial["evaluations"]] for trial in record["trials"]]
+    scores = [
+        [(each["f1"], -each["loss"]) for each in trial["evaluations"]] for trial in record["trials"]
+    ]
     assert [sum(len(each) > turn for each in scores) for turn in range(5)] == [8, 4, 2, 1, 1]
     for turn in range(3):
         dropped = [each[turn] for each in scores if len(each) == turn + 1]
@@ -148,7 +152,9 @@ def test_a_language_model_beats_its_base(write, chat_model, tmp_path):
 
 
 def test_preferences_beat_guessing(chat_model, tmp_path):
-    test = auto(write_pairs(tmp_path / "pairs.jsonl"), chat_model, tmp_path / "out", minutes=0.2)["test"]
+    test = auto(write_pairs(tmp_path / "pairs.jsonl"), chat_model, tmp_path / "out", minutes=0.2)[
+        "test"
+    ]
     assert test["score"]["accuracy"] == 1 and test["score"]["loss"] < math.log(2)
 
 

@@ -68,7 +68,10 @@ CASES = {
     "image folders": ("image-classification", lambda path: write_digits(path, 10)),
     "listed images": ("image-classification", listed_images),
     "conll": ("entities", lambda path: write_tagged(path.with_suffix(".txt"), 30)),
-    "tags": ("entities", json_rows(lambda text, label: dict(tokens=text.split(), tags=["O"] * 4 + [label]))),
+    "tags": (
+        "entities",
+        json_rows(lambda text, label: dict(tokens=text.split(), tags=["O"] * 4 + [label])),
+    ),
 }
 
 
@@ -84,7 +87,9 @@ def test_plain_text_is_cut_into_passages_and_none_is_lost(tmp_path):
     prose = write_prose(tmp_path / "log.txt")
     model = "examples/demo/tiny"
     assert check(prose, "--output", tmp_path / "out", "--model", model)["task"] == "text"
-    rows = [row for file in (tmp_path / "out/data").iterdir() for row in parse_lines(file.read_text())]
+    rows = [
+        row for file in (tmp_path / "out/data").iterdir() for row in parse_lines(file.read_text())
+    ]
     lines = [line for row in rows for line in row["text"].split("\n\n")]
     assert sorted(lines) == sorted(prose.read_text().strip().split("\n\n"))
 
@@ -96,7 +101,9 @@ def test_columns_and_the_task_can_be_named(tmp_path):
     assert found["labels"] == [dict(label="0", count=15), dict(label="1", count=15)]
     assert findings(found)["columns"]["facts"] == ["odd_one", "text"]
     assert check(data, "--task", "text")["task"] == "text"
-    assert "expected text, label or odd_one" in refusal("auto", data, "--check", "--input-column", "x")
+    assert "expected text, label or odd_one" in refusal(
+        "auto", data, "--check", "--input-column", "x"
+    )
 
 
 def test_faulty_rows_are_named_and_the_rest_are_kept(tmp_path):
@@ -156,7 +163,9 @@ def test_given_splits_stay_and_leaks_leave_the_training_rows(tmp_path):
     write_table(tmp_path / "data/train.csv", rows[:42])
     write_table(tmp_path / "data/test.csv", [*rows[40:], ["port port", "unheard"]])
     found = findings(check(tmp_path / "data"))
-    assert found["leaks"]["places"][0] == f"{tmp_path}/data/train.csv:42 = {tmp_path}/data/test.csv:2"
+    assert (
+        found["leaks"]["places"][0] == f"{tmp_path}/data/train.csv:42 = {tmp_path}/data/test.csv:2"
+    )
     assert (found["leaks"]["facts"], found["unlearnable"]["facts"]) == (["2"], ["1"])
     train, validation, test = splits_of(tmp_path / "data", tmp_path / "out")
     assert {row["text"] for row in test} == {text for text, _ in rows[40:]}

@@ -56,7 +56,9 @@ def test_everything_needs_the_token(studio):
         assert studio.send("GET", path).status == 200
         for given in (None, "Bearer ", f"Bearer {studio.token[:-1]}", f"Bearer {studio.token * 2}"):
             assert studio.send("GET", path, headers={"Authorization": given}).status == 401
-    assert studio.send("POST", "/api/uploads", dict(name="a"), {"Authorization": None}).status == 401
+    assert (
+        studio.send("POST", "/api/uploads", dict(name="a"), {"Authorization": None}).status == 401
+    )
 
     opened = studio.send("GET", f"/?token={studio.token}", headers={"Authorization": None})
     cookie, *rules = opened.headers["Set-Cookie"].split("; ")
@@ -68,7 +70,10 @@ def test_everything_needs_the_token(studio):
 
 def test_other_hosts_and_origins_are_refused(studio):
     own = f"localhost:{studio.port}"
-    assert studio.send("GET", "/api/runs", headers={"Host": own, "Origin": f"http://{own}"}).status == 200
+    assert (
+        studio.send("GET", "/api/runs", headers={"Host": own, "Origin": f"http://{own}"}).status
+        == 200
+    )
     for name, value in [
         ("Host", f"evil.test:{studio.port}"),
         ("Host", "localhost.evil.test"),
@@ -83,7 +88,9 @@ def test_other_hosts_and_origins_are_refused(studio):
 def test_it_listens_only_on_loopback(studio):
     with open("/proc/net/tcp") as table:
         listeners = [line.split()[1] for line in table if line.split()[3] == "0A"]
-    assert [each for each in listeners if each.endswith(f":{studio.port:04X}")] == [f"0100007F:{studio.port:04X}"]
+    assert [each for each in listeners if each.endswith(f":{studio.port:04X}")] == [
+        f"0100007F:{studio.port:04X}"
+    ]
 
 
 def test_paths_stay_inside_the_workspace(studio, workspace):
@@ -117,7 +124,9 @@ def test_uploads_are_limited_and_replace_nothing(studio, workspace):
     files = [path.name for path in (workspace / "uploads").rglob("*") if path.is_file()]
     assert files == ["page.html"]
     page = studio.send("GET", f"/api/file?path={folder}/a/page.html")
-    assert page.body == b"x" * 12000 and page.headers["Content-Disposition"].startswith("attachment")
+    assert page.body == b"x" * 12000 and page.headers["Content-Disposition"].startswith(
+        "attachment"
+    )
 
 
 def test_bad_requests_name_their_fault(studio, workspace):
@@ -148,7 +157,9 @@ def test_a_classifier_from_the_check_to_an_export(studio, workspace):
     assert studio.ask("POST", "try", run=run, model="base", input="fine") == dict(has_head=False)
     for form in ("safetensors", "onnx"):
         assert studio.ask("POST", "export", run=run, format=form)["files"]
-    assert printed("predict", workspace / "exports/moods", options=dict(input="rows.csv")) == [wanted]
+    assert printed("predict", workspace / "exports/moods", options=dict(input="rows.csv")) == [
+        wanted
+    ]
 
     words = shlex.split(ended["command"].replace("runs/moods", "again"))
     subprocess.run([PROA, *words[1:]], cwd=workspace, check=True)
@@ -175,7 +186,10 @@ def test_a_search_on_images_can_be_tried(workspace):
         report = studio.send("GET", f"/api/file?path={run}/report.html")
         assert report.headers["Content-Security-Policy"].startswith("sandbox;")
         answer = studio.ask("POST", "try", run=run, model="base", input="digits/0/0.png")
-        assert answer["labels"] == printed("predict", RESNET, workspace / "digits/0/0.png")[0]["labels"]
+        assert (
+            answer["labels"]
+            == printed("predict", RESNET, workspace / "digits/0/0.png")[0]["labels"]
+        )
         assert [each["path"] for each in studio.ask("GET", "runs")["runs"]] == [run]
 
 
@@ -192,10 +206,14 @@ def test_a_run_outlives_the_studio_and_resumes_exactly(workspace):
         studio.ask("POST", "stop", 409, run=run)
         studio.ask("POST", "try", 409, run=run, input="fine")
         studio.ask("POST", "resume", run=run)
-        studio.run_when(run, lambda found: found["latest"].get("step", 0) > stopped["latest"]["step"])
+        studio.run_when(
+            run, lambda found: found["latest"].get("step", 0) > stopped["latest"]["step"]
+        )
         studio.ask("POST", "stop", run=run)
         steps = studio.ended(run)["latest"]["step"]
-    succeed("train", **keys | dict(max_steps=steps), output_dir="whole", options=dict(cwd=workspace))
+    succeed(
+        "train", **keys | dict(max_steps=steps), output_dir="whole", options=dict(cwd=workspace)
+    )
     found, wanted = weights(workspace / run / f"checkpoint-{steps}"), weights(workspace / "whole")
     assert all((found[name] == wanted[name]).all() for name in wanted)
 
@@ -221,7 +239,9 @@ def test_a_finished_run_shows_the_scores_of_the_step_that_was_kept(studio, works
     keys["eval_dataset_path"] = keys["train_dataset_path"]
     succeed("train", **keys, options=dict(cwd=workspace))
     run = studio.ask("GET", "run", run="worst")
-    loss, step = max((line["eval_loss"], line["step"]) for line in run["metrics"] if "eval_loss" in line)
+    loss, step = max(
+        (line["eval_loss"], line["step"]) for line in run["metrics"] if "eval_loss" in line
+    )
     assert step < 4 and (run["result_step"], run["latest"]["eval_loss"]) == (step, loss)
 
 

@@ -22,7 +22,10 @@ def chat_model(tmp_path_factory):
 def test_from_a_dropped_file_to_an_answer_and_an_export(chat_model, tmp_path):
     rows = [dict(messages=exchange(f"Ship {i}? {MARKUP}", "Ahoy there!")) for i in range(60)]
     data, workspace = write_rows(tmp_path / "ships.jsonl", rows + rows[:2]), tmp_path / "workspace"
-    with studio_in(workspace, "--model", chat_model) as studio, browsing(studio.address, tmp_path) as page:
+    with (
+        studio_in(workspace, "--model", chat_model) as studio,
+        browsing(studio.address, tmp_path) as page,
+    ):
         page.shows("There is no data here yet.")
         assert "token" not in page.driver.current_url
         page.photograph("empty")
@@ -60,7 +63,10 @@ def test_from_a_dropped_file_to_an_answer_and_an_export(chat_model, tmp_path):
 
 def test_a_dropped_folder_of_images(tmp_path):
     digits = write_digits(tmp_path / "digits", 12)
-    with studio_in(tmp_path / "workspace", "--model", RESNET) as studio, browsing(studio.address, tmp_path) as page:
+    with (
+        studio_in(tmp_path / "workspace", "--model", RESNET) as studio,
+        browsing(studio.address, tmp_path) as page,
+    ):
         page.drop(digits)
         page.shows("Image classification")
         assert eventually(lambda: page.find(".samples img").get_property("naturalWidth")) > 8
@@ -79,8 +85,13 @@ def test_a_dropped_folder_of_images(tmp_path):
 
 def test_stopping_resuming_and_comparing_in_chinese_and_dark(chat_model, tmp_path):
     write_chats(tmp_path / "chats.jsonl")
-    keys = dict(model_name_or_path=str(chat_model), train_dataset_path="chats.jsonl", logging_steps=1)
-    with studio_in(tmp_path, "--model", chat_model) as studio, browsing(studio.address, tmp_path) as page:
+    keys = dict(
+        model_name_or_path=str(chat_model), train_dataset_path="chats.jsonl", logging_steps=1
+    )
+    with (
+        studio_in(tmp_path, "--model", chat_model) as studio,
+        browsing(studio.address, tmp_path) as page,
+    ):
         page.press("Runs")
         page.shows("There are no runs yet")
         page.press("Theme", Keys.END)
@@ -88,8 +99,12 @@ def test_stopping_resuming_and_comparing_in_chinese_and_dark(chat_model, tmp_pat
         page.shows("还没有训练记录")
         assert page.find("body").value_of_css_property("background-color") == "rgba(16, 20, 24, 1)"
 
-        studio.ended(studio.ask("POST", "runs", name="short", recipe=keys | dict(max_steps=40))["path"])
-        studio.ask("POST", "runs", name="long", recipe=keys | dict(max_steps=10**5, learning_rate=1e-3))
+        studio.ended(
+            studio.ask("POST", "runs", name="short", recipe=keys | dict(max_steps=40))["path"]
+        )
+        studio.ask(
+            "POST", "runs", name="long", recipe=keys | dict(max_steps=10**5, learning_rate=1e-3)
+        )
         page.shows("runs/long")
         page.press("runs/long")
         for _ in range(2):
@@ -126,10 +141,15 @@ def test_bad_data_and_a_closed_studio_are_explained(tmp_path):
 
 
 def test_every_sentence_and_finding_has_both_languages():
-    texts = dict(re.findall(r'^  "([^"]+)": \[\s*(".*",\s*".*")', (WEB / "text.js").read_text(), re.M))
+    texts = dict(
+        re.findall(r'^  "([^"]+)": \[\s*(".*",\s*".*")', (WEB / "text.js").read_text(), re.M)
+    )
     scripts = "".join(file.read_text() for file in WEB.glob("*.js"))
     checks = "".join(file.read_text() for file in (ROOT / "src/autotune").glob("*.cpp"))
     kinds = re.findall(r'findings_?\.(?:count|remark)\(\s*"(\w+)"', checks)
     assert len(kinds) > 10
-    assert {*re.findall(r'\bt\("([^"]+)"', scripts), *(f"finding.{kind}" for kind in kinds)} <= texts.keys()
+    assert {
+        *re.findall(r'\bt\("([^"]+)"', scripts),
+        *(f"finding.{kind}" for kind in kinds),
+    } <= texts.keys()
     assert not re.search("innerHTML|insertAdjacentHTML|https://", scripts)

@@ -16,7 +16,12 @@ class Page:
         self.driver = driver
 
     def text(self, selector="main"):
-        return self.driver.execute_script("return document.querySelector(arguments[0])?.innerText", selector) or ""
+        return (
+            self.driver.execute_script(
+                "return document.querySelector(arguments[0])?.innerText", selector
+            )
+            or ""
+        )
 
     def shows(self, text, selector="main"):
         try:
@@ -63,7 +68,9 @@ class Page:
     def photograph(self, name):
         """Into the folder that PROA_SCREENSHOTS names, if any."""
         if folder := os.environ.get("PROA_SCREENSHOTS"):
-            shot = self.driver.execute_cdp_cmd("Page.captureScreenshot", dict(captureBeyondViewport=True))
+            shot = self.driver.execute_cdp_cmd(
+                "Page.captureScreenshot", dict(captureBeyondViewport=True)
+            )
             with open(f"{folder}/{name}.png", "wb") as file:
                 file.write(base64.b64decode(shot["data"]))
 
@@ -71,9 +78,16 @@ class Page:
 @contextlib.contextmanager
 def browsing(address, downloads):
     options = webdriver.ChromeOptions()
-    for flag in ("headless=new", "no-sandbox", "disable-dev-shm-usage", "window-size=1280,900", "lang=en-GB",
-                 "disable-background-networking", "no-proxy-server",
-                 "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"):
+    for flag in (
+        "headless=new",
+        "no-sandbox",
+        "disable-dev-shm-usage",
+        "window-size=1280,900",
+        "lang=en-GB",
+        "disable-background-networking",
+        "no-proxy-server",
+        "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ):
         options.add_argument(f"--{flag}")
     options.add_experimental_option("prefs", {"download.default_directory": str(downloads)})
     options.set_capability("goog:loggingPrefs", dict(browser="ALL"))
