@@ -3,13 +3,12 @@
 import argparse
 import json
 import math
-import os
 import subprocess
 import sys
 from pathlib import Path
 from statistics import median
 
-from measure import HERE, PROA, Job, Result, RunFailed, measure
+from measure import HERE, PROA, WORK, Job, Result, RunFailed, measure
 from run import fastest_of, useful_flops_per_token
 from workloads import GPU_WORKLOADS
 
@@ -101,7 +100,6 @@ def compare(job: Job, options: argparse.Namespace) -> str:
 
 
 def parse_options() -> argparse.Namespace:
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "proa" / "bench"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(GPU_WORKLOADS)}")
     parser.add_argument("--device", default="cuda", help="Proa's")
@@ -109,7 +107,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--peak", type=float, help="the card's dense bfloat16 TFLOP/s")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--setups", default=SETUPS, help="PyTorch's, of which the fastest is timed")
-    parser.add_argument("--work", type=Path, default=cache, help="for models and outputs")
+    parser.add_argument("--work", type=Path, default=WORK, help="for models and outputs")
     options = parser.parse_args()
     options.names = options.names or ["gpu-lora", "gpu-full", "gpu-long"]
     if unknown := set(options.names) - set(GPU_WORKLOADS):

@@ -12,6 +12,7 @@ from workloads import GPU_WORKLOADS, LEARNING_RATE, LORA_RANK, WORKLOADS, model_
 
 PROA = os.environ.get("PROA", "build/proa")
 HERE = Path(__file__).parent
+WORK = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "proa" / "bench"
 GIB = 1 << 30
 
 # Keeps glibc from returning each freed activation to the system.

@@ -2,13 +2,12 @@
 
 import argparse
 import math
-import os
 import subprocess
 from pathlib import Path
 from statistics import median
 
 from gemm import compare_gemm
-from measure import GIB, PROA, Job, Result, RunFailed, kernel_rate
+from measure import GIB, PROA, WORK, Job, Result, RunFailed, kernel_rate
 from physics import report_physics
 from ranks import report_ranks
 from saves import report_saves
@@ -119,7 +118,6 @@ def compare(job: Job, options: argparse.Namespace) -> str:
 
 
 def parse_options() -> argparse.Namespace:
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "proa" / "bench"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join([*WORKLOADS, *REPORTS])}")
     parser.add_argument(
@@ -134,7 +132,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--openblas", metavar="PYTHON", help="one with PyTorch on OpenBLAS")
     parser.add_argument("--paddle", metavar="PYTHON", help="a Python that has PaddleFormers")
-    parser.add_argument("--work", type=Path, default=cache, help="for models and outputs")
+    parser.add_argument("--work", type=Path, default=WORK, help="for models and outputs")
     options = parser.parse_args()
     options.names = options.names or [
         "lora",

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "core/strings.h"
+#include "text/lookalikes.h"
 
 namespace proa {
 namespace {
@@ -62,13 +63,13 @@ void check_labels(CheckedData& data, const std::string& name) {
   if (data.kind != DataKind::entities && data.labels.size() == data.rows.size())
     throw InputError(
         "{}: no two rows have the same label; choose another --target-column or --task", name);
-  std::map<std::string, std::string> by_lower_case;
-  for (const auto& [label, count] : data.labels) {
-    const std::string& other = by_lower_case.emplace(lower_case(label), label).first->second;
-    if (other != label)
-      data.findings.remark("spelling",
-                           fmt::format("\"{}\" and \"{}\" are taken as two labels", other, label),
-                           {other, label});
+  std::vector<std::string> names;
+  names.reserve(data.labels.size());
+  for (const auto& [label, count] : data.labels) names.push_back(label);
+  for (const auto& [one, other] : lookalikes(names)) {
+    data.findings.remark("spelling",
+                         fmt::format("\"{}\" and \"{}\" are taken as two labels", one, other),
+                         {one, other});
   }
   if (data.kind == DataKind::entities) {
     if (!data.labels.contains("O"))

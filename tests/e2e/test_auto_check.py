@@ -198,3 +198,11 @@ def test_the_suggested_recipe_trains(tmp_path):
 def test_data_that_cannot_be_used_is_refused(rows, words, message, tmp_path):
     data = write_table(tmp_path / "rows.csv", rows)
     assert message in refusal("auto", data, "--output", tmp_path / "out", *words)
+
+
+@pytest.mark.parametrize("slip", ["CAFÉ", "cafe\u0301", "café.", "\uff43\uff41\uff46é"])
+def test_labels_that_look_alike_are_pointed_out(slip, tmp_path):
+    labels = ["café", "cafe", slip]
+    rows = [(f"text {i}", labels[i % 3]) for i in range(30)]
+    found = findings(check(write_table(tmp_path / "a.csv", rows, ("text", "label"))))
+    assert sorted(found["spelling"]["facts"]) == sorted(["café", slip])

@@ -9,6 +9,7 @@
 #include "data/validation_split.h"
 #include "formats/hub.h"
 #include "recipe/keys.h"
+#include "text/lookalikes.h"
 
 namespace proa {
 namespace {
@@ -77,11 +78,8 @@ TaskSource fitted_to(const TaskSource& source, std::vector<std::string> labels) 
   if (labels.size() < 2)
     throw InputError("train_dataset_path: the only label is \"{:.80}\"; a model needs two",
                      labels[0]);
-  std::map<std::string, std::string_view> by_lower_case;
-  for (const std::string& label : labels) {
-    const auto [earlier, is_new] = by_lower_case.emplace(lower_case(label), label);
-    if (!is_new) warn("\"{}\" and \"{}\" are taken as two labels", earlier->second, label);
-  }
+  for (const auto& [one, other] : lookalikes(labels))
+    warn("\"{}\" and \"{}\" are taken as two labels", one, other);
   inform("the model gets a new head for {}, with {} labels", name_of(source.task), labels.size());
   return with_labels(source, std::move(labels));
 }
