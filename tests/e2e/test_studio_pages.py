@@ -12,6 +12,11 @@ from studios import eventually, studio_in
 
 MARKUP = "<img src=x onerror=alert(1)>"
 WEB = ROOT / "src/studio/web"
+CHARTS_ARE_LEGIBLE = """
+    const boxes = (tag) => [...document.querySelectorAll(`.chart ${tag}`)].map((e) => e.getBBox());
+    return boxes("text").every((box) => box.x >= 0 && box.x + box.width <= 540)
+        && boxes("polyline").filter((box) => box.width > 50).length == 2;
+"""
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +117,7 @@ def test_stopping_resuming_and_comparing_in_chinese_and_dark(chat_model, tmp_pat
             page.press("停止")
             page.shows("已停止")
             page.photograph("stopped")
+            assert page.driver.execute_script(CHARTS_ARE_LEGIBLE)
             if "resuming from" not in studio.ask("GET", "run", run="runs/long")["log"]:
                 page.press("继续训练")
                 studio.run_when("runs/long", lambda run: "resuming from" in run["log"])

@@ -1,7 +1,7 @@
 import { h } from "./dom.js";
 import { t } from "./text.js";
 
-const [LEFT, RIGHT, TOP, BOTTOM] = [52, 524, 10, 216];
+const [LEFT, RIGHT, TOP, BOTTOM] = [56, 512, 10, 216];
 const COLOURS = 6;
 const MOST_DOTS = 30;
 
@@ -18,6 +18,8 @@ function axis(least, most, finest, from, to) {
   };
 }
 
+const brief = (value) => (String(value).length > 6 ? value.toExponential() : value);
+
 export function curve(name, metrics, key) {
   return { name, points: metrics.filter((line) => Number.isFinite(line[key])).map((line) => [line.step, line[key]]) };
 }
@@ -27,8 +29,12 @@ export function chart(title, curves, lastStep = 0) {
   const points = curves.flatMap((each) => each.points);
   if (!points.length) return null;
   const values = points.map(([, value]) => value);
-  const x = axis(0, Math.max(lastStep, ...points.map(([step]) => step)), 1, LEFT, RIGHT);
-  const y = axis(Math.min(...values), Math.max(...values), 1e-3 * Math.abs(values[0]) || 1e-6, BOTTOM, TOP);
+  const reached = Math.max(...points.map(([step]) => step));
+  // Room for the steps to come, but not so much that the curve cannot be read.
+  const x = axis(0, Math.max(reached, Math.min(lastStep, 3 * reached)), 1, LEFT, RIGHT);
+  const [least, most] = [Math.min(...values), Math.max(...values)];
+  const isFlat = most - least < 0.02 * most;
+  const y = axis(isFlat ? 0 : least, most, most ? 0 : 1, BOTTOM, TOP);
   const line = (each, index) => {
     const places = each.points.map(([step, value]) => [x.place(step), y.place(value)]);
     const dots = places.length > MOST_DOTS ? [] : places.map(([cx, cy]) => h("circle", { cx, cy, r: 3 }));
@@ -40,7 +46,7 @@ export function chart(title, curves, lastStep = 0) {
     { viewBox: "0 0 540 252", role: "img", "aria-label": title },
     y.ticks.map((value) => [
       h("path.grid", { d: `M${LEFT} ${y.place(value)}H${RIGHT}` }),
-      h("text", { x: LEFT - 8, y: y.place(value) + 4, "text-anchor": "end" }, value),
+      h("text", { x: LEFT - 8, y: y.place(value) + 4, "text-anchor": "end" }, brief(value)),
     ]),
     x.ticks.map((step) => h("text", { x: x.place(step), y: BOTTOM + 18, "text-anchor": "middle" }, step)),
     h("text", { x: (LEFT + RIGHT) / 2, y: BOTTOM + 34, "text-anchor": "middle" }, t("step")),
