@@ -7,7 +7,6 @@
 
 #include "core/error.h"
 #include "core/random.h"
-#include "core/strings.h"
 #include "text/lookalikes.h"
 
 namespace proa {

@@ -34,7 +34,7 @@ export function chart(title, curves, lastStep = 0) {
   const x = axis(0, Math.max(reached, Math.min(lastStep, 3 * reached)), 1, LEFT, RIGHT);
   const [least, most] = [Math.min(...values), Math.max(...values)];
   const isFlat = most - least < 0.02 * most;
-  const y = axis(isFlat ? 0 : least, most, most ? 0 : 1, BOTTOM, TOP);
+  const y = axis(isFlat ? 0 : least, most, most > 0 ? 0 : 0.01, BOTTOM, TOP);
   const line = (each, index) => {
     const places = each.points.map(([step, value]) => [x.place(step), y.place(value)]);
     const dots = places.length > MOST_DOTS ? [] : places.map(([cx, cy]) => h("circle", { cx, cy, r: 3 }));
