@@ -21,8 +21,14 @@ case "${1:-}" in
   arrow) packages="python3-pip" ;;
   bundle) packages="git patchelf" ;;
   fuzz)  packages="clang-19 libclang-rt-19-dev" ;;
-  *)     echo "usage: $0 build|test|lint|peers|speech|python|arrow|bundle|fuzz" >&2; exit 2 ;;
+  arm)   packages="g++-aarch64-linux-gnu qemu-user python3-numpy python3-pytest" ;;
+  *)     echo "usage: $0 build|test|lint|peers|speech|python|arrow|bundle|fuzz|arm [--list]" >&2; exit 2 ;;
 esac
+
+if [ "${2:-}" = --list ]; then
+  for package in $packages; do echo "${package%%|*}"; done
+  exit 0
+fi
 
 if ! command -v apt-get >/dev/null; then
   # shellcheck disable=SC2086 # Splitting puts the list on one line.

@@ -17,6 +17,8 @@ constexpr std::string_view kFromMtpHead = "mtp";
 
 CompileOptions compiling_for(const DeploymentOptions& options, const Recipe& layout) {
   CompileOptions chosen{.device = &choose_device(options.device), .precision = DType::bf16};
+  // A CPU decodes fastest from float32 rows, which are few and stay in its cache.
+  if (chosen.device->uses_host_memory()) chosen.disabled_passes = {"narrow"};
   const bool is_faster = stores_narrow(chosen) && chosen.device->rates().bf16_flops_per_second > 0;
   if (!options.bf16.value_or(layout.bf16.value_or(is_faster))) chosen.precision = DType::f32;
   return chosen;

@@ -165,6 +165,10 @@ std::vector<Key> method_keys() {
        flag_field(&R::fp8),
        "Emulate block-scaled FP8 in linear and expert products",
        {all, if_set}},
+      {"int8",
+       flag_field(&R::int8),
+       "Multiply by the frozen weights in 8-bit integers, forward and backward",
+       {all, if_set}},
   };
 }
 
@@ -687,9 +691,9 @@ std::vector<Key> engine_keys() {
        "Where to compute"},
       {"bf16",
        flag_field(&R::bf16),
-       "Multiply in bfloat16; on a CPU, only where that is faster",
+       "Multiply, and store activations, in bfloat16",
        {},
-       "a resumed run's, or true on a GPU that is faster in it"},
+       "a resumed run's, or true for training on a device that is faster in it"},
       {"fp16",
        flag_field(&R::fp16),
        "Multiply in float16 on a GPU, with dynamic loss scaling",

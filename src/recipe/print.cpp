@@ -30,7 +30,7 @@ constexpr auto kCommandKeys = std::to_array<CommandKeys>({
     {"eval",
      "model_name_or_path lora_path eval_dataset_path columns stage max_seq_len template eval_iters "
      "device bf16",
-     "Model Preferences Data weight_quantize_algo fp8 per_device_eval_batch_size seed fp16 "
+     "Model Preferences Data weight_quantize_algo fp8 int8 per_device_eval_batch_size seed fp16 "
      "max_memory micro_batch_tokens"},
     {"data",
      "model_name_or_path train_dataset_path eval_dataset_path columns encoding stage template "

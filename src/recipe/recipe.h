@@ -81,6 +81,7 @@ struct Recipe {
   std::vector<std::string> add_special_tokens;
   bool resize_vocab = false;
   bool fp8 = false;
+  bool int8 = false;
 
   PreferenceLoss loss_type = PreferenceLoss::logistic;
   double beta = 0.1;

@@ -2,9 +2,11 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "engine/check/choose.h"
 #include "train/compile_options.h"
 #include "train/job.h"
 #include "train/plan/plan.h"
+#include "train/precision.h"
 #include "train/scoring.h"
 #include "train/train.h"
 
@@ -13,7 +15,9 @@ namespace {
 
 using ScorerUse = std::function<void(BatchRunner&, const ObjectiveKind&, const Dataset&)>;
 
-void with_scorer(const Recipe& recipe, const ScorerUse& use) {
+void with_scorer(Recipe recipe, const ScorerUse& use) {
+  // A score should not depend on which CPU took it.
+  if (!precision_in(recipe) && choose_device(recipe.device).uses_host_memory()) recipe.bf16 = false;
   Job job = open_job(recipe);
   const Dataset data = job.eval_data();
   const Model model(job.source, weights_of(recipe));

@@ -1,7 +1,10 @@
 // The settings with which a program is compiled.
 #pragma once
 
+#include <map>
+#include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "engine/device/device.h"
@@ -25,6 +28,17 @@ struct WorkingCopy {
   Variable copy;
 };
 
+// The copies of frozen weights that products read in 8-bit integers, which programs share. A copy
+// is made when a program first runs with it.
+struct Int8Weights {
+  std::set<const Buffer*> frozen_variables;  // Constants are frozen too.
+  std::function<void(std::string_view bytes)>
+      release;  // It is told of each weight once it is read.
+
+  // By the weight, its shape and whether it is read transposed.
+  std::map<std::tuple<BufferPtr, Shape, bool>, BufferPtr> copies;
+};
+
 // The device that a program is compiled for, and the choices that the compiler follows.
 struct CompileOptions {
   Device* device = &cpu();
@@ -33,7 +47,8 @@ struct CompileOptions {
   // What the operands of products may be rounded to, where that is faster. Sums stay float32.
   DType precision = DType::f32;
   std::vector<WorkingCopy> working_copies;
-  bool decompose = false;  // Replaces every fused op by its decomposition.
+  std::shared_ptr<Int8Weights> int8;  // With this, products with frozen weights take integers.
+  bool decompose = false;             // Replaces every fused op by its decomposition.
 };
 
 }  // namespace proa

@@ -16,7 +16,7 @@ struct Pass {
   void (*run)(Graph&, const CompileOptions&);
 };
 
-constexpr std::array<Pass, 19> kPipeline{{
+constexpr auto kPipeline = std::to_array<Pass>({
     {"simplify", pass::simplify},
     {"fold_constants", pass::fold_constants},
     {"share_subexpressions", pass::share_subexpressions},
@@ -30,13 +30,14 @@ constexpr std::array<Pass, 19> kPipeline{{
     {"narrow", pass::narrow},
     {"recompute_elementwise", pass::recompute_elementwise},
     {"recompute", pass::recompute},
+    {"int8", pass::int8},
     {"join_casts", pass::join_casts},
     {"fuse", pass::fuse},
     {"dead_code", pass::remove_dead_code},
     {"fuse_horizontally", pass::fuse_horizontally},
     {"in_place", nullptr},  // These two are parts of memory planning.
     {"reuse_memory", nullptr},
-}};
+});
 
 thread_local int program_number = 0;
 thread_local int stage_number = 0;
@@ -66,7 +67,9 @@ bool is_enabled(const CompileOptions& options, std::string_view pass_name) {
 }
 
 bool stores_narrow(const CompileOptions& options) {
-  return options.precision != DType::f32 && is_enabled(options, "narrow");
+  const bool has_kernels = options.precision == DType::bf16 ||
+                           (options.precision == DType::f16 && !options.device->uses_host_memory());
+  return has_kernels && is_enabled(options, "narrow");
 }
 
 void optimize(Graph& graph, const CompileOptions& options) {

@@ -20,6 +20,7 @@ void join_rotations(Graph& graph, const CompileOptions& options);
 void narrow(Graph& graph, const CompileOptions& options);
 void recompute(Graph& graph, const CompileOptions& options);
 void recompute_elementwise(Graph& graph, const CompileOptions& options);
+void int8(Graph& graph, const CompileOptions& options);
 void join_casts(Graph& graph, const CompileOptions& options);
 void fuse(Graph& graph, const CompileOptions& options);
 void fuse_horizontally(Graph& graph, const CompileOptions& options);

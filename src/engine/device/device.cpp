@@ -17,6 +17,14 @@ int addend_index(const Call& call) {
   return call.attributes[attr::addend] ? static_cast<int>(call.inputs.size()) - 1 : -1;
 }
 
+int int8_index(const Call& call, int64_t product) {
+  const Shape products = call.attributes.value_or(attr::int8, Shape());
+  const auto found = std::ranges::find(products, product);
+  if (found == products.end()) return -1;
+  const int64_t end = std::ssize(call.inputs) - (call.attributes[attr::addend] ? 1 : 0);
+  return static_cast<int>(end - (products.end() - found));
+}
+
 std::vector<InPlace> over_addend(const Call& call) {
   if (addend_index(call) < 0) return {};
   return {{addend_index(call), call.op.accumulated_output}};

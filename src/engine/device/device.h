@@ -68,6 +68,9 @@ struct Kernel {
 // Returns the index of the input that the compiler appended to be accumulated, or -1.
 int addend_index(const Call& call);
 
+// Returns the index of the input that holds one product's weight in 8-bit integers, or -1.
+int int8_index(const Call& call, int64_t product);
+
 // Lets the accumulated output overwrite the addend.
 std::vector<InPlace> over_addend(const Call& call);
 
@@ -84,6 +87,18 @@ struct Rates {
   double f16_flops_per_second = 0;
 
   double flops_in(DType operands) const;
+};
+
+// The inputs and outputs of a call that may be stored in 16 bits in place of float32, as bit masks.
+struct Convertible {
+  uint32_t inputs = 0;
+  uint32_t outputs = 0;
+};
+
+// How a device stores frozen weights for products in 8-bit integers.
+struct Int8Form {
+  int64_t bytes;
+  std::function<void(const std::byte* weights, std::byte* copy)> convert;  // On the host.
 };
 
 // How an op runs on a device that has no kernel for it.
@@ -115,6 +130,16 @@ class Device {
 
   // Tells whether the device's kernels take the calls that a compiler pass makes.
   virtual bool takes_pass(std::string_view pass) const = 0;
+
+  // Tells which operands a call's kernel converts as it loads and stores them.
+  virtual Convertible convertible(const Call& /*call*/) const { return {~0U, ~0U}; }
+
+  // Describes the copy of a matrix or a stack of them, each [in, out] or, if transposed, [out, in].
+  // Returns nothing if the device has no products in 8-bit integers.
+  virtual std::optional<Int8Form> int8_form(const TensorType& /*weights*/,
+                                            bool /*transposed*/) const {
+    return std::nullopt;
+  }
 
   // Gives a function that queues, at once, all that `launches` would; that is not run. Gives
   // nothing if the device cannot record. Every kernel must be replayable, and have run before.

@@ -112,6 +112,14 @@ inline constexpr AttributeKey<bool> exact{"exact"};
 // The compiler sets this flag when a product may round its operands to bfloat16.
 inline constexpr AttributeKey<bool> allow_bf16{"allow_bf16"};
 
+// The compiler sets this flag when it stores a CPU call's first input in 16 bits in place of
+// float32.
+inline constexpr AttributeKey<bool> narrowed{"narrowed"};
+
+// The compiler appends copies of frozen weights in 8-bit integers to the inputs, before any addend.
+// This lists, for each, which of the op's products reads it.
+inline constexpr AttributeKey<Shape> int8{"int8"};
+
 // The compiler sets this flag when the last input is to be added to Op::accumulated_output.
 inline constexpr AttributeKey<bool> addend{"addend"};
 

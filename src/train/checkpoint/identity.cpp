@@ -222,8 +222,9 @@ Departure departure_of(const Identity& earlier, const Identity& now) {
   departure.of_update = allow(
       "learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm "
       "lr_scheduler_type warmup_steps warmup_ratio decay_steps min_lr num_cycles lr_end power "
-      "lora_plus_scale lora_dropout disable_dropout neftune_noise_alpha augment fp8 muon_momentum "
-      "muon_ns_steps muon_ns_coeff_type muon_version muon_extra_scale_factor muon_qkv_update_mode "
+      "lora_plus_scale lora_dropout disable_dropout neftune_noise_alpha augment fp8 int8 "
+      "muon_momentum muon_ns_steps muon_ns_coeff_type muon_version muon_extra_scale_factor "
+      "muon_qkv_update_mode "
       "muon_ffn_split loss_type beta label_smoothing pref_loss_ratio sft_loss_ratio simpo_gamma "
       "dpop_lambda reference_free router_aux_loss_coef mtp_loss_scaling_factor");
   // The seed also makes new weights, which a checkpoint lacks if they are frozen.

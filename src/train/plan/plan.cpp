@@ -4,6 +4,7 @@
 
 #include "core/strings.h"
 #include "engine/distributed/comm/launch.h"
+#include "train/compile_options.h"
 #include "train/train_step.h"
 
 namespace proa {
@@ -42,6 +43,13 @@ Plan without_activations(const Recipe& recipe, const CompileOptions& options, co
         weight.node().is_variable || (model.network.spec().takes_tokens() &&
                                       &weight.node() == &model.network.embedding().value().node());
     plan.memory.weights += copy.type().bytes() - (is_read ? 0 : weight.type().bytes());
+  }
+  if (options.int8) {
+    for (const Parameter* matrix : frozen_matrices(model)) {
+      // Each direction has a copy. A matrix that is read from its file is then given back.
+      const bool is_mapped = matrix->shape.size() == 2 && !matrix->state;
+      plan.memory.weights += 2 * element_count(matrix->shape) - (is_mapped ? matrix->bytes() : 0);
+    }
   }
   plan.memory.other = process_bytes(*options.device, workload, ranks);
   return plan;

@@ -1,11 +1,15 @@
 // Mixed precision. The values that enter and leave products are stored in 16 bits; kernels widen
 // what they load and compute in float32. Weights, results and running sums, such as the residual
 // stream, stay float32, and a product reads a rounded copy of them.
+//
+// A CPU differs in two ways. Its products round what they pack, so they need no copies. And only
+// some of its kernels convert: elementwise ops get casts, which fuse, and the rest stay float32.
 #include <map>
 #include <ranges>
 
 #include "engine/autodiff/control.h"
 #include "engine/compiler/edit.h"
+#include "engine/compiler/lower.h"
 #include "engine/compiler/passes.h"
 #include "engine/ops/ops.h"
 
@@ -33,7 +37,11 @@ bool is_addend(const Instruction& instruction, size_t input) {
 class Narrower {
  public:
   Narrower(Graph& graph, const CompileOptions& options)
-      : graph_(graph), narrow_(options.precision), owner_(find_owners(graph)) {
+      : graph_(graph),
+        device_(*options.device),
+        narrow_(options.precision),
+        owner_(find_owners(graph)),
+        is_retyped_(graph.values.size()) {
     for (const auto& [weight, copy] : options.working_copies) {
       working_copies_[weight.node().values[0].get()] = copy.node().values[0];
     }
@@ -51,8 +59,10 @@ class Narrower {
     for (ValueId id = 0; id < claims.size(); ++id) {
       DType& dtype = graph_.values[id].type.dtype;
       if (dtype == DType::f32 && !graph_.values[owner_[id]].buffer &&
-          claims[owner_[id]].is_narrow())
+          claims[owner_[id]].is_narrow()) {
         dtype = narrow_;
+        is_retyped_[id] = true;
+      }
     }
   }
 
@@ -60,7 +70,8 @@ class Narrower {
     for (Instruction instruction : graph_.code) {
       for (size_t i = 0; i < instruction.inputs.size(); ++i) {
         ValueId& id = instruction.inputs[i];
-        if (is_operand(instruction, i) && graph_.type(id).dtype != narrow_) {
+        if (is_operand(instruction, i) && graph_.type(id).dtype != narrow_ &&
+            !device_.uses_host_memory()) {
           id = rounded(id, instruction.origin);
         }
       }
@@ -68,6 +79,13 @@ class Narrower {
         instruction.op = &op::reshape;
         instruction.attributes = {attr::shape(graph_.type(instruction.outputs[0]).shape)};
       }
+      if (needs_casts(instruction)) {
+        append_in_float32(std::move(instruction));
+        continue;
+      }
+      if (device_.uses_host_memory() && !instruction.inputs.empty() &&
+          is_retyped_[instruction.inputs[0]] && instruction.op != &op::reshape)
+        instruction.attributes.set(attr::narrowed, true);
       code_.push_back(std::move(instruction));
     }
     return std::move(code_);
@@ -86,6 +104,29 @@ class Narrower {
       return !must_stay_wide && (leaves_product || (enters_product && !has_other_reader));
     }
   };
+
+  bool needs_casts(const Instruction& instruction) const {
+    return instruction.op->elementwise && device_.uses_host_memory();
+  }
+
+  void append_in_float32(Instruction instruction) {
+    const auto wide_twin = [&](ValueId id) {
+      return graph_.add_value({{DType::f32, graph_.type(id).shape}});
+    };
+    const auto append_cast = [&, origin = instruction.origin](ValueId from, ValueId to) {
+      code_.push_back({&op::cast, {attr::dtype(graph_.type(to).dtype)}, {from}, {to}, origin});
+    };
+    for (ValueId& id : instruction.inputs) {
+      if (!is_retyped_[id]) continue;
+      const ValueId stored = std::exchange(id, wide_twin(id));
+      append_cast(stored, id);
+    }
+    const ValueId result = instruction.outputs[0];
+    const ValueId computed = is_retyped_[result] ? wide_twin(result) : result;
+    instruction.outputs[0] = computed;
+    code_.push_back(std::move(instruction));
+    if (computed != result) append_cast(computed, result);
+  }
 
   bool is_rounding(const Instruction& instruction) const {
     return instruction.op == &op::cast && graph_.type(instruction.outputs[0]).dtype == narrow_;
@@ -106,13 +147,17 @@ class Narrower {
   }
 
   void add_claims(const Instruction& instruction, std::vector<Claims>& claims) const {
+    const Convertible convertible = keeps_types(instruction) ? Convertible()
+                                    : needs_casts(instruction)
+                                        ? Convertible{~0U, ~0U}
+                                        : device_.convertible(call_of(graph_, instruction));
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {
       const ValueId id = instruction.inputs[i];
       Claims& claim = claims[owner_[id]];
       (is_operand(instruction, i) || only_rounds(instruction, claims) ? claim.enters_product
                                                                       : claim.has_other_reader) =
           true;
-      if (keeps_types(instruction)) claim.must_stay_wide = true;
+      if (!has_bit(convertible.inputs, std::min<size_t>(i, 31))) claim.must_stay_wide = true;
       if (!is_addend(instruction, i)) continue;
       claim.must_stay_wide = true;
       const ValueId sum = instruction.outputs[instruction.op->accumulated_output];
@@ -120,7 +165,7 @@ class Narrower {
     }
     for (size_t i = 0; i < instruction.outputs.size(); ++i) {
       claims[instruction.outputs[i]].leaves_product = has_bit(instruction.op->narrow_outputs, i);
-      if (is_exact(instruction) || keeps_types(instruction))
+      if (is_exact(instruction) || !has_bit(convertible.outputs, std::min<size_t>(i, 31)))
         claims[instruction.outputs[i]].must_stay_wide = true;
     }
   }
@@ -149,8 +194,10 @@ class Narrower {
   }
 
   Graph& graph_;
+  const Device& device_;
   DType narrow_;
   std::vector<ValueId> owner_;
+  std::vector<bool> is_retyped_;
   std::map<const Buffer*, BufferPtr> working_copies_;  // By the weight's buffer.
   std::map<const Buffer*, ValueId> leaves_;
   std::map<std::tuple<ValueId, int, bool>, ValueId> rounded_;
@@ -160,7 +207,7 @@ class Narrower {
 }  // namespace
 
 void pass::narrow(Graph& graph, const CompileOptions& options) {
-  if (options.precision == DType::f32) return;
+  if (!stores_narrow(options)) return;
   Narrower narrower(graph, options);
   narrower.retype();
   graph.code = narrower.with_casts();

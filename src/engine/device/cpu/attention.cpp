@@ -13,7 +13,8 @@
 #define HWY_TARGET_INCLUDE "engine/device/cpu/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "engine/device/cpu/tile-inl.h"
+#include "engine/device/cpu/bf16-inl.h"
+#include "engine/device/cpu/matrix-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace proa::cpu_kernels::HWY_NAMESPACE {
@@ -36,13 +37,29 @@ struct Sizes {
         scale(static_cast<float>(call.attributes[attr::scale])),
         has_d_log_sum(call.inputs.size() > 7),
         dropout(call.attributes[attr::has_dropout] ? call.attributes[attr::dropout_rate] : 0),
-        seeds(call.inputs.size() - 2) {}
+        seeds(call.inputs.size() - 2),
+        allow_bf16(call.attributes[attr::allow_bf16]),
+        inputs(call.inputs),
+        outputs(call.outputs) {}
+
+  // One head's rows of an input or an output that is [tokens, heads, size], from a token on.
+  Matrix input(const Arguments& arguments, size_t index, int64_t token, int64_t head) const {
+    const auto& [dtype, shape] = inputs[index];
+    return Matrix{arguments.in(index), dtype, shape[1] * shape[2]}.from(token, head * shape[2]);
+  }
+  Destination output(const Arguments& arguments, size_t index, int64_t token, int64_t head) const {
+    const auto& [dtype, shape] = outputs[index];
+    return Destination{arguments.out(index), shape[1] * shape[2], nullptr, 0, dtype == DType::bf16}
+        .at(token, head * shape[2]);
+  }
 
   int64_t queries, heads, size, keys, groups, value_size, reach;
   float scale;
   bool has_d_log_sum;
   double dropout;
   size_t seeds;  // With dropout, their index among the inputs.
+  bool allow_bf16;
+  Types inputs, outputs;
 };
 
 // Consecutive keys, each seen by some query of a block, and the lanes of the queries that see any.
@@ -62,10 +79,8 @@ class QueryBlock {
       : first(block * kQueries),
         count(std::min(kQueries, sizes.queries - first)),
         group(head / (sizes.heads / sizes.groups)),
-        k(arguments.in<float>(1) + group * sizes.size),
-        v(arguments.in<float>(2) + group * sizes.value_size),
-        k_stride(sizes.groups * sizes.size),
-        v_stride(sizes.groups * sizes.value_size),
+        k(sizes.input(arguments, 1, 0, group)),
+        v(sizes.input(arguments, 2, 0, group)),
         sizes_(sizes),
         mask_(arguments.in<Visibility>(3)) {}
 
@@ -91,11 +106,8 @@ class QueryBlock {
     return keys.count > 0;
   }
 
-  // scores(key, query) = k(key) . q(query), and minus infinity where the key is not seen.
-  void score(const KeyBlock& keys, const float* q_by_channel, float* scores) const {
-    const Stretch product{k + keys.first * k_stride, k_stride, 1,
-                          q_by_channel + keys.lane,  kQueries, sizes_.size};
-    multiply({&product, 1}, keys.count, keys.lanes(), {scores + keys.lane, kQueries});
+  // Sets scores(key, query) to minus infinity where the key is not seen.
+  void hide(const KeyBlock& keys, float* scores) const {
     const Full d;
     const Vector hidden = hn::Set(d, -std::numeric_limits<float>::infinity());
     const Vector places = hn::Iota(d, 0);
@@ -115,9 +127,7 @@ class QueryBlock {
   }
 
   const int64_t first, count, group;
-  const float* const k;
-  const float* const v;
-  const int64_t k_stride, v_stride;
+  const Matrix k, v;
 
  private:
   // A key's runs within this block. An empty run is replaced by the other one.
@@ -166,13 +176,30 @@ class Dropout {
   std::array<uint32_t, kQueries> seeds_{};
 };
 
-// Hands out this thread's working memory.
+Matrix floats(const float* data, int64_t stride) {
+  return {data, DType::f32, stride};
+}
+
+Matrix turned(Matrix matrix) {
+  matrix.transposed = !matrix.transposed;
+  return matrix;
+}
+
+// A right operand, in words.
+struct Panel {
+  const float* words;
+  int64_t stride;
+};
+
+// Hands out this thread's working memory, and multiplies in it.
+template <class Words>
 class Tiles {
  public:
   explicit Tiles(const Sizes& sizes) {
     thread_local Workspace memory;
-    const int64_t channels = round_up(sizes.size, kLanes) + round_up(sizes.value_size, kLanes);
-    next_ = memory.reserve<float>(2 * kScores + kQueries * (3 * channels + 2));
+    const int64_t channels = round_up(std::max({sizes.size, sizes.value_size, kKeys}), kQueries);
+    next_ = memory.reserve<float>(kQueries * (3 * kKeys + 8 * channels + 2));
+    left_ = take(kQueries * channels);
   }
 
   float* take(int64_t count) { return std::exchange(next_, next_ + count); }
@@ -182,9 +209,60 @@ class Tiles {
     return take(count);
   }
 
+  // Packs a right operand into `room`, unless it is words already. Its rows must be readable up to
+  // a whole number of vectors.
+  static Panel panel(const Matrix& b, int64_t depth, int64_t width, float* room) {
+    if (Words::kPerWord == 1 && !b.transposed) return {static_cast<const float*>(b.data), b.stride};
+    pack_panel<Words>(b, depth, width, room, round_up(width, kLanes));
+    return {room, round_up(width, kLanes)};
+  }
+
+  // Multiplies `a` by the part of `b` that starts at (first, column).
+  void multiply(const Matrix& a, Panel b, int64_t first, int64_t column, int64_t rows,
+                int64_t depth, int64_t columns, const Destination& to) const {
+    // A block is small enough to be read down its columns in place.
+    const bool is_in_place = Words::kPerWord == 1 && a.dtype == DType::f32 && a.transposed;
+    Stretch product = is_in_place
+                          ? Stretch{static_cast<const float*>(a.data), 1, a.stride, {}, {}, depth}
+                          : left_operand<Words>(a, rows, depth, left_);
+    product.b = b.words + first / Words::kPerWord * b.stride + column;
+    product.b_step = b.stride;
+    HWY_NAMESPACE::multiply<Words>({&product, 1}, rows, columns, to);
+  }
+
+  // Writes each key's products with the queries that see any of these keys.
+  void with_keys(const Matrix& by_key, const KeyBlock& keys, Panel by_channel, int64_t size,
+                 float* products) const {
+    multiply(by_key.from(keys.first, 0), by_channel, 0, keys.lane, keys.count, size, keys.lanes(),
+             {products + keys.lane, kQueries});
+  }
+
+  // Adds the keys' rows, each times its weight for a query, to that query's column of `sums`.
+  void add_over_keys(const Matrix& by_key, const KeyBlock& keys, const float* weights, int64_t size,
+                     float* room, float* sums) const {
+    const Panel right =
+        panel(floats(weights + keys.lane, kQueries), keys.count, keys.lanes(), room);
+    multiply(turned(by_key.from(keys.first, 0)), right, 0, 0, size, keys.count, keys.lanes(),
+             onto(sums + keys.lane, kQueries));
+  }
+
  private:
   float* next_;
+  float* left_;
 };
+
+// Copies rows as floats, padded with zeros to whole vectors.
+Matrix staged(const Matrix& rows, int64_t count, int64_t size, float* room) {
+  pack_panel<Floats>(rows, count, size, room, round_up(size, kLanes));
+  return floats(room, round_up(size, kLanes));
+}
+
+// Writes the columns of a tile as rows.
+void write_turned(const float* by_channel, int64_t size, int64_t count, float* room,
+                  const Destination& to) {
+  transpose(by_channel, kQueries, size, count, room, size);
+  copy_part(room, size, count, size, to);
+}
 
 void scale_all(float* values, int64_t count, float factor) {
   for_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
@@ -218,22 +296,26 @@ HWY_INLINE Vector weigh(float* scores, int64_t keys, float* tops, float* totals)
   return decay;
 }
 
+template <class Words>
 void forward_block(const Sizes& sizes, const Arguments& arguments, int64_t head, int64_t index) {
   const QueryBlock block(sizes, arguments, head, index);
-  const int64_t row = block.first * sizes.heads + head;
-  Tiles tiles(sizes);
+  Tiles<Words> tiles(sizes);
   float* scores = tiles.take(kScores);
-  float* q = tiles.take(sizes.size * kQueries);
+  float* packed_scores = tiles.take(kScores);
+  float* rows = tiles.take(kQueries * round_up(std::max(sizes.size, sizes.value_size), kLanes));
   float* out = tiles.take(sizes.value_size * kQueries, 0);
   float* tops = tiles.take(kQueries, kNoScore);
   float* totals = tiles.take(kQueries, 0);
-  pack_transposed(arguments.in<float>(0) + row * sizes.size, sizes.heads * sizes.size, block.count,
-                  sizes.size, q, kQueries);
-  scale_all(q, sizes.size * kQueries, sizes.scale);
+  const Matrix q =
+      staged(sizes.input(arguments, 0, block.first, head), block.count, sizes.size, rows);
+  scale_all(rows, block.count * q.stride, sizes.scale);
+  const Panel q_by_channel =
+      tiles.panel(turned(q), sizes.size, block.count, tiles.take(sizes.size * kQueries));
   const Dropout dropout(sizes, arguments, block, head);
 
   for (KeyBlock keys; block.advance(keys);) {
-    block.score(keys, q, scores);
+    tiles.with_keys(block.k, keys, q_by_channel, sizes.size, scores);
+    block.hide(keys, scores);
     for (int64_t lane = keys.lane; lane < keys.lane_end; lane += kLanes) {
       const Vector decay = weigh(scores + lane, keys.count, tops + lane, totals + lane);
       if (!hn::AllTrue(Full(), decay == hn::Set(Full(), 1.0F))) {
@@ -242,13 +324,7 @@ void forward_block(const Sizes& sizes, const Arguments& arguments, int64_t head,
       for (int64_t i = 0; dropout && i < keys.count; ++i)
         scale_lanes(scores + i * kQueries + lane, 1, dropout.factors(keys.first + i, lane));
     }
-    const Stretch product{block.v + keys.first * block.v_stride,
-                          1,
-                          block.v_stride,
-                          scores + keys.lane,
-                          kQueries,
-                          keys.count};
-    multiply({&product, 1}, sizes.value_size, keys.lanes(), onto(out + keys.lane, kQueries));
+    tiles.add_over_keys(block.v, keys, scores, sizes.value_size, packed_scores, out);
   }
 
   float* log_sums = arguments.out<float>(1) + head * sizes.queries + block.first;
@@ -259,41 +335,45 @@ void forward_block(const Sizes& sizes, const Arguments& arguments, int64_t head,
   for (int64_t lane = 0; lane < block.count; lane += kLanes) {
     scale_lanes(out + lane, sizes.value_size, hn::Load(Full(), totals + lane));
   }
-  transpose(out, kQueries, sizes.value_size, block.count,
-            arguments.out<float>(0) + row * sizes.value_size, sizes.heads * sizes.value_size);
+  write_turned(out, sizes.value_size, block.count, rows,
+               sizes.output(arguments, 0, block.first, head));
 }
 
 // Writes the block's dq, and adds its share of the group's dk and dv, which are [keys, size].
+template <class Words>
 void backward_block(const Sizes& sizes, const Arguments& arguments, int64_t head, int64_t index,
                     float* dk, float* dv) {
   const QueryBlock block(sizes, arguments, head, index);
-  const int64_t row = block.first * sizes.heads + head;
   const int64_t size = sizes.size;
   const int64_t value_size = sizes.value_size;
-  const int64_t q_stride = round_up(size, kLanes);
-  const int64_t dy_stride = round_up(value_size, kLanes);
-  Tiles tiles(sizes);
+  Tiles<Words> tiles(sizes);
+  const auto take_rows = [&](int64_t width) {
+    return tiles.take(kQueries * round_up(width, kLanes));
+  };
   float* weights = tiles.take(kScores);
   float* d_scores = tiles.take(kScores);
-  float* q = tiles.take(kQueries * q_stride);
-  float* dy = tiles.take(kQueries * dy_stride);
-  float* q_by_channel = tiles.take(size * kQueries);
-  float* dy_by_channel = tiles.take(value_size * kQueries);
+  float* packed_scores = tiles.take(kScores);
+  float* q_rows = take_rows(size);
+  float* dy_rows = take_rows(value_size);
   float* dq_by_channel = tiles.take(size * kQueries, 0);
   float* log_sums = tiles.take(kQueries, 0);
   float* mean_d_weights = tiles.take(kQueries, 0);
 
-  pack(arguments.in<float>(0) + row * size, sizes.heads * size, block.count, size, q, q_stride);
-  scale_all(q, block.count * q_stride, sizes.scale);
-  pack_transposed(q, q_stride, block.count, size, q_by_channel, kQueries);
-  pack(arguments.in<float>(6) + row * value_size, sizes.heads * value_size, block.count, value_size,
-       dy, dy_stride);
-  pack_transposed(dy, dy_stride, block.count, value_size, dy_by_channel, kQueries);
+  const Matrix q = staged(sizes.input(arguments, 0, block.first, head), block.count, size, q_rows);
+  scale_all(q_rows, block.count * q.stride, sizes.scale);
+  const Matrix dy =
+      staged(sizes.input(arguments, 6, block.first, head), block.count, value_size, dy_rows);
+  const Panel q_by_query = tiles.panel(q, block.count, size, take_rows(size));
+  const Panel q_by_channel = tiles.panel(turned(q), size, block.count, take_rows(size));
+  const Panel dy_by_query = tiles.panel(dy, block.count, value_size, take_rows(value_size));
+  const Panel dy_by_channel =
+      tiles.panel(turned(dy), value_size, block.count, take_rows(value_size));
   std::copy_n(arguments.in<float>(5) + head * sizes.queries + block.first, block.count, log_sums);
   for (int64_t i = 0; i < block.count; ++i) {
-    const float* y = arguments.in<float>(4) + (row + i * sizes.heads) * value_size;
-    mean_d_weights[i] = sum_lanes(value_size, [=](auto d, int64_t c) HWY_ATTR {
-      return load(d, y + c) * load(d, dy + i * dy_stride + c);
+    visit(sizes.input(arguments, 4, block.first + i, head), [&](const auto* y) HWY_ATTR {
+      mean_d_weights[i] = sum_lanes(value_size, [&](auto d, int64_t c) HWY_ATTR {
+        return load(d, y + c) * load(d, dy_rows + i * dy.stride + c);
+      });
     });
     if (sizes.has_d_log_sum) {
       mean_d_weights[i] -= arguments.in<float>(7)[head * sizes.queries + block.first + i];
@@ -303,14 +383,9 @@ void backward_block(const Sizes& sizes, const Arguments& arguments, int64_t head
   const Dropout dropout(sizes, arguments, block, head);
   for (KeyBlock keys; block.advance(keys);) {
     const int64_t lane = keys.lane;
-    block.score(keys, q_by_channel, weights);
-    const Stretch d_weights{block.v + keys.first * block.v_stride,
-                            block.v_stride,
-                            1,
-                            dy_by_channel + lane,
-                            kQueries,
-                            value_size};
-    multiply({&d_weights, 1}, keys.count, keys.lanes(), {d_scores + lane, kQueries});
+    tiles.with_keys(block.k, keys, q_by_channel, size, weights);
+    block.hide(keys, weights);
+    tiles.with_keys(block.v, keys, dy_by_channel, value_size, d_scores);
     const Full d;
     for (int64_t column = lane; column < keys.lane_end; column += kLanes) {
       const Vector log_sum = hn::Load(d, log_sums + column);
@@ -324,25 +399,20 @@ void backward_block(const Sizes& sizes, const Arguments& arguments, int64_t head
       }
     }
     const int64_t queries = std::min(keys.lane_end, block.count) - lane;
-    const Stretch to_v{weights + lane, kQueries, 1, dy + lane * dy_stride, dy_stride, queries};
-    const Stretch to_k{d_scores + lane, kQueries, 1, q + lane * q_stride, q_stride, queries};
-    const Stretch to_q{block.k + keys.first * block.k_stride,
-                       1,
-                       block.k_stride,
-                       d_scores + lane,
-                       kQueries,
-                       keys.count};
-    multiply({&to_v, 1}, keys.count, value_size, onto(dv + keys.first * value_size, value_size));
-    multiply({&to_k, 1}, keys.count, size, onto(dk + keys.first * size, size));
-    multiply({&to_q, 1}, size, keys.lanes(), onto(dq_by_channel + lane, kQueries));
+    tiles.multiply(floats(weights + lane, kQueries), dy_by_query, lane, 0, keys.count, queries,
+                   value_size, onto(dv + keys.first * value_size, value_size));
+    tiles.multiply(floats(d_scores + lane, kQueries), q_by_query, lane, 0, keys.count, queries,
+                   size, onto(dk + keys.first * size, size));
+    tiles.add_over_keys(block.k, keys, d_scores, size, packed_scores, dq_by_channel);
   }
   scale_all(dq_by_channel, size * kQueries, sizes.scale);
-  transpose(dq_by_channel, kQueries, size, block.count, arguments.out<float>(0) + row * size,
-            sizes.heads * size);
+  write_turned(dq_by_channel, size, block.count, q_rows,
+               sizes.output(arguments, 0, block.first, head));
 }
 
 // Each group's blocks are dealt out to `parts` tasks with a dk and dv of their own, which are then
 // added in order: no two threads write the same memory.
+template <class Words>
 void backward(const Sizes& sizes, int64_t parts, const Arguments& arguments) {
   const int64_t heads = sizes.heads / sizes.groups;
   const int64_t blocks = heads * ceil_div(sizes.queries, kQueries);
@@ -352,24 +422,22 @@ void backward(const Sizes& sizes, int64_t parts, const Arguments& arguments) {
     float* dk = shares + task * share;
     std::fill_n(dk, share, 0.0F);
     for (int64_t i = task % parts; i < blocks; i += parts) {
-      backward_block(sizes, arguments, task / parts * heads + i % heads, i / heads, dk,
-                     dk + sizes.keys * sizes.size);
+      backward_block<Words>(sizes, arguments, task / parts * heads + i % heads, i / heads, dk,
+                            dk + sizes.keys * sizes.size);
     }
   });
-  const auto add_shares = [&](const float* from, int64_t width, float* to, int64_t begin,
-                              int64_t end) {
-    std::fill(to + begin * sizes.groups * width, to + end * sizes.groups * width, 0.0F);
-    for (int64_t task = 0; task < sizes.groups * parts; ++task) {
-      for (int64_t key = begin; key < end; ++key) {
-        add_to(to + (key * sizes.groups + task / parts) * width, from + task * share + key * width,
-               width);
-      }
+  const auto write_sum = [&](float* first_share, int64_t width, size_t output, int64_t begin,
+                             int64_t end) {
+    for (int64_t group = 0; group < sizes.groups; ++group) {
+      float* sum = first_share + group * parts * share + begin * width;
+      for (int64_t part = 1; part < parts; ++part)
+        add_to(sum, sum + part * share, (end - begin) * width);
+      copy_part(sum, width, end - begin, width, sizes.output(arguments, output, begin, group));
     }
   };
   parallel_ranges(sizes.keys, kQueries, [&](int64_t begin, int64_t end) {
-    add_shares(shares, sizes.size, arguments.out<float>(1), begin, end);
-    add_shares(shares + sizes.keys * sizes.size, sizes.value_size, arguments.out<float>(2), begin,
-               end);
+    write_sum(shares, sizes.size, 1, begin, end);
+    write_sum(shares + sizes.keys * sizes.size, sizes.value_size, 2, begin, end);
   });
 }
 
@@ -378,8 +446,10 @@ void backward(const Sizes& sizes, int64_t parts, const Arguments& arguments) {
 Prepared prepare_attention(const Call& call) {
   return Kernel{[sizes = Sizes(call)](const Arguments& arguments) {
     const int64_t blocks = ceil_div(sizes.queries, kQueries);
-    parallel_for(sizes.heads * blocks, [&](int64_t task) {
-      forward_block(sizes, arguments, task / blocks, blocks - 1 - task % blocks);  // Longest first.
+    with_best_words(sizes.allow_bf16, [&]<class Words>(Words) {
+      parallel_for(sizes.heads * blocks, [&](int64_t task) {  // The longest come first.
+        forward_block<Words>(sizes, arguments, task / blocks, blocks - 1 - task % blocks);
+      });
     });
   }};
 }
@@ -389,9 +459,11 @@ Prepared prepare_attention_grad(const Call& call) {
   const int64_t threads = thread_count();
   const int64_t parts =
       std::min(threads / std::gcd(threads, sizes.groups), ceil_div(4 * threads, sizes.groups));
-  return Kernel{[=](const Arguments& arguments) { backward(sizes, parts, arguments); },
-                {},
-                parts * (call.outputs[1].bytes() + call.outputs[2].bytes())};
+  const auto run = [=](const Arguments& arguments) {
+    with_best_words(sizes.allow_bf16,
+                    [&]<class Words>(Words) { backward<Words>(sizes, parts, arguments); });
+  };
+  return Kernel{run, {}, 4 * parts * (call.outputs[1].elements() + call.outputs[2].elements())};
 }
 
 }  // namespace proa::cpu_kernels::HWY_NAMESPACE
@@ -403,10 +475,14 @@ namespace proa::cpu_kernels {
 PROA_FLOAT_KERNEL(attention)
 PROA_FLOAT_KERNEL(attention_grad)
 
-const Registration kAttentionKernel{op::attention, attention};
-const Registration kAttentionGradKernel{op::attention_grad, attention_grad};
-const Registration kDropoutAttentionKernel{op::dropout_attention, attention};
-const Registration kDropoutAttentionGradKernel{op::dropout_attention_grad, attention_grad};
+constexpr Convertible kForward{0b111, 0b1};
+constexpr Convertible kBackward{0b1010111, 0b111};
+
+const Registration kAttentionKernel{op::attention, attention, kForward};
+const Registration kAttentionGradKernel{op::attention_grad, attention_grad, kBackward};
+const Registration kDropoutAttentionKernel{op::dropout_attention, attention, kForward};
+const Registration kDropoutAttentionGradKernel{op::dropout_attention_grad, attention_grad,
+                                               kBackward};
 
 }  // namespace proa::cpu_kernels
 #endif

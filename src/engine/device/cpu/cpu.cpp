@@ -9,19 +9,25 @@
 #include "core/host.h"
 #include "core/strings.h"
 #include "core/threads.h"
+#include "engine/device/cpu/int8_gemm.h"
 #include "engine/device/cpu/kernels.h"
+#include "engine/ops/grouped.h"
 
 namespace proa {
 namespace {
 
 // These save launches and trips to memory that cost a CPU little.
-constexpr std::array<std::string_view, 7> kPassesForGpus{
-    "fold_scales",           "join_low_rank", "join_rotations",   "narrow",
-    "recompute_elementwise", "join_casts",    "fuse_horizontally"};
+constexpr std::array<std::string_view, 5> kPassesForGpus{
+    "fold_scales", "join_low_rank", "join_rotations", "join_casts", "fuse_horizontally"};
+
+struct RegisteredKernel {
+  cpu_kernels::Prepare prepare;
+  Convertible convertible;
+};
 
 // The table is made on first use, because the kernels' files may be initialized before this one.
-std::unordered_map<const Op*, cpu_kernels::Prepare>& registered_kernels() {
-  static std::unordered_map<const Op*, cpu_kernels::Prepare> table;
+std::unordered_map<const Op*, RegisteredKernel>& registered_kernels() {
+  static std::unordered_map<const Op*, RegisteredKernel> table;
   return table;
 }
 
@@ -47,7 +53,6 @@ class Cpu final : public Device {
 
   int64_t available_memory() override { return proa::available_memory(); }
 
-  // Its products round as they pack their operands, so nothing is stored in 16 bits for them.
   bool takes_pass(std::string_view pass) const override {
     return std::ranges::count(kPassesForGpus, pass) == 0;
   }
@@ -55,7 +60,31 @@ class Cpu final : public Device {
   // Arithmetic and bandwidth grow with the cores, but each thread needs rows of its own to fill.
   Rates rates() const override {
     const double threads = thread_count();
-    return {150e9 * threads, 25e9 * std::min(threads, 4 + threads / 8), 2e-6};
+    return {150e9 * threads, 25e9 * std::min(threads, 4 + threads / 8), 2e-6,
+            cpu_kernels::is_faster_in_bf16() ? 300e9 * threads : 0};
+  }
+
+  Convertible convertible(const Call& call) const override {
+    const auto kernel = registered_kernels().find(&call.op);
+    // An exact product, and one that rounds its input to integers, must see every bit.
+    const bool is_exact = call.attributes[attr::exact] || call.attributes[attr::allow_int8];
+    return kernel == registered_kernels().end() || is_exact ? Convertible()
+                                                            : kernel->second.convertible;
+  }
+
+  std::optional<Int8Form> int8_form(const TensorType& weights, bool transposed) const override {
+    const int64_t stride = weights.shape.back();
+    const int64_t size = weights.shape.end()[-2] * stride;
+    const int64_t depth = transposed ? stride : size / stride;
+    const int64_t count = weights.elements() / size;
+    const int64_t bytes = cpu_kernels::int8_bytes(depth, size / depth);
+    const auto convert = [=, dtype = weights.dtype](const std::byte* from, std::byte* to) {
+      for (int64_t i = 0; i < count; ++i) {
+        cpu_kernels::pack_int8({from + i * size * size_of(dtype), dtype, stride, transposed}, depth,
+                               size / depth, to + i * bytes);
+      }
+    };
+    return Int8Form{count * bytes, convert};
   }
 
   std::optional<Kernel> prepare(const Call& call) override {
@@ -66,14 +95,14 @@ class Cpu final : public Device {
     if (call.op.elementwise || call.op.layout != nullptr)
       return cpu_kernels::prepare_single_step(call);
     const auto kernel = registered_kernels().find(&call.op);
-    return kernel == registered_kernels().end() ? std::nullopt : kernel->second(call);
+    return kernel == registered_kernels().end() ? std::nullopt : kernel->second.prepare(call);
   }
 };
 
 }  // namespace
 
-cpu_kernels::Registration::Registration(const Op& op, Prepare prepare) {
-  registered_kernels().emplace(&op, prepare);
+cpu_kernels::Registration::Registration(const Op& op, Prepare prepare, Convertible convertible) {
+  registered_kernels().emplace(&op, RegisteredKernel{prepare, convertible});
 }
 
 Device& cpu() {

@@ -5,13 +5,14 @@
 #include "core/buffer.h"
 #include "core/shape.h"
 #include "core/threads.h"
+#include "engine/device/cpu/int8_gemm.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/device/cpu/gemm.cpp"
 #include <hwy/foreach_target.h>
 
 #include "engine/device/cpu/bf16-inl.h"
-#include "engine/device/cpu/tile-inl.h"
+#include "engine/device/cpu/matrix-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace proa::cpu_kernels::HWY_NAMESPACE {
@@ -25,36 +26,6 @@ constexpr int64_t kStripRows = 48;  // Whole tiles and whole vectors.
 constexpr size_t kMaxPieces = 16;
 constexpr int64_t kStripWords = kStripRows * (kMaxDepth + kMaxPieces * kLanes);  // With padding.
 constexpr int64_t kParallelFrom = 1 << 19;                                       // Multiply-adds.
-
-int64_t block_bytes() {
-  static const int64_t bytes = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10) / 2;
-  return bytes;
-}
-
-// Calls action(pointer) with the address of element (row, column), in the matrix's own type.
-template <class Action>
-HWY_INLINE void visit(const Matrix& matrix, int64_t row, int64_t column, const Action& action) {
-  const int64_t at =
-      matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column;
-  switch (matrix.dtype) {
-    case DType::bf16: return action(static_cast<const hwy::bfloat16_t*>(matrix.data) + at);
-    case DType::f16: return action(static_cast<const hwy::float16_t*>(matrix.data) + at);
-    default: return action(static_cast<const float*>(matrix.data) + at);
-  }
-}
-
-// Copies `depth` rows of `width` columns, from (first, column) on, to a row-major panel.
-template <class Words>
-void pack_panel(const Matrix& matrix, int64_t first, int64_t depth, int64_t column, int64_t width,
-                float* panel, int64_t panel_stride) {
-  visit(matrix, first, column, [&](const auto* from) HWY_ATTR {
-    if (matrix.transposed) {
-      Words::pack_panel_transposed(from, matrix.stride, width, depth, panel, panel_stride);
-    } else {
-      Words::pack_panel(from, matrix.stride, depth, width, panel, panel_stride);
-    }
-  });
-}
 
 // Part of one product's inner dimension.
 struct Piece {
@@ -75,7 +46,7 @@ class Worker {
       : problem_(problem), block_depth_(block_depth), block_columns_(block_columns) {
     thread_local Workspace memory;
     // Rounding each piece up to whole words can double a shallow block.
-    packed_a_ = memory.reserve<float>(kStripWords + 2 * block_bytes() / sizeof(float));
+    packed_a_ = memory.reserve<float>(kStripWords + 2 * half_of_l2() / sizeof(float));
     packed_b_ = packed_a_ + kStripWords;
   }
 
@@ -91,15 +62,15 @@ class Worker {
  private:
   // Cuts the products' joined inner dimensions into blocks.
   void compute_block(const Rectangle& area) {
-    Destination to{problem_.out, problem_.out_stride, problem_.addend, problem_.addend_stride};
+    PartialSums sums(destination_of(problem_).at(area.row, area.column), area.row_end - area.row,
+                     area.column_end - area.column);
     std::array<Piece, kMaxPieces> pieces;
     size_t count = 0;
     int64_t room = block_depth_;
     for (const Product& product : problem_.products) {
       for (int64_t first = 0; first < product.depth;) {
         if (room == 0 || count == kMaxPieces) {
-          add_pieces({pieces.data(), count}, area, to);
-          to = onto(to.out, to.out_stride);
+          add_pieces({pieces.data(), count}, area, sums.next(false));
           count = 0;
           room = block_depth_;
         }
@@ -109,7 +80,7 @@ class Worker {
         room -= depth;
       }
     }
-    add_pieces({pieces.data(), count}, area, to);
+    add_pieces({pieces.data(), count}, area, sums.next(true));
   }
 
   void add_pieces(std::span<const Piece> pieces, const Rectangle& area, const Destination& to) {
@@ -118,7 +89,8 @@ class Worker {
     for (int64_t column = area.column; column < area.column_end; column += kPanel) {
       const int64_t width = std::min(kPanel, area.column_end - column);
       for (const Piece& piece : pieces) {
-        pack_panel<Words>(piece.product->b, piece.first, piece.depth, column, width, panel, stride);
+        pack_panel<Words>(piece.product->b.from(piece.first, column), piece.depth, width, panel,
+                          stride);
         panel += ceil_div(piece.depth, Words::kPerWord) * stride;
       }
     }
@@ -135,35 +107,18 @@ class Worker {
           panel += stretch.depth * stride;
         }
         multiply<Words>(stretches, height, std::min(kPanel, area.column_end - column),
-                        to.at(row, column));
+                        to.at(row - area.row, column - area.column));
       }
     }
   }
 
-  // Rows that are words already are read in place. A transposed matrix is always packed: a column
-  // of it would take a cache line for each element.
   void locate_strip(std::span<const Piece> pieces, int64_t row, int64_t height,
                     std::span<Stretch> stretches) {
     float* strip = packed_a_;
     for (size_t i = 0; i < pieces.size(); ++i) {
-      const Piece& piece = pieces[i];
-      const Matrix& a = piece.product->a;
-      const int64_t words = ceil_div(piece.depth, Words::kPerWord);
-      const int64_t padded = round_up(words, kLanes);
-      if (a.transposed) {
-        pack_panel<Words>({a.data, a.dtype, a.stride}, piece.first, piece.depth, row, height, strip,
-                          kStripRows);
-        stretches[i] = {.a = strip, .a_row = 1, .a_step = kStripRows, .depth = words};
-      } else if (Words::kPerWord == 1 && a.dtype == DType::f32) {
-        const float* start = static_cast<const float*>(a.data) + row * a.stride + piece.first;
-        stretches[i] = {.a = start, .a_row = a.stride, .a_step = 1, .depth = words};
-      } else {
-        visit(a, row, piece.first, [&](const auto* from) HWY_ATTR {
-          Words::pack_along(from, a.stride, height, piece.depth, strip, padded);
-        });
-        stretches[i] = {.a = strip, .a_row = padded, .a_step = 1, .depth = words};
-      }
-      strip += padded * kStripRows;
+      const auto& [product, first, depth] = pieces[i];
+      stretches[i] = left_operand<Words>(product->a.from(row, first), height, depth, strip);
+      strip += round_up(stretches[i].depth, kLanes) * kStripRows;
     }
   }
 
@@ -179,7 +134,7 @@ constexpr int kDotRows = kLanes == 16 ? 4 : 2;
 constexpr int kDotColumns = 4;
 
 bool is_few_rows_times_weights(const Gemm& problem) {
-  return problem.rows <= 2 * kDotRows &&
+  return problem.rows <= 2 * kDotRows && problem.out_dtype == DType::f32 &&
          std::ranges::all_of(problem.products, [](const Product& product) {
            return product.a.dtype == DType::f32 && !product.a.transposed && product.b.transposed;
          });
@@ -226,14 +181,15 @@ void add_dots(const float* x, const Product& product, const T* weights, int64_t 
 }
 
 void dot_products(const Gemm& problem, int64_t begin, int64_t end) {
+  auto* out = static_cast<float*>(problem.out);
   for (int64_t row = 0; row < problem.rows; ++row) {
     for (int64_t column = begin; column < end; ++column) {
-      problem.out[row * problem.out_stride + column] =
+      out[row * problem.out_stride + column] =
           problem.addend == nullptr ? 0.0F : problem.addend[row * problem.addend_stride + column];
     }
   }
   for (const Product& product : problem.products) {
-    visit(product.b, 0, 0, [&]<class T>(const T* weights) HWY_ATTR {
+    visit(product.b, [&]<class T>(const T* weights) HWY_ATTR {
       static constexpr auto kTiles = []<size_t... Index>(std::index_sequence<Index...>) {
         return std::array{add_dots<Index + 1, T>...};
       }(std::make_index_sequence<kDotRows>());
@@ -242,7 +198,7 @@ void dot_products(const Gemm& problem, int64_t begin, int64_t end) {
           kTiles[std::min<int64_t>(kDotRows, problem.rows - row) - 1](
               static_cast<const float*>(product.a.data) + row * product.a.stride, product,
               weights + column * product.b.stride, std::min<int64_t>(kDotColumns, end - column),
-              problem.out + row * problem.out_stride + column, problem.out_stride);
+              out + row * problem.out_stride + column, problem.out_stride);
         }
       }
     });
@@ -255,7 +211,7 @@ void multiply_in_blocks(const Gemm& problem, int64_t depth) {
   const int64_t columns = problem.columns;
   const int64_t words = ceil_div(depth, Words::kPerWord);
   const int64_t block_words = round_up(ceil_div(words, ceil_div(words, kMaxDepth)), 16);
-  const int64_t block_panels = block_bytes() / (block_words * kPanel * sizeof(float));
+  const int64_t block_panels = half_of_l2() / (block_words * kPanel * sizeof(float));
 
   // Strips are counted panel by panel and dealt out in equal runs, so threads share the packing
   // and finish together even when the panels do not divide among them.
@@ -284,8 +240,11 @@ void multiply_in_blocks(const Gemm& problem, int64_t depth) {
 
 }  // namespace
 
+bool gains_from_bf16() {
+  return Bf16Pairs::kIsCompiled && has_bf16_dots(kLanes) && are_bf16_dots_fast();
+}
+
 void run_gemm(const Gemm& problem) {
-  if (problem.rows == 0 || problem.columns == 0) return;
   int64_t depth = 0;
   for (const Product& product : problem.products) depth += product.depth;
   depth = std::max<int64_t>(depth, 1);
@@ -294,11 +253,8 @@ void run_gemm(const Gemm& problem) {
                     [&](int64_t begin, int64_t end) { dot_products(problem, begin, end); });
     return;
   }
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  if (problem.allow_bf16 && Bf16Pairs::is_available())
-    return multiply_in_blocks<Bf16Pairs>(problem, depth);
-#endif
-  multiply_in_blocks<Floats>(problem, depth);
+  with_best_words(problem.allow_bf16,
+                  [&]<class Words>(Words) { multiply_in_blocks<Words>(problem, depth); });
 }
 
 }  // namespace proa::cpu_kernels::HWY_NAMESPACE
@@ -308,8 +264,37 @@ HWY_AFTER_NAMESPACE();
 namespace proa::cpu_kernels {
 
 HWY_EXPORT(run_gemm);
+HWY_EXPORT(gains_from_bf16);
+
+bool is_faster_in_bf16() {
+  return HWY_DYNAMIC_DISPATCH(gains_from_bf16)();
+}
+
+int64_t half_of_l2() {
+  static const int64_t bytes = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10) / 2;
+  return bytes;
+}
+
+Gemm part_of(const Gemm& problem, int64_t row, int64_t rows, int64_t column, int64_t columns,
+             std::vector<Product>& products) {
+  products.clear();
+  for (const auto& [a, b, depth, int8] : problem.products) {
+    products.push_back({a.from(row, 0), b.from(0, column), depth,
+                        int8 == nullptr ? nullptr : int8 + int8_bytes(depth, column)});
+  }
+  Gemm part = problem;
+  part.products = products;
+  part.rows = rows;
+  part.columns = columns;
+  part.out = static_cast<std::byte*>(problem.out) +
+             (row * problem.out_stride + column) * size_of(problem.out_dtype);
+  if (part.addend != nullptr) part.addend += row * problem.addend_stride + column;
+  return part;
+}
 
 void gemm(const Gemm& problem) {
+  if (problem.rows == 0 || problem.columns == 0) return;
+  if (std::ranges::any_of(problem.products, &Product::int8)) return int8_gemm(problem);
   HWY_DYNAMIC_DISPATCH(run_gemm)(problem);
 }
 

@@ -5,6 +5,7 @@
 #include "core/threads.h"
 #include "engine/device/cpu/decode.h"
 #include "engine/device/cpu/gemm.h"
+#include "engine/device/cpu/int8_gemm.h"
 #include "engine/device/cpu/kernels.h"
 #include "engine/device/operands.h"
 #include "engine/ops/grouped.h"
@@ -79,7 +80,8 @@ class Weights {
 class GroupedResult {
  public:
   explicit GroupedResult(const Call& call)
-      : stride_(call.outputs[0].shape.back()),
+      : dtype_(call.outputs[0].dtype),
+        stride_(call.outputs[0].shape.back()),
         addend_(addend_index(call)),
         allow_bf16_(call.attributes[attr::allow_bf16]) {}
 
@@ -88,11 +90,12 @@ class GroupedResult {
     gemm({{&product, 1},
           rows.count,
           columns.count,
-          arguments.out<float>(0) + at,
+          arguments.out(0) + at * size_of(dtype_),
           stride_,
           addend_ < 0 ? nullptr : arguments.in<float>(addend_) + at,
           stride_,
-          allow_bf16_});
+          allow_bf16_,
+          dtype_});
   }
 
   // Whether adding nothing would leave the result as it is.
@@ -101,6 +104,7 @@ class GroupedResult {
   }
 
  private:
+  DType dtype_;
   int64_t stride_;
   int addend_;
   bool allow_bf16_;
@@ -108,7 +112,9 @@ class GroupedResult {
 
 Prepared prepare_grouped_matmul(const Call& call) {
   if (Prepared whole = integer_matmul(call)) return whole;
-  if (call.inputs[0].dtype != DType::f32) return std::nullopt;
+  if (!computes_in_float32(call)) return std::nullopt;
+  const DType dtype = call.inputs[0].dtype;
+  const int int8 = int8_index(call, 0);
   const int64_t rows = call.inputs[0].shape[0];
   const int64_t depth = call.inputs[0].shape[1];
   const int64_t groups = call.inputs[1].shape[0];
@@ -122,8 +128,12 @@ Prepared prepare_grouped_matmul(const Call& call) {
       Matrix b = transposed ? weights.part(arguments, outputs, {0, depth})
                             : weights.part(arguments, {group * depth, depth}, tile);
       b.transposed = transposed;
-      const Matrix a{arguments.in<float>(0) + own.first * depth, DType::f32, depth};
-      result.write(arguments, {a, b, depth}, own, tile);
+      Product product{Matrix{arguments.in(0), dtype, depth}.from(own.first, 0), b, depth};
+      if (int8 >= 0) {
+        product.int8 =
+            arguments.in(int8) + group * int8_bytes(depth, columns) + int8_bytes(depth, tile.first);
+      }
+      result.write(arguments, product, own, tile);
     };
     const auto task = [&](int64_t group, Range own, Range tile) {
       const int64_t step =
@@ -138,27 +148,28 @@ Prepared prepare_grouped_matmul(const Call& call) {
 }
 
 Prepared prepare_grouped_outer(const Call& call) {
-  if (call.inputs[0].dtype != DType::f32) return std::nullopt;
+  if (!computes_in_float32(call)) return std::nullopt;
+  const DType a_dtype = call.inputs[0].dtype;
+  const DType b_dtype = call.inputs[1].dtype;
   const int64_t rows = call.inputs[0].shape[0];
   const int64_t groups = call.outputs[0].shape[0];
   const int64_t height = call.outputs[0].shape[1];
   const int64_t width = call.outputs[0].shape[2];
   const auto run = [=, result = GroupedResult(call)](const Arguments& arguments) {
-    for_each_tile(arguments.in<int32_t>(2), groups, rows, height,
-                  [&](int64_t group, Range own, Range tile) {
-                    if (own.count == 0 && result.holds_addend(arguments)) return;
-                    const Matrix a{arguments.in<float>(0) + own.first * height + tile.first,
-                                   DType::f32, height, true};
-                    const Matrix b{arguments.in<float>(1) + own.first * width, DType::f32, width};
-                    result.write(arguments, {a, b, own.count},
-                                 {group * height + tile.first, tile.count}, {0, width});
-                  });
+    for_each_tile(
+        arguments.in<int32_t>(2), groups, rows, height, [&](int64_t group, Range own, Range tile) {
+          if (own.count == 0 && result.holds_addend(arguments)) return;
+          const Matrix a{arguments.in(0), a_dtype, height, true};
+          const Matrix b{arguments.in(1), b_dtype, width};
+          result.write(arguments, {a.from(tile.first, own.first), b.from(own.first, 0), own.count},
+                       {group * height + tile.first, tile.count}, {0, width});
+        });
   };
   return Kernel{run, over_addend(call)};
 }
 
-const Registration kGroupedMatmulKernel{op::grouped_matmul, prepare_grouped_matmul};
-const Registration kGroupedOuterKernel{op::grouped_outer, prepare_grouped_outer};
+const Registration kGroupedMatmulKernel{op::grouped_matmul, prepare_grouped_matmul, {0b11, 1}};
+const Registration kGroupedOuterKernel{op::grouped_outer, prepare_grouped_outer, {0b11, 0}};
 
 }  // namespace
 

@@ -166,7 +166,7 @@ void multiply_panel(const Panel& panel, const Run<Math>* inputs, const Destinati
     HWY_UNROLL(2) for (int v = 0; v < 2; ++v) {
       if (to.addend != nullptr)
         totals[t][v] += load(d, to.addend + t * to.addend_stride + v * kLanes);
-      hn::StoreU(totals[t][v], d, to.out + t * to.out_stride + v * kLanes);
+      hn::StoreU(totals[t][v], d, static_cast<float*>(to.out) + t * to.out_stride + v * kLanes);
     }
   }
 }
@@ -311,7 +311,7 @@ class Product {
           scales += kWidth;
         }
       }
-      hn::StoreU(total, d, to.out + half);
+      hn::StoreU(total, d, static_cast<float*>(to.out) + half);
     }
   }
 

@@ -1,4 +1,5 @@
 // The CPU's fused head and cross-entropy, which makes logits for a chunk of tokens at a time.
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -68,7 +69,8 @@ class LogProb {
         hidden_grad_(call.outputs.size() > 1),
         weight_grad_(call.outputs.size() > 2),
         allow_bf16_(call.attributes[attr::allow_bf16]),
-        addend_(addend_index(call)) {}
+        addend_(addend_index(call)),
+        int8_inputs_{int8_index(call, 0), int8_index(call, 1)} {}
 
   int64_t scratch_bytes() const { return 4 * (chunk_ * (stride_ + width_) + tokens_); }
 
@@ -118,8 +120,10 @@ class LogProb {
     for (size_t i = 0; i < chunk.size(); ++i) {
       std::copy_n(arguments.in<float>(0) + chunk[i] * width_, width_, rows + i * width_);
     }
-    const Product product{
-        {rows, DType::f32, width_}, {arguments.in(1), weight_dtype_, width_, true}, width_};
+    const Product product{{rows, DType::f32, width_},
+                          {arguments.in(1), weight_dtype_, width_, true},
+                          width_,
+                          int8_input(arguments, int8_inputs_[0])};
     multiply(product, std::ssize(chunk), classes_, logits, stride_);
     parallel_ranges(std::ssize(chunk), kGrain / stride_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
@@ -133,8 +137,10 @@ class LogProb {
 
   void write_hidden_grad(const Arguments& arguments, std::span<const int32_t> chunk, float* rows,
                          const float* d_logits) const {
-    const Product product{
-        {d_logits, DType::f32, stride_}, {arguments.in(1), weight_dtype_, width_}, classes_};
+    const Product product{{d_logits, DType::f32, stride_},
+                          {arguments.in(1), weight_dtype_, width_},
+                          classes_,
+                          int8_input(arguments, int8_inputs_[1])};
     multiply(product, std::ssize(chunk), width_, rows, width_);
     for (size_t i = 0; i < chunk.size(); ++i) {
       std::copy_n(rows + i * width_, width_, arguments.out<float>(1) + chunk[i] * width_);
@@ -145,6 +151,7 @@ class LogProb {
   DType weight_dtype_;
   bool hidden_grad_, weight_grad_, allow_bf16_;
   int addend_;
+  std::array<int, 2> int8_inputs_;
 };
 
 }  // namespace

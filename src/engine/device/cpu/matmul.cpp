@@ -10,13 +10,14 @@ namespace {
 class Matmul {
  public:
   explicit Matmul(const Call& call)
-      : is_double_(call.outputs[0].dtype == DType::f64),
+      : dtype_(call.outputs[0].dtype),
         allow_bf16_(call.attributes[attr::allow_bf16] && !call.attributes[attr::exact]),
         addend_(addend_index(call)),
         rows_(call.outputs[0].shape.end()[-2]),
         columns_(call.outputs[0].shape.back()),
         batch_(element_count({call.outputs[0].shape.begin(), call.outputs[0].shape.end() - 2})),
-        addend_stride_(addend_ >= 0 && call.inputs[addend_] == call.outputs[0] ? columns_ : 0) {
+        addend_stride_(
+            addend_ >= 0 && call.inputs[addend_].shape == call.outputs[0].shape ? columns_ : 0) {
     const Shape& transposed = call.attributes[attr::transposed];
     const auto matrix = [&](size_t i) {
       return Matrix{nullptr, call.inputs[i].dtype, call.inputs[i].shape.back(), transposed[i] != 0};
@@ -24,6 +25,7 @@ class Matmul {
     for (size_t i = 0; i < transposed.size(); i += 2) {
       products_.push_back(
           {matrix(i), matrix(i + 1), call.inputs[i].shape.end()[-1 - transposed[i]]});
+      int8_inputs_.push_back(int8_index(call, i / 2));
     }
   }
 
@@ -45,34 +47,36 @@ class Matmul {
     thread_local std::vector<Product> products;
     products.assign(products_.begin(), products_.end());
     for (size_t i = 0; i < products.size(); ++i) {
-      auto& [a, b, depth] = products[i];
+      auto& [a, b, depth, int8] = products[i];
+      int8 = int8_input(arguments, int8_inputs_[i]);
       a.data = arguments.in(2 * i) + item * rows_ * depth * size_of(a.dtype);
       b.data = arguments.in(2 * i + 1) + item * depth * columns_ * size_of(b.dtype);
     }
-    Gemm problem{products, rows_,   columns_,       nullptr,
-                 columns_, nullptr, addend_stride_, allow_bf16_};
+    Gemm problem{products, rows_,          columns_,    nullptr, columns_,
+                 nullptr,  addend_stride_, allow_bf16_, dtype_};
     const int64_t offset = item * rows_ * columns_;
-    if (is_double_) {
+    if (dtype_ == DType::f64) {
       double_gemm(problem, arguments.out<double>(0) + offset, addend<double>(arguments, item));
       return;
     }
-    problem.out = arguments.out<float>(0) + offset;
+    problem.out = arguments.out(0) + offset * size_of(dtype_);
     problem.addend = addend<float>(arguments, item);
     gemm(problem);
   }
 
-  bool is_double_;
+  DType dtype_;
   bool allow_bf16_;
   int addend_;
   int64_t rows_, columns_, batch_, addend_stride_;
   std::vector<Product> products_;
+  std::vector<int> int8_inputs_;
 };
 
 Prepared prepare_matmul(const Call& call) {
   return Kernel{Matmul(call), over_addend(call)};
 }
 
-const Registration kMatmulKernel{op::matmul, prepare_matmul};
+const Registration kMatmulKernel{op::matmul, prepare_matmul, {~0U, 1}};
 
 }  // namespace
 

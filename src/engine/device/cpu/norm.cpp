@@ -21,16 +21,21 @@ struct Norm {
         rows(width == 0 ? 0 : call.inputs[0].elements() / width),
         grain(std::max<int64_t>(kGrain / (width + 1), 16)),
         epsilon(static_cast<float>(call.attributes[attr::epsilon])),
-        centered(call.attributes[attr::centered]) {}
+        centered(call.attributes[attr::centered]),
+        is_x_narrow(call.inputs[0].dtype == DType::bf16),
+        is_dy_narrow(call.inputs.size() > 2 && call.inputs[2].dtype == DType::bf16),
+        is_result_narrow(call.outputs[0].dtype == DType::bf16) {}
 
   int64_t width, rows, grain;
   float epsilon;
   bool centered;
+  bool is_x_narrow, is_dy_narrow, is_result_narrow;
 };
 
 // One row of x. Its statistics cost less to compute again than to store.
+template <class X>
 struct Row {
-  HWY_INLINE Row(const Norm& norm, const float* values) : x(values) {
+  HWY_INLINE Row(const Norm& norm, const X* values) : x(values) {
     if (norm.centered) {
       mean = sum_lanes(norm.width, [&](auto d, int64_t i) HWY_ATTR { return unit(d, i); }) /
              norm.width;
@@ -45,24 +50,30 @@ struct Row {
     return (load(d, x + i) - hn::Set(d, mean)) * hn::Set(d, gain);
   }
 
-  const float* x;
+  const X* x;
   float mean = 0;
   float gain = 1;
 };
 
-void forward_rows(const Norm& norm, const Arguments& arguments, int64_t begin, int64_t end) {
-  const float* scale = arguments.in<float>(1);
-  for (int64_t at = begin * norm.width; at < end * norm.width; at += norm.width) {
-    const Row row(norm, arguments.in<float>(0) + at);
-    float* y = arguments.out<float>(0) + at;
-    for_lanes(norm.width, [=](auto d, int64_t i) HWY_ATTR {
-      hn::StoreU(row.unit(d, i) * load(d, scale + i), d, y + i);
-    });
-  }
+template <class X, class Y>
+void forward_row(const Norm& norm, const X* x, const float* scale, Y* y) {
+  const Row row(norm, x);
+  for_lanes(norm.width, [=](auto d, int64_t i)
+                            HWY_ATTR { store(row.unit(d, i) * load(d, scale + i), d, y + i); });
 }
 
-void backward_row(const Norm& norm, const float* x, const float* scale, const float* dy,
-                  const float* addend, float* dx, float* d_scale) {
+void forward_rows(const Norm& norm, const Arguments& arguments, int64_t begin, int64_t end) {
+  visit_floats(arguments.in(0), norm.is_x_narrow, [&](const auto* x) {
+    visit_floats(arguments.out(0), norm.is_result_narrow, [&](auto* y) {
+      for (int64_t at = begin * norm.width; at < end * norm.width; at += norm.width)
+        forward_row(norm, x + at, arguments.in<float>(1), y + at);
+    });
+  });
+}
+
+template <class X, class Dy, class Dx>
+void backward_row(const Norm& norm, const X* x, const float* scale, const Dy* dy,
+                  const float* addend, Dx* dx, float* d_scale) {
   const Row row(norm, x);
   const auto d_unit = [=](auto d, int64_t i)
                           HWY_ATTR { return load(d, dy + i) * load(d, scale + i); };
@@ -78,7 +89,7 @@ void backward_row(const Norm& norm, const float* x, const float* scale, const fl
     }
     const auto across = hn::NegMulAdd(unit, hn::Set(d, along), d_unit(d, i) - hn::Set(d, mean));
     const auto start = addend == nullptr ? hn::Zero(d) : load(d, addend + i);
-    hn::StoreU(hn::MulAdd(across, hn::Set(d, row.gain), start), d, dx + i);
+    store(hn::MulAdd(across, hn::Set(d, row.gain), start), d, dx + i);
   });
 }
 
@@ -88,12 +99,18 @@ void backward(const Norm& norm, int addend, bool scale_grad, const Arguments& ar
   parallel_ranges(norm.rows, norm.grain, [&](int64_t begin, int64_t end) {
     float* share = scale_grad ? shares + begin / norm.grain * norm.width : nullptr;
     if (scale_grad) std::fill_n(share, norm.width, 0.0F);
-    for (int64_t at = begin * norm.width; at < end * norm.width; at += norm.width) {
-      backward_row(norm, arguments.in<float>(0) + at, arguments.in<float>(1),
-                   arguments.in<float>(2) + at,
-                   addend < 0 ? nullptr : arguments.in<float>(addend) + at,
-                   arguments.out<float>(0) + at, share);
-    }
+    const auto each_row = [&](const auto* x, const auto* dy, auto* dx) {
+      for (int64_t at = begin * norm.width; at < end * norm.width; at += norm.width) {
+        backward_row(norm, x + at, arguments.in<float>(1), dy + at,
+                     addend < 0 ? nullptr : arguments.in<float>(addend) + at, dx + at, share);
+      }
+    };
+    visit_floats(arguments.in(0), norm.is_x_narrow, [&](const auto* x) {
+      visit_floats(arguments.in(2), norm.is_dy_narrow, [&](const auto* dy) {
+        visit_floats(arguments.out(0), norm.is_result_narrow,
+                     [&](auto* dx) { each_row(x, dy, dx); });
+      });
+    });
   });
   if (!scale_grad) return;
   float* total = arguments.out<float>(1);
@@ -134,8 +151,8 @@ namespace proa::cpu_kernels {
 PROA_FLOAT_KERNEL(norm)
 PROA_FLOAT_KERNEL(norm_grad)
 
-const Registration kNormKernel{op::norm, norm};
-const Registration kNormGradKernel{op::norm_grad, norm_grad};
+const Registration kNormKernel{op::norm, norm, {1, 1}};
+const Registration kNormGradKernel{op::norm_grad, norm_grad, {0b101, 1}};
 
 }  // namespace proa::cpu_kernels
 #endif

@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <type_traits>
 
 HWY_BEFORE_NAMESPACE();
 namespace proa::cpu_kernels::HWY_NAMESPACE {
@@ -28,6 +29,38 @@ HWY_INLINE hn::Vec<D> load(D d, const T* from) {
   } else {
     return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), from));
   }
+}
+
+// Rounds to the nearest bfloat16, ties to even, and returns its bits in the low half of each lane.
+template <class D>
+HWY_INLINE auto bf16_bits(D d, hn::Vec<D> v) {
+  const hn::RebindToUnsigned<D> du;
+  // Rounding could carry a NaN's payload into its sign.
+  const auto quiet = hn::BitCast(d, hn::Set(du, 0x7FC00000));
+  const auto bits = hn::BitCast(du, hn::IfThenElse(hn::IsNaN(v), quiet, v));
+  const auto is_odd = hn::ShiftRight<16>(bits) & hn::Set(du, 1);
+  return hn::ShiftRight<16>(bits + hn::Set(du, 0x7FFF) + is_odd);
+}
+
+// Stores floats as float or bfloat16.
+template <class D, class T>
+HWY_INLINE void store(hn::Vec<D> v, D d, T* to) {
+  if constexpr (hwy::IsSame<T, float>()) {
+    hn::StoreU(v, d, to);
+  } else {
+    const hn::Rebind<uint16_t, D> halves;
+    const auto bits = hn::BitCast(hn::RebindToSigned<D>(), bf16_bits(d, v));
+    hn::StoreU(hn::DemoteTo(halves, bits), halves, reinterpret_cast<uint16_t*>(to));
+  }
+}
+
+// Calls action(pointer) with float32 or, if `is_narrow`, bfloat16 elements.
+template <class Byte, class Action>
+HWY_INLINE void visit_floats(Byte* data, bool is_narrow, const Action& action) {
+  constexpr bool kIsConst = std::is_const_v<Byte>;
+  using Narrow = std::conditional_t<kIsConst, const hwy::bfloat16_t, hwy::bfloat16_t>;
+  using Wide = std::conditional_t<kIsConst, const float, float>;
+  is_narrow ? action(reinterpret_cast<Narrow*>(data)) : action(reinterpret_cast<Wide*>(data));
 }
 
 // Calls body(d, i) over [0, count): with whole vectors, then with single lanes.

@@ -98,6 +98,10 @@ struct Floats {
   static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
     return hn::MulAdd(a, b, sum);
   }
+  template <class T>
+  static bool are_words(const T* /*from*/, int64_t /*stride*/, int64_t /*depth*/) {
+    return hwy::IsSame<T, float>();
+  }
   static void pack_along(auto... arguments) { pack(arguments...); }
   static void pack_panel(auto... arguments) { pack(arguments...); }
   static void pack_panel_transposed(auto... arguments) { pack_transposed(arguments...); }
@@ -116,14 +120,24 @@ struct Stretch {
 
 // Where a product goes: out = product + addend, if there is one. They may be the same memory.
 struct Destination {
-  float* out;
+  void* out;
   int64_t out_stride;
   const float* addend = nullptr;
   int64_t addend_stride = 0;
+  bool rounds = false;  // `out` is bfloat16 instead of float.
 
   Destination at(int64_t row, int64_t column) const {
-    return {out + row * out_stride + column, out_stride,
-            addend == nullptr ? nullptr : addend + row * addend_stride + column, addend_stride};
+    return {static_cast<std::byte*>(out) + (row * out_stride + column) * (rounds ? 2 : 4),
+            out_stride, addend == nullptr ? nullptr : addend + row * addend_stride + column,
+            addend_stride, rounds};
+  }
+
+  template <class D = Full>
+  HWY_INLINE void write(int64_t row, int64_t column, hn::Vec<D> sum, D d = D()) const {
+    if (addend != nullptr) sum += hn::LoadU(d, addend + row * addend_stride + column);
+    if (HWY_UNLIKELY(rounds))
+      return store(sum, d, static_cast<hwy::bfloat16_t*>(out) + row * out_stride + column);
+    store(sum, d, static_cast<float*>(out) + row * out_stride + column);
   }
 };
 
@@ -135,9 +149,29 @@ inline Destination onto(float* total, int64_t stride) {
 inline void copy_part(const float* tile, int64_t stride, int64_t rows, int64_t columns,
                       const Destination& to) {
   for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t c = 0; c < columns; ++c) {
-      const float addend = to.addend != nullptr ? to.addend[r * to.addend_stride + c] : 0.0F;
-      to.out[r * to.out_stride + c] = tile[r * stride + c] + addend;
+    for_lanes(columns, [&](auto d, int64_t c)
+                           HWY_ATTR { to.write(r, c, load(d, tile + r * stride + c), d); });
+  }
+}
+
+// Covers a result of any size with tiles. The table has one for each number of rows up to Rows,
+// first for one vector of columns, then for two, and so on.
+template <int Rows, class Tiles, class Operands>
+HWY_INLINE void cover_with_tiles(const Tiles& tiles, const Operands& operands, int64_t rows,
+                                 int64_t columns, const Destination& to) {
+  for (int64_t row = 0; row < rows; row += Rows) {
+    const int64_t height = std::min<int64_t>(Rows, rows - row);
+    for (int64_t column = 0; column < columns; column += kPanel) {
+      const int64_t width = std::min(kPanel, columns - column);
+      const auto tile = tiles[(width - 1) / kLanes * Rows + height - 1];
+      const Destination place = to.at(row, column);
+      if (width % kLanes == 0) {
+        tile(operands, row, column, place);
+        continue;
+      }
+      HWY_ALIGN float whole[Rows * kPanel];
+      tile(operands, row, column, {whole, kPanel});
+      copy_part(whole, kPanel, height, width, place);
     }
   }
 }
@@ -150,7 +184,7 @@ void multiply_tile(std::span<const Stretch> stretches, int64_t row, int64_t colu
   HWY_UNROLL(8) for (int r = 0; r < Rows; ++r) {
     HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) {
       sums[r][v] = hn::Zero(d);
-      __builtin_prefetch(to.out + r * to.out_stride + v * kLanes, 1);
+      __builtin_prefetch(to.at(r, v * kLanes).out, 1);
     }
   }
   for (const Stretch& stretch : stretches) {
@@ -170,12 +204,7 @@ void multiply_tile(std::span<const Stretch> stretches, int64_t row, int64_t colu
   }
   const Destination place = to;  // A copy, which the stores below cannot alias.
   HWY_UNROLL(8) for (int r = 0; r < Rows; ++r) {
-    HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) {
-      if (place.addend != nullptr) {
-        sums[r][v] += hn::LoadU(d, place.addend + r * place.addend_stride + v * kLanes);
-      }
-      hn::StoreU(sums[r][v], d, place.out + r * place.out_stride + v * kLanes);
-    }
+    HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) place.write(r, v * kLanes, sums[r][v]);
   }
 }
 
@@ -190,21 +219,7 @@ void multiply(std::span<const Stretch> stretches, int64_t rows, int64_t columns,
               const Destination& to) {
   static constexpr auto kTiles =
       tile_table<Words>(std::make_index_sequence<kTileRows * kTileVectors>());
-  for (int64_t row = 0; row < rows; row += kTileRows) {
-    const int64_t height = std::min<int64_t>(kTileRows, rows - row);
-    for (int64_t column = 0; column < columns; column += kPanel) {
-      const int64_t width = std::min(kPanel, columns - column);
-      const auto tile = kTiles[(width - 1) / kLanes * kTileRows + height - 1];
-      const Destination place = to.at(row, column);
-      if (width % kLanes == 0) {
-        tile(stretches, row, column, place);
-        continue;
-      }
-      HWY_ALIGN float whole[kTileRows * kPanel];
-      tile(stretches, row, column, {whole, kPanel});
-      copy_part(whole, kPanel, height, width, place);
-    }
-  }
+  cover_with_tiles<kTileRows>(kTiles, stretches, rows, columns, to);
 }
 
 }  // namespace proa::cpu_kernels::HWY_NAMESPACE
