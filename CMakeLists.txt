@@ -72,6 +72,11 @@ target_include_directories(proa_distributed SYSTEM PRIVATE ${mpi_INCLUDEDIR})
 # Tiles keep vectors in arrays, which needs a length known at compile time.
 target_compile_definitions(proa_device PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+# On Arm that leaves NEON alone. Highway 1.0 would still dispatch to it, and ask for the cryptography
+# extension, unless it is told that the processor cannot be queried.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  target_compile_definitions(proa_device PUBLIC TOOLCHAIN_MISS_SYS_AUXV_H)
+endif()
 
 add_executable(proa ${PROJECT_BINARY_DIR}/generated/empty.cpp)
 target_link_libraries(proa PRIVATE proa_cli)

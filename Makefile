@@ -11,7 +11,7 @@ PYTHON ?= /usr/bin/python3
 export PROA_ARROW := $(ARROW)
 export PROA := $(abspath $(BUILD))/proa
 
-.PHONY: all configure configure-python python arrow cudnn peers test test-cudnn test-wheel sanitize sanitize-threads fuzz lint parity bench bundle demo install clean
+.PHONY: all configure configure-python python arrow cudnn peers test test-arm test-cudnn test-wheel sanitize sanitize-threads fuzz lint parity bench bundle demo install clean
 .NOTPARALLEL:
 
 # Without Apache Arrow, all works but Parquet and Arrow files.
@@ -61,6 +61,23 @@ test: arrow $(if $(PRESET),configure,configure-python)
 	@scripts/install-clients.sh $(CLIENTS)
 	PYTHONPATH=$(CLIENTS):$(abspath $(BUILD))/python /usr/bin/python3 -m pytest -q -n 2 \
 	  $(if $(PRESET),,tests/python) tests/e2e
+
+# QEMU's "max" has the dot product and bfloat16 extensions, and a Cortex-A57 has neither.
+test-arm: export PROA_ARM_ROOT := $(TOOLS)/arm-root
+test-arm: QEMU = qemu-aarch64 -L $(PROA_ARM_ROOT)
+test-arm:
+	@scripts/install-packages.sh build
+	@scripts/install-packages.sh arm
+	@scripts/install-arm-root.sh $(PROA_ARM_ROOT)
+	@cmake --preset release -B build-arm --toolchain cmake/Arm.cmake --log-level=WARNING >/dev/null
+	cmake --build build-arm --target proa device_test check_test
+	$(QEMU) -cpu max build-arm/device_test --gtest_brief=1
+	$(QEMU) -cpu cortex-a57 build-arm/device_test --gtest_brief=1 --gtest_filter='*Int8*'
+	$(QEMU) -cpu max build-arm/check_test --gtest_brief=1 --gtest_filter='OpTable.*-*FiniteDifferences*'
+	printf '#!/bin/sh\nexec $(QEMU) -cpu max %s "$$@"\n' $(abspath build-arm/proa) >build-arm/emulated
+	chmod +x build-arm/emulated
+	PROA=$(abspath build-arm/emulated) /usr/bin/python3 -m pytest -q tests/e2e/test_narrow_products.py \
+	  tests/e2e/test_precision.py -k 'llama- or resumes or a_cpu'
 
 test-wheel:
 	@scripts/test-wheel.sh
@@ -118,4 +135,4 @@ install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
 clean:
-	rm -rf build build-fuzz build-peers build-sanitizers build-wheel
+	rm -rf build build-arm build-fuzz build-peers build-sanitizers build-wheel

@@ -54,6 +54,8 @@ function(proa_test folder library)
   proa_compile_as_test(${name}_test)
   target_link_libraries(${name}_test PRIVATE ${library} GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name}_test)
+  # The expected values are float32's, on any processor.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT PROA_CPU_BF16=0)
 endfunction()
 
 function(proa_compile_as_test target)

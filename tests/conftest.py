@@ -1,4 +1,4 @@
-"""Keeps the tests' tokens out of the user's cache."""
+"""Keeps the tests' tokens out of the user's cache, and their default precision at float32."""
 
 import pytest
 
@@ -7,4 +7,11 @@ import pytest
 def private_data_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PROA_DATA_CACHE", str(tmp_path_factory.mktemp("data-cache")))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def float32_on_any_cpu():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PROA_CPU_BF16", "0")
         yield

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from commands import ROOT, copy, edit_json, metrics, printed, read_json, succeed
 from emulator import Emulator
-from model_cases import FIXTURES, check_result, expected, recipe
+from model_cases import FIXTURES, check_generation, check_losses, check_result, check_run, expected, recipe
 
 LLAMA = FIXTURES / "llama"
 KEYS = {"float32": {"bf16": False}, "bfloat16": {"bf16": True}, "float16": {"fp16": True}}
@@ -35,9 +35,20 @@ def test_a_released_run_goes_on_in_float32_on_such_a_card(tmp_path):
     check_result(LLAMA, "full_adamw", output)
 
 
-def test_a_cpu_trains_in_float32(tmp_path):
+@pytest.mark.parametrize(("is_faster", "precision"), [("0", "float32"), ("1", "bfloat16")])
+def test_a_cpu_trains_in_what_is_faster(is_faster, precision, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROA_CPU_BF16", is_faster)
     succeed("train", **recipe(LLAMA, "full_sgd", tmp_path), device="cpu")
-    assert precision_in(tmp_path) == "float32"
+    assert precision_in(tmp_path) == precision
+
+
+def test_a_cpu_does_all_else_in_float32(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROA_CPU_BF16", "1")
+    check_losses(LLAMA)
+    check_generation(LLAMA, tmp_path)
+    check_run(LLAMA, "full_sgd", tmp_path / "asked", bf16=False)
+    released = copy(ROOT / "tests/fixtures/runs/version-1", tmp_path)
+    check_run(LLAMA, "full_adamw", released)
 
 
 @pytest.mark.parametrize("precision", KEYS)

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <deque>
+#include <functional>
 #include <random>
 
 #include "engine/device/cpu/cpu.h"
@@ -83,7 +84,8 @@ struct Sum {
     return result;
   }
 
-  std::vector<float> actual(DType dtype, bool allow_bf16) const {
+  std::vector<float> actual(DType dtype, bool allow_bf16,
+                            const std::function<void(const Gemm&)>& compute = gemm) const {
     std::deque<std::vector<std::byte>> copies;
     std::vector<Product> products;
     for (const auto& [a, b, depth, is_int8] : terms) {
@@ -99,7 +101,8 @@ struct Sum {
     const bool is_whole = addend.size() == wide.size();
     if (is_whole && dtype == DType::f32) start = (wide = addend).data();
     void* out = dtype == DType::f32 ? static_cast<void*>(wide.data()) : narrow.data();
-    gemm({products, rows, columns, out, columns, start, is_whole ? columns : 0, allow_bf16, dtype});
+    compute(
+        {products, rows, columns, out, columns, start, is_whole ? columns : 0, allow_bf16, dtype});
     if (dtype == DType::bf16) std::ranges::transform(narrow, wide.begin(), from_bf16);
     return wide;
   }
@@ -113,6 +116,7 @@ Sum random_sum(Random& random, bool has_int8) {
   const bool is_deep = random() % 4 == 0;
   Sum sum{is_deep ? one_of(random, {3, 11}) : one_of(random, {1, 5, 9, 50, 247}),
           is_deep ? one_of(random, {17, 70}) : one_of(random, {1, 16, 23, 64, 150})};
+  if (!is_deep && random() % 20 == 0) sum = {530, 270};
   if (has_int8) sum.rows = std::max(sum.rows, 200 / sum.columns);  // Enough for a mean error.
   const int64_t count = one_of(random, {1, 1, 2, 3});
   const int64_t main = random() % count;
@@ -145,17 +149,27 @@ class CpuGemm : public testing::TestWithParam<std::string> {
 };
 
 // The operands are exact in bfloat16, so only a narrow result is rounded, and only once.
-TEST_P(CpuGemm, MatchesItsDefinition) {
+void expect_definition(Random& random, const std::function<void(const Gemm&)>& compute) {
   for (int trial = 0; trial < 40; ++trial) {
     const Sum sum = random_sum(random, false);
     const std::vector<double> expected = sum.expected();
     const DType dtype = trial % 2 == 0 ? DType::f32 : DType::bf16;
-    const std::vector<float> actual = sum.actual(dtype, trial % 4 != 0);
+    const std::vector<float> actual = sum.actual(dtype, trial % 4 != 0, compute);
     for (size_t i = 0; i < actual.size(); ++i) {
       const double rounding = dtype == DType::bf16 ? std::fabs(expected[i]) / 256 : 0;
       ASSERT_NEAR(actual[i], expected[i], 2e-3 + rounding) << "trial " << trial << " at " << i;
     }
   }
+}
+
+TEST_P(CpuGemm, MatchesItsDefinition) {
+  expect_definition(random, gemm);
+}
+
+// oneDNN has bfloat16 only with AVX-512. Its calls are the same for float32.
+TEST_P(CpuGemm, MatchesItsDefinitionThroughOneDnn) {
+  const DType operands = GetParam() == "avx3" ? DType::bf16 : DType::f32;
+  expect_definition(random, [&](const Gemm& problem) { onednn_gemm(problem, operands); });
 }
 
 // A step of 1/127 of 4 standard deviations is an error of 0.9% in each operand. Without VNNI, x86

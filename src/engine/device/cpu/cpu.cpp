@@ -41,6 +41,13 @@ std::string instruction_set_in_use() {
   return lower_case(hwy::TargetName(targets & -targets));  // The lowest bit is the best.
 }
 
+bool is_faster_in_bf16() {
+  const std::optional<std::string> said = environment("PROA_CPU_BF16");
+  if (said && said != "0" && said != "1")
+    throw InputError("PROA_CPU_BF16 is \"{}\"; expected 0 or 1", *said);
+  return said ? said == "1" : cpu_kernels::is_faster_in_bf16();
+}
+
 class Cpu final : public Device {
  public:
   Cpu() : Device("cpu", nullptr) {
@@ -61,7 +68,7 @@ class Cpu final : public Device {
   Rates rates() const override {
     const double threads = thread_count();
     return {150e9 * threads, 25e9 * std::min(threads, 4 + threads / 8), 2e-6,
-            cpu_kernels::is_faster_in_bf16() ? 300e9 * threads : 0};
+            is_faster_in_bf16() ? 300e9 * threads : 0};
   }
 
   Convertible convertible(const Call& call) const override {

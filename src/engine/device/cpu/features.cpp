@@ -1,5 +1,7 @@
 #include "engine/device/cpu/features.h"
 
+#include <array>
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #elif defined(__aarch64__)
@@ -11,20 +13,29 @@ namespace proa::cpu_kernels {
 
 #if defined(__x86_64__)
 
+namespace {
+
+// The registers EAX to EDX of CPUID's leaf of extended features.
+std::array<unsigned, 4> extended_features(unsigned subleaf) {
+  std::array<unsigned, 4> bits{};
+  auto& [eax, ebx, ecx, edx] = bits;
+  __get_cpuid_count(7, subleaf, &eax, &ebx, &ecx, &edx);
+  return bits;
+}
+
+}  // namespace
+
 bool has_byte_dots(int lanes) {
-  static const bool has_avx_vnni = [] {
-    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;  // NOLINT(readability-isolate-declaration)
-    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0;
-  }();
+  static const bool has_avx_vnni = (extended_features(1)[0] & (1U << 4)) != 0;
   return lanes == 16 ? __builtin_cpu_supports("avx512vnni") != 0 : lanes == 8 && has_avx_vnni;
 }
 
 bool has_bf16_dots(int lanes) {
-  return lanes == 16 && __builtin_cpu_supports("avx512bf16") != 0;
+  return lanes == 16 && __builtin_cpu_supports("avx512bf16") != 0 && __builtin_cpu_is("amd") != 0;
 }
 
-bool are_bf16_dots_fast() {
-  return __builtin_cpu_is("amd") != 0;
+bool has_amx() {
+  return (extended_features(0)[3] & (1U << 22)) != 0;
 }
 
 #elif defined(__aarch64__)
@@ -37,8 +48,8 @@ bool has_bf16_dots(int lanes) {
   return lanes == 4 && (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
 }
 
-bool are_bf16_dots_fast() {
-  return true;
+bool has_amx() {
+  return false;
 }
 
 #else
@@ -51,7 +62,7 @@ bool has_bf16_dots(int /*lanes*/) {
   return false;
 }
 
-bool are_bf16_dots_fast() {
+bool has_amx() {
   return false;
 }
 

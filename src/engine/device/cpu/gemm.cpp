@@ -6,6 +6,7 @@
 #include "core/shape.h"
 #include "core/threads.h"
 #include "engine/device/cpu/int8_gemm.h"
+#include "engine/device/cpu/onednn.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/device/cpu/gemm.cpp"
@@ -240,8 +241,13 @@ void multiply_in_blocks(const Gemm& problem, int64_t depth) {
 
 }  // namespace
 
+bool uses_amx() {
+  static const bool is_usable = kLanes == 16 && has_amx() && onednn::uses_amx();
+  return is_usable;
+}
+
 bool gains_from_bf16() {
-  return Bf16Pairs::kIsCompiled && has_bf16_dots(kLanes) && are_bf16_dots_fast();
+  return (Bf16Pairs::kIsCompiled && has_bf16_dots(kLanes)) || uses_amx();
 }
 
 void run_gemm(const Gemm& problem) {
@@ -253,6 +259,8 @@ void run_gemm(const Gemm& problem) {
                     [&](int64_t begin, int64_t end) { dot_products(problem, begin, end); });
     return;
   }
+  if (problem.allow_bf16 && problem.rows * problem.columns * depth >= kParallelFrom && uses_amx())
+    return onednn_gemm(problem, DType::bf16);
   with_best_words(problem.allow_bf16,
                   [&]<class Words>(Words) { multiply_in_blocks<Words>(problem, depth); });
 }

@@ -58,6 +58,9 @@ void gemm(const Gemm& problem);
 // Does the same for float64 matrices, with these pointers in place of the problem's own.
 void double_gemm(const Gemm& problem, double* out, const double* addend);
 
+// Does the same through oneDNN, with the operands as float32 or bfloat16. gemm() calls it for AMX.
+void onednn_gemm(const Gemm& problem, DType operands);
+
 // Tells whether Gemm::allow_bf16 gains speed, with the instruction set in use.
 bool is_faster_in_bf16();
 

@@ -158,9 +158,12 @@ void pack_span(const Matrix& by_column, int64_t column, int64_t columns, int64_t
     // Four codes that are rounded up may gain 2. The two transforms multiply a product by 64.
     trailer->scales[c] =
         quantize(values, padded, top, Dots::kSumsShorts ? 125.9F : 127, 0, codes) / kRotation;
-    int32_t sum = 0;
-    for (int64_t k = 0; k < padded; ++k) sum += static_cast<int8_t>(codes[k]);
-    trailer->starts[c] = -Dots::kBias * sum;
+    const float sum = sum_lanes(padded, [&](auto d, int64_t k) HWY_ATTR {  // It is exact.
+      const auto bytes =
+          hn::LoadU(hn::Rebind<int8_t, decltype(d)>(), reinterpret_cast<int8_t*>(codes) + k);
+      return hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<decltype(d)>(), bytes));
+    });
+    trailer->starts[c] = -Dots::kBias * static_cast<int32_t>(sum);
     for (int64_t k = 0; k < padded; k += 4)
       std::memcpy(packed + k * kInt8Group + 4 * c, codes + k, 4);
   };

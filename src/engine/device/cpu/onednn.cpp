@@ -39,6 +39,11 @@ struct Api {
   PROA_IMPORT(dnnl_primitive_attr_create);
   PROA_IMPORT(dnnl_primitive_attr_destroy);
   PROA_IMPORT(dnnl_primitive_attr_set_scratchpad_mode);
+  PROA_IMPORT(dnnl_primitive_attr_set_post_ops);
+  PROA_IMPORT(dnnl_post_ops_create);
+  PROA_IMPORT(dnnl_post_ops_append_sum);
+  PROA_IMPORT(dnnl_post_ops_destroy);
+  PROA_IMPORT(dnnl_get_effective_cpu_isa);
   PROA_IMPORT(dnnl_primitive_desc_query_md);
   PROA_IMPORT(dnnl_primitive_desc_destroy);
   PROA_IMPORT(dnnl_primitive_create);
@@ -48,12 +53,14 @@ struct Api {
 #if DNNL_VERSION_MAJOR < 3
   PROA_IMPORT(dnnl_memory_desc_init_by_tag);
   PROA_IMPORT(dnnl_primitive_desc_create);
+  PROA_IMPORT(dnnl_matmul_desc_init);
   PROA_IMPORT(dnnl_dilated_convolution_forward_desc_init);
   PROA_IMPORT(dnnl_dilated_convolution_backward_data_desc_init);
   PROA_IMPORT(dnnl_dilated_convolution_backward_weights_desc_init);
 #else
   PROA_IMPORT(dnnl_memory_desc_create_with_tag);
   PROA_IMPORT(dnnl_memory_desc_destroy);
+  PROA_IMPORT(dnnl_matmul_primitive_desc_create);
   PROA_IMPORT(dnnl_convolution_forward_primitive_desc_create);
   PROA_IMPORT(dnnl_convolution_backward_data_primitive_desc_create);
   PROA_IMPORT(dnnl_convolution_backward_weights_primitive_desc_create);
@@ -97,14 +104,14 @@ namespace {
 
 using Description = std::shared_ptr<dnnl_primitive_desc>;
 
-Format tagged(const Shape& shape, dnnl_format_tag_t tag) {
+Format tagged(const Shape& shape, dnnl_format_tag_t tag, dnnl_data_type_t type = dnnl_f32) {
   const auto rank = static_cast<int>(shape.size());
 #if DNNL_VERSION_MAJOR < 3
   const auto owner = std::make_shared<dnnl_memory_desc_t>();
-  check(api().dnnl_memory_desc_init_by_tag(owner.get(), rank, shape.data(), dnnl_f32, tag));
+  check(api().dnnl_memory_desc_init_by_tag(owner.get(), rank, shape.data(), type, tag));
 #else
   const auto owner = made(api().dnnl_memory_desc_destroy, api().dnnl_memory_desc_create_with_tag,
-                          rank, shape.data(), dnnl_f32, tag);
+                          rank, shape.data(), type, tag);
 #endif
   return std::make_shared<MemoryLayout>(MemoryLayout{owner.get(), owner});
 }
@@ -175,11 +182,17 @@ bool is_available() {
     try {
       return api().engine != nullptr;
     } catch (const DeviceError& cause) {
-      inform("convolutions run as simpler ops, which is slower: {}", cause.what());
+      inform("convolutions run as simpler ops, and products without AMX, which is slower: {}",
+             cause.what());
       return false;
     }
   }();
   return is_loaded;
+}
+
+bool uses_amx() {
+  return is_available() && (api().dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_amx) ==
+                               dnnl_cpu_isa_avx512_core_amx;
 }
 
 Format row_major(const Shape& shape) {
@@ -225,6 +238,36 @@ Primitive::Primitive(Result result, const Convolution& problem) {
             {{result == Result::input_grad ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC, problem.x},
              {gives_weight ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, weight},
              {result == Result::output ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, problem.y}}});
+}
+
+Primitive::Primitive(const Matmul& problem) {
+  const OnThisThread alone;
+  const Api& lib = api();
+  const dnnl_data_type_t type = problem.operands == DType::bf16 ? dnnl_bf16 : dnnl_f32;
+  const Format a =
+      tagged({problem.rows, problem.depth}, problem.a_transposed ? dnnl_ba : dnnl_ab, type);
+  const Format b =
+      tagged({problem.depth, problem.columns}, problem.b_transposed ? dnnl_ba : dnnl_ab, type);
+  const Format sum = tagged({problem.rows, problem.columns}, dnnl_ab);
+  const auto settings = with_callers_scratch();
+  const auto epilogue = made(lib.dnnl_post_ops_destroy, lib.dnnl_post_ops_create);
+#if DNNL_VERSION_MAJOR < 3
+  check(lib.dnnl_post_ops_append_sum(epilogue.get(), 1));
+  check(lib.dnnl_primitive_attr_set_post_ops(settings.get(), epilogue.get()));
+  dnnl_matmul_desc_t what;
+  check(lib.dnnl_matmul_desc_init(&what, a->descriptor, b->descriptor, nullptr, sum->descriptor));
+  const Description description =
+      made(lib.dnnl_primitive_desc_destroy, lib.dnnl_primitive_desc_create, &what, settings.get(),
+           lib.engine, nullptr);
+#else
+  check(lib.dnnl_post_ops_append_sum(epilogue.get(), 1, 0, dnnl_data_type_undef));
+  check(lib.dnnl_primitive_attr_set_post_ops(settings.get(), epilogue.get()));
+  const Description description =
+      made(lib.dnnl_primitive_desc_destroy, lib.dnnl_matmul_primitive_desc_create, lib.engine,
+           a->descriptor, b->descriptor, nullptr, sum->descriptor, settings.get());
+#endif
+  state_ = std::make_shared<State>(
+      State{description, {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, sum}}});
 }
 
 Primitive::Primitive(const Format& from, const Format& to) {

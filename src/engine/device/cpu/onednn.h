@@ -1,4 +1,4 @@
-// The part of oneDNN that Proa uses, in float32. The library is loaded on first use, and works only
+// The part of oneDNN that Proa uses. The library is loaded on first use, and works only
 // on the thread that calls it, so that OpenMP never starts threads beside Proa's pool.
 #pragma once
 
@@ -21,6 +21,9 @@ Format channels_last(const Shape& shape);  // The shape is [batch, grid..., chan
 Format any_format(const Shape& shape);     // It lets a convolution choose.
 int64_t bytes_of(const Format& format);
 
+// Tells whether it can be loaded, and its kernels may use AMX.
+bool uses_amx();
+
 enum class Result { output, input_grad, weight_grad };
 
 struct Convolution {
@@ -29,11 +32,21 @@ struct Convolution {
   Shape end_padding;  // conv.padding is only the padding before the grid.
 };
 
+// Adds the product of two dense matrices to one of float32.
+struct Matmul {
+  int64_t rows, columns, depth;
+  DType operands;
+  bool a_transposed, b_transposed;
+
+  auto operator<=>(const Matmul&) const = default;
+};
+
 // An operation on fixed formats. Its code is generated when it first runs.
 class Primitive {
  public:
-  // Both throw DeviceError if oneDNN declines.
+  // These throw DeviceError if oneDNN declines.
   Primitive(Result result, const Convolution& problem);
+  explicit Primitive(const Matmul& problem);
   Primitive(const Format& from, const Format& to);
 
   // Returns the weight's format that a convolution chose.
@@ -41,7 +54,7 @@ class Primitive {
 
   int64_t scratch_bytes() const;
 
-  // Takes x, weight and y; or from and to.
+  // Takes x, weight and y; two factors and their sum; or from and to.
   void run(std::initializer_list<const std::byte*> operands, std::byte* scratch) const;
 
  private:
