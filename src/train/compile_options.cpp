@@ -35,8 +35,9 @@ std::vector<WorkingCopy> working_copies(const Model& model, DType precision) {
 std::shared_ptr<Int8Weights> int8_weights(const Recipe& recipe, const Model& model,
                                           const Device& device) {
   if (!device.int8_form({DType::f32, {1, 1}}, false))
-    throw InputError("int8 is implemented only on the CPU, not on {}; set it to false",
-                     device.name);
+    throw InputError(
+        "int8 needs a CPU or an NVIDIA card from sm_80 on, which {} is not; set it to false",
+        device.name);
   if (recipe.fp8) throw InputError("int8 and fp8 are both true; choose one");
   if (std::ranges::any_of(model.network.parameters, &Parameter::is_quantized))
     throw InputError("int8 would round a quantized base a second time; set it to false");
@@ -94,7 +95,12 @@ CompileOptions compile_options(const Recipe& recipe, const Model& model, Device&
       stores_narrow(options) && !device.uses_host_memory()) {
     options.working_copies = working_copies(model, options.precision);
   }
-  if (recipe.int8) options.int8 = int8_weights(recipe, model, device);
+  if (recipe.int8) {
+    options.int8 = int8_weights(recipe, model, device);
+    std::erase_if(options.working_copies, [](const WorkingCopy& each) {
+      return each.weight.rank() == 2 && !each.weight.node().is_variable;
+    });
+  }
   return options;
 }
 

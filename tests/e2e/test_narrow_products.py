@@ -1,9 +1,11 @@
-"""Training on the CPU in bfloat16 and in 8-bit integers, against transformers in float32."""
+"""Training in bfloat16 and in 8-bit integers, against transformers in float32."""
 
 import numpy as np
 import pytest
 import tensor_files
 from commands import metrics, printed, read_json, refusal, succeed, weights
+from emulator import Emulator
+from layouts import SGD, laid_out, make_model
 from model_cases import CONFIGS, FIXTURES, TOLERANCE, expected, recipe, sketch
 
 LLAMA = FIXTURES / "llama"
@@ -20,7 +22,7 @@ MODES = {
 
 def check(case, mode, output, **changes):
     run, keys, most = MODES[mode]
-    succeed("train", **recipe(case, run, output) | keys | changes, device="cpu")
+    succeed("train", **recipe(case, run, output) | keys | dict(device="cpu") | changes)
     # Rounding changes some choices of experts and of keys, and these models have few tokens.
     chooses = "num_experts_per_tok" in read_json(case / "config.json")
     losses = [line["loss"] for line in metrics(output)]
@@ -41,18 +43,27 @@ def test_each_family_follows_float32(name, mode, tmp_path):
         check(FIXTURES / name, mode, tmp_path)
 
 
-@pytest.mark.parametrize(
-    "layout",
-    [
-        dict(nproc=2, per_device_train_batch_size=2),
-        dict(nproc=2, pipeline_model_parallel_size=2),
-        dict(nproc=2, tensor_model_parallel_size=2),
-        dict(recompute_granularity="full"),
-    ],
-    ids=str,
-)
-def test_both_work_in_any_layout(layout, tmp_path):
-    check(FIXTURES / "qwen3", "int8 and bf16", tmp_path, **layout)
+def test_both_work_with_recomputation(tmp_path):
+    check(LLAMA, "int8 and bf16", tmp_path, recompute_granularity="full")
+
+
+@pytest.mark.parametrize(("name", "bf16"), [("llama", False), ("gpt2", True), ("qwen3_moe", True)])
+def test_a_card_multiplies_integers(name, bf16, tmp_path):
+    keys = dict(device="cuda", bf16=bf16, options=Emulator(tmp_path).options)
+    check(FIXTURES / name, "int8", tmp_path / "out", **keys)
+
+
+@pytest.mark.parametrize("layout", ["data", "zero3", "sequence", "pipeline", "context", "expert"])
+def test_ranks_follow_one_rank_in_float32(layout, tmp_path):
+    keys = SGD | make_model(tmp_path, "qwen3_moe") | dict(fine_tuning="lora", lora_rank=4)
+    succeed("train", **keys | laid_out("one"), output_dir=tmp_path / "exact")
+    succeed("train", **keys | laid_out(layout), output_dir=tmp_path / "out", int8=True, bf16=True)
+    losses = [[line["loss"] for line in metrics(tmp_path / run)] for run in ("out", "exact")]
+    np.testing.assert_allclose(*losses, rtol=0.01)
+    found, wanted = weights(tmp_path / "out"), weights(tmp_path / "exact")
+    moved = [name for name in wanted if "lora_B" in name]  # These start at zero.
+    errors = [np.linalg.norm(found[name] - wanted[name]) for name in moved]
+    assert np.linalg.norm(errors) < 0.5 * np.linalg.norm([np.linalg.norm(wanted[n]) for n in moved])
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -46,8 +46,11 @@ Plan without_activations(const Recipe& recipe, const CompileOptions& options, co
   }
   if (options.int8) {
     for (const Parameter* matrix : frozen_matrices(model)) {
-      // Each direction has a copy. A matrix that is read from its file is then given back.
-      const bool is_mapped = matrix->shape.size() == 2 && !matrix->state;
+      if (!options.device->int8_form({DType::f32, matrix->shape}, false)) continue;
+      // Each direction has a copy, and a matrix that only products read then stays in its file.
+      const bool is_mapped =
+          matrix->shape.size() == 2 && !matrix->state &&
+          !(model.network.spec().takes_tokens() && matrix == &model.network.embedding());
       plan.memory.weights += 2 * element_count(matrix->shape) - (is_mapped ? matrix->bytes() : 0);
     }
   }

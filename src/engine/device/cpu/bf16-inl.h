@@ -28,7 +28,7 @@ struct Bf16Pairs {
   static constexpr bool kIsCompiled = true;
 
   static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
-    asm(".arch_extension bf16\nbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
+    asm(".arch armv8.6-a\nbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
     return sum;
   }
 #else

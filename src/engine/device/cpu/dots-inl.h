@@ -75,7 +75,7 @@ struct NativeDots {
  private:
   static HWY_INLINE Quads step(Quads a, Quads b, Quads sum) {
 #if HWY_ARCH_ARM_A64
-    asm(".arch_extension dotprod\nsdot %0.4s, %1.16b, %2.16b"
+    asm(".arch armv8.6-a\nsdot %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
         : "w"(a.raw), "w"(b.raw));
 #elif HWY_TARGET <= HWY_AVX3

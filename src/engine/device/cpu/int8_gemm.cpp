@@ -19,7 +19,6 @@ HWY_BEFORE_NAMESPACE();
 namespace proa::cpu_kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kRotation = 64;
 constexpr int64_t kSpan = 4096;  // This much of the depth shares a scale.
 
 // A packed group holds, for each span, 4 codes of each column in turn until the span ends, and then
@@ -29,16 +28,16 @@ struct ColumnTrailer {
   int32_t starts[kInt8Group];  // These cancel the bias of the other operand.
 };
 
-// A quantized row holds each span's codes and then its scale, in a cache line of its own.
-constexpr int64_t kRowSpanBytes = kSpan + kCacheLine;
 constexpr int64_t kGroupSpanBytes = kSpan * kInt8Group + sizeof(ColumnTrailer);
 
+// A quantized row holds each span's codes and then its scale, in a cache line of its own.
 int64_t row_bytes(int64_t depth) {
-  return round_up(depth, kRotation) + ceil_div(depth, kSpan) * kCacheLine;
+  return round_up(depth, kInt8Rotation) + ceil_div(depth, kSpan) * kCacheLine;
 }
 
 int64_t group_bytes(int64_t depth) {
-  return round_up(depth, kRotation) * kInt8Group + ceil_div(depth, kSpan) * sizeof(ColumnTrailer);
+  return round_up(depth, kInt8Rotation) * kInt8Group +
+         ceil_div(depth, kSpan) * sizeof(ColumnTrailer);
 }
 
 // Exchanges each lane with the one whose index differs in the bit Distance.
@@ -68,7 +67,7 @@ HWY_INLINE Vector rotate_lanes(Vector v) {
 // magnitude. That is not finite if any value is not.
 template <class T>
 float rotate(const T* from, int64_t count, float* to) {
-  constexpr int kVectors = kRotation / kLanes;
+  constexpr int kVectors = kInt8Rotation / kLanes;
   Quads top = hn::Zero(Ints());
   const auto rotate_block = [&](const T* block, float* out) HWY_ATTR {
     Vector v[kVectors];
@@ -87,10 +86,10 @@ float rotate(const T* from, int64_t count, float* to) {
       top = hn::Max(top, hn::BitCast(Ints(), hn::Abs(v[i])));  // As integers, NaN is the largest.
     }
   };
-  T last[kRotation];
-  for (int64_t i = 0; i < count; i += kRotation) {
-    const bool is_whole = i + kRotation <= count;
-    if (!is_whole) std::fill(std::copy(from + i, from + count, last), last + kRotation, T{});
+  T last[kInt8Rotation];
+  for (int64_t i = 0; i < count; i += kInt8Rotation) {
+    const bool is_whole = i + kInt8Rotation <= count;
+    if (!is_whole) std::fill(std::copy(from + i, from + count, last), last + kInt8Rotation, T{});
     rotate_block(is_whole ? from + i : last, to + i);
   }
   return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(Ints(), top)));
@@ -131,25 +130,23 @@ float quantize(const float* values, int64_t count, float top, float limit, int32
 template <class Action>
 void for_rotated_rows(const Matrix& matrix, int64_t row, int64_t rows, int64_t first, int64_t depth,
                       const Action& action) {
-  HWY_ALIGN float values[kSpan];
+  thread_local Workspace memory;
+  const int64_t stride = round_up(depth, kInt8Rotation) + kLanes;  // Off each other's cache sets.
+  auto* values = memory.reserve<float>((matrix.transposed ? rows + 1 : 1) * stride);
   visit(matrix.from(row, first), [&](const auto* from) HWY_ATTR {
-    if (!matrix.transposed) {
-      for (int64_t i = 0; i < rows; ++i)
-        action(i, values, rotate(from + i * matrix.stride, depth, values));
-      return;
+    if (matrix.transposed) transpose(from, matrix.stride, depth, rows, values + stride, stride);
+    for (int64_t i = 0; i < rows; ++i) {
+      action(i, values,
+             matrix.transposed ? rotate(values + (i + 1) * stride, depth, values)
+                               : rotate(from + i * matrix.stride, depth, values));
     }
-    thread_local Workspace memory;
-    auto* turned = memory.reserve<float>(rows * kRowSpanBytes);
-    transpose(from, matrix.stride, depth, rows, turned, kRowSpanBytes);
-    for (int64_t i = 0; i < rows; ++i)
-      action(i, values, rotate(turned + i * kRowSpanBytes, depth, values));
   });
 }
 
 template <class Dots>
 void pack_span(const Matrix& by_column, int64_t column, int64_t columns, int64_t first,
                int64_t depth, std::byte* packed) {
-  const int64_t padded = round_up(depth, kRotation);
+  const int64_t padded = round_up(depth, kInt8Rotation);
   auto* trailer = reinterpret_cast<ColumnTrailer*>(packed + padded * kInt8Group);
   if (columns < kInt8Group) std::memset(packed, 0, padded * kInt8Group + sizeof *trailer);
   const auto pack_column = [&](int64_t c, const float* values, float top) HWY_ATTR {
@@ -157,7 +154,7 @@ void pack_span(const Matrix& by_column, int64_t column, int64_t columns, int64_t
     uint8_t codes[kSpan];
     // Four codes that are rounded up may gain 2. The two transforms multiply a product by 64.
     trailer->scales[c] =
-        quantize(values, padded, top, Dots::kSumsShorts ? 125.9F : 127, 0, codes) / kRotation;
+        quantize(values, padded, top, Dots::kSumsShorts ? 125.9F : 127, 0, codes) / kInt8Rotation;
     const float sum = sum_lanes(padded, [&](auto d, int64_t k) HWY_ATTR {  // It is exact.
       const auto bytes =
           hn::LoadU(hn::Rebind<int8_t, decltype(d)>(), reinterpret_cast<int8_t*>(codes) + k);
@@ -269,7 +266,7 @@ class Slab {
     for (const Product& product : problem_.products) {
       for (int64_t first = 0; product.int8 != nullptr && first < product.depth; first += kSpan) {
         const int64_t depth = std::min(kSpan, product.depth - first);
-        const int64_t padded = round_up(depth, kRotation);
+        const int64_t padded = round_up(depth, kInt8Rotation);
         const auto quantize_row = [&](int64_t i, const float* values, float top) HWY_ATTR {
           uint8_t* own = codes + i * stride_;
           const float scale = quantize(values, padded, top, 127, Dots::kBias, own);
@@ -293,7 +290,7 @@ class Slab {
       for (int64_t first = 0; product.int8 != nullptr && first < product.depth; first += kSpan) {
         const Span span{codes, stride_, product.int8 + first / kSpan * kGroupSpanBytes,
                         group_bytes(product.depth),
-                        round_up(std::min(kSpan, product.depth - first), kRotation)};
+                        round_up(std::min(kSpan, product.depth - first), kInt8Rotation)};
         const bool is_last = &product == &*last && first + kSpan >= product.depth;
         multiply_span<Dots>(span, rows, columns, sums.next(is_last));
         codes += span.depth + kCacheLine;
@@ -344,6 +341,19 @@ void run_pack_int8(const Matrix& matrix, int64_t depth, int64_t columns, std::by
   });
 }
 
+void run_quantize_columns(const Matrix& matrix, int64_t depth, int64_t columns, uint8_t* codes,
+                          float* scales) {
+  const Matrix by_column{matrix.data, matrix.dtype, matrix.stride, !matrix.transposed};
+  const int64_t padded = round_up(depth, kInt8Rotation);
+  parallel_ranges(columns, kInt8Group, [&](int64_t begin, int64_t end) {
+    const auto quantize_column = [&](int64_t i, const float* values, float top) HWY_ATTR {
+      uint8_t* own = codes + (begin + i) * padded;
+      scales[begin + i] = quantize(values, padded, top, 127, 0, own) / kInt8Rotation;
+    };
+    for_rotated_rows(by_column, begin, end - begin, 0, depth, quantize_column);
+  });
+}
+
 void run_int8_gemm(const Gemm& problem) {
   constexpr int64_t kSlabBytes = 4 << 20;
   int64_t stride = 0;
@@ -369,6 +379,7 @@ namespace proa::cpu_kernels {
 
 HWY_EXPORT(count_int8_bytes);
 HWY_EXPORT(run_pack_int8);
+HWY_EXPORT(run_quantize_columns);
 HWY_EXPORT(run_int8_gemm);
 
 int64_t int8_bytes(int64_t depth, int64_t columns) {
@@ -377,6 +388,11 @@ int64_t int8_bytes(int64_t depth, int64_t columns) {
 
 void pack_int8(const Matrix& matrix, int64_t depth, int64_t columns, std::byte* packed) {
   HWY_DYNAMIC_DISPATCH(run_pack_int8)(matrix, depth, columns, packed);
+}
+
+void quantize_columns(const Matrix& matrix, int64_t depth, int64_t columns, uint8_t* codes,
+                      float* scales) {
+  HWY_DYNAMIC_DISPATCH(run_quantize_columns)(matrix, depth, columns, codes, scales);
 }
 
 void int8_gemm(const Gemm& problem) {

@@ -10,6 +10,9 @@
 
 namespace proa::cpu_kernels {
 
+// The elements that are rotated together.
+inline constexpr int64_t kInt8Rotation = 64;
+
 // A packed matrix is a sequence of groups of this many columns, and may be cut between them.
 inline constexpr int64_t kInt8Group = 16;
 
@@ -18,6 +21,11 @@ int64_t int8_bytes(int64_t depth, int64_t columns);
 
 // Quantizes and packs a matrix of depth x columns, for the instruction set in use.
 void pack_int8(const Matrix& matrix, int64_t depth, int64_t columns, std::byte* packed);
+
+// Quantizes a matrix for a GPU: each column has one scale, and its codes lie together, padded to
+// whole rotations.
+void quantize_columns(const Matrix& matrix, int64_t depth, int64_t columns, uint8_t* codes,
+                      float* scales);
 
 // Computes a Gemm in which some products have Product::int8. gemm() calls it.
 void int8_gemm(const Gemm& problem);

@@ -41,7 +41,7 @@ struct Gemm {
   bool a_transposed;                    // a is stored as [depth, rows].
   bool b_transposed;                    // b is stored as [columns, depth].
   DType operands;                       // float32, or a type that the driver multiplies.
-  DType result;                         // float32, or that of the operands. Sums are float32.
+  DType result;                         // float32, that of the operands, or i32 for i8.
   Address a, b, out;
   Address addend = 0;  // None, `out` itself, or with Hardware::has_own_addend any matrix like it.
   float scale = 1;
@@ -67,6 +67,7 @@ struct Hardware {
   Rates rates;
   bool has_float64;
   std::vector<DType> narrow_operands;  // The 16-bit types that its library multiplies.
+  bool has_int8 = false;  // It multiplies i8 matrices into i32, with the depth last in both.
   int64_t largest_allocation = INT64_MAX;
   bool has_own_addend = false;
   // A kernel's structure parameter may be this large; 0 means that it cannot take one.

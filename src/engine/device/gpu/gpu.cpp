@@ -4,6 +4,7 @@
 
 #include "core/host.h"
 #include "core/strings.h"
+#include "engine/device/gpu/kernels/int8.h"
 #include "engine/device/gpu/kernels/kernels.h"
 #include "engine/device/gpu/trial.h"
 #include "engine/graph/graph.h"
@@ -80,6 +81,10 @@ class Gpu final : public Device {
     return pass != "fuse_horizontally" || hardware().parameter_bytes > 0;
   }
 
+  std::optional<Int8Form> int8_form(const TensorType& weights, bool transposed) const override {
+    return hardware().has_int8 ? gpu::int8_form(weights, transposed) : std::nullopt;
+  }
+
   int64_t available_memory() override {
     return static_cast<int64_t>(queue_->driver().free_memory() * (1 - kReservedShare));
   }
@@ -135,8 +140,9 @@ class Gpu final : public Device {
 
   Prepared routine_for(const Call& call) {
     if (&call.op == &op::horizontal) return side_by_side(call.attributes[attr::body]);
+    const bool has_int8 = !call.attributes.value_or(attr::int8, Shape()).empty();
     for (const Offer* offer : hardware().offers) {
-      if (offer->op != &call.op || is_kept_portable(call.op)) continue;
+      if (offer->op != &call.op || is_kept_portable(call.op) || has_int8) continue;
       Prepared routine = offer->prepare(call, hardware());
       if (routine && trials_.passes(*offer, call, *routine)) return routine;
     }

@@ -46,7 +46,9 @@ struct Matrices {
     rows = attribute<int64_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_ROWS);
     columns = attribute<int64_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_COLS);
     batch = attribute<int32_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
-    const int64_t size = type == CUDA_R_32F ? 4 : type == CUDA_R_8F_E4M3 ? 1 : 2;
+    const int64_t size = type == CUDA_R_32F || type == CUDA_R_32I      ? 4
+                         : type == CUDA_R_8F_E4M3 || type == CUDA_R_8I ? 1
+                                                                       : 2;
     height = rows;
     leading = attribute<int64_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_LD);
     next = size * attribute<int64_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET);
@@ -61,6 +63,8 @@ struct Matrices {
     if (type == CUDA_R_16BF) return visit(reinterpret_cast<proa::BFloat16*>(at));
     if (type == CUDA_R_16F) return visit(reinterpret_cast<proa::Float16*>(at));
     if (type == CUDA_R_8F_E4M3) return visit(reinterpret_cast<E4m3*>(at));
+    if (type == CUDA_R_8I) return visit(reinterpret_cast<int8_t*>(at));
+    if (type == CUDA_R_32I) return visit(reinterpret_cast<int32_t*>(at));
     visit(reinterpret_cast<float*>(at));
   }
 
@@ -172,18 +176,27 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
       return CUBLAS_STATUS_NOT_SUPPORTED;
     }
   }
-  if (setting(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE) != CUBLAS_COMPUTE_32F ||
-      setting(CUBLASLT_MATMUL_DESC_SCALE_TYPE) != CUDA_R_32F || a.type != b.type ||
-      (!is_fp8 && d.type != a.type && d.type != CUDA_R_32F) || d.batch > 65535) {
+  const bool is_int8 = a.type == CUDA_R_8I;
+  if (is_int8 && (!a.is_transposed || b.is_transposed || d.rows % 4 != 0 || a.columns % 4 != 0 ||
+                  (a.starts | b.starts) % 16 != 0)) {
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+  const int32_t sums = is_int8 ? CUDA_R_32I : CUDA_R_32F;
+  if (setting(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE) !=
+          (is_int8 ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F) ||
+      setting(CUBLASLT_MATMUL_DESC_SCALE_TYPE) != sums || a.type != b.type ||
+      (!is_fp8 && (is_int8 || d.type != a.type) && d.type != sums) || d.batch > 65535) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
   for (int i = 0; const Matrices* operand : {&std::as_const(a), &std::as_const(b), &c, &d}) {
     if (operand->starts % algorithm->data[i++] != 0) return CUBLAS_STATUS_NOT_SUPPORTED;
   }
+  const auto factor = [=](const void* at) {
+    return is_int8 ? static_cast<float>(*static_cast<const int32_t*>(at))
+                   : *static_cast<const float*>(at);
+  };
   proa::mock::launch(
-      [=, scale = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] {
-        multiply(scale, a, b, keep, c, d);
-      });
+      [=, scale = factor(alpha), keep = factor(beta)] { multiply(scale, a, b, keep, c, d); });
   return CUBLAS_STATUS_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming)

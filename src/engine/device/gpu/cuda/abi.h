@@ -42,6 +42,8 @@ struct Heuristic {
   X(CU_STREAM_NON_BLOCKING, 1)                                 \
   X(CUDA_R_32F, 0)                                             \
   X(CUDA_R_16F, 2)                                             \
+  X(CUDA_R_8I, 3)                                              \
+  X(CUDA_R_32I, 10)                                            \
   X(CUDA_R_8F_E4M3, 28)                                        \
   X(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, 17)                  \
   X(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, 18)                  \
@@ -53,6 +55,7 @@ struct Heuristic {
   X(CUBLAS_STATUS_ALLOC_FAILED, 3)                             \
   X(CUBLAS_OP_N, 0)                                            \
   X(CUBLAS_OP_T, 1)                                            \
+  X(CUBLAS_COMPUTE_32I, 72)                                    \
   X(CUBLAS_COMPUTE_32F, 68)                                    \
   X(CUBLASLT_MATMUL_DESC_TRANSA, 3)                            \
   X(CUBLASLT_MATMUL_DESC_TRANSB, 4)                            \

@@ -46,6 +46,8 @@ void point_to_scales(Handle product, const gpu::Gemm& gemm) {
 
 int32_t type_of(DType dtype) {
   if (dtype == DType::u8) return CUDA_R_8F_E4M3;
+  if (dtype == DType::i8) return CUDA_R_8I;
+  if (dtype == DType::i32) return CUDA_R_32I;
   return dtype == DType::bf16 ? CUDA_R_16BF : dtype == DType::f16 ? CUDA_R_16F : CUDA_R_32F;
 }
 
@@ -78,9 +80,14 @@ void Products::queue_piece(const gpu::Gemm& g) {
                                static_cast<int32_t>(g.batch), g.b_in_blocks},
                               g);
   point_to_scales(plan.product.get(), g);
-  const float beta = g.addend != 0 ? 1 : 0;
+  // The factors of an integer product are integers too.
+  const auto factor = [&](float value) {
+    return g.result == DType::i32 ? static_cast<int32_t>(value) : std::bit_cast<int32_t>(value);
+  };
+  const int32_t alpha = factor(g.scale);
+  const int32_t beta = factor(g.addend != 0 ? 1 : 0);
   blas().check(blas().cublasLtMatmul(
-                   library_, plan.product.get(), &g.scale, std::bit_cast<void*>(g.b), plan.a.get(),
+                   library_, plan.product.get(), &alpha, std::bit_cast<void*>(g.b), plan.a.get(),
                    std::bit_cast<void*>(g.a), plan.b.get(), &beta, std::bit_cast<void*>(addend),
                    plan.out.get(), std::bit_cast<void*>(g.out), plan.out.get(), &plan.algorithm,
                    std::bit_cast<void*>(workspace_), kWorkspaceBytes, stream_),
@@ -138,9 +145,11 @@ Products::Descriptor Products::preference_for(const Problem& p) {
 }
 
 Products::Plan Products::make_plan(const Problem& p, const gpu::Gemm& gemm) const {
+  const bool is_whole = gemm.result == DType::i32;
   // Unlike the FAST types, COMPUTE_32F does not round float32 operands to TF32.
   Plan plan{create(blas().cublasLtMatmulDescCreate, blas().cublasLtMatmulDescDestroy,
-                   CUBLAS_COMPUTE_32F, CUDA_R_32F),
+                   is_whole ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F,
+                   is_whole ? CUDA_R_32I : CUDA_R_32F),
             layout_of(p.a, p.batch), layout_of(p.b, p.batch), layout_of(p.out, p.batch)};
   const auto setter = blas().cublasLtMatmulDescSetAttribute;
   set<int32_t>(setter, plan.product.get(), CUBLASLT_MATMUL_DESC_TRANSA, p.a.operation);

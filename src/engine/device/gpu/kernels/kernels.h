@@ -61,6 +61,7 @@ struct Product {
   int64_t batch = 1;
   std::optional<View> addend;  // It may be the result itself.
   float scale = 1;
+  std::optional<View> int8;  // If this copy of b is given, it is read instead.
 };
 void multiply(Launcher gpu, View out, const Product& product);
 

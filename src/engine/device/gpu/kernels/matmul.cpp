@@ -1,6 +1,7 @@
 // Every product goes through multiply(), which fits it to what the driver's library takes.
 #include <algorithm>
 
+#include "engine/device/gpu/kernels/int8.h"
 #include "engine/device/gpu/kernels/kernels.h"
 #include "engine/ops/fused.h"
 #include "engine/ops/matmul.h"
@@ -48,10 +49,11 @@ View converted(Launcher& gpu, View from, int64_t count, DType dtype) {
 }  // namespace
 
 void multiply(Launcher gpu, View out, const Product& product) {
-  const auto& [a, b, rows, columns, depth, batch, addend, scale] = product;
+  const auto& [a, b, rows, columns, depth, batch, addend, scale, int8] = product;
   const int64_t results = batch * rows * columns;
   if (results == 0 || depth == 0)
     return addend ? copy(gpu, out, *addend, results) : fill(gpu, out, results, 0);
+  if (int8) return multiply_in_int8(gpu, out, product);
   const bool as_stored = a.first.dtype == b.first.dtype &&
                          std::ranges::count(gpu.hardware().narrow_operands, a.first.dtype) > 0;
   const DType operands = as_stored ? a.first.dtype : DType::f32;
@@ -85,7 +87,9 @@ Prepared prepare_matmul(const Call& call) {
   // The shallowest comes first. Added to a sum that is already rounded to 16 bits, a small term
   // such as LoRA's would be lost; this way the deep product takes it in before it rounds.
   std::vector<std::pair<int64_t, size_t>> by_depth;
+  std::vector<int> int8_inputs;
   for (size_t i = 0; i < transposed.size(); i += 2) {
+    int8_inputs.push_back(int8_index(call, i / 2));
     by_depth.emplace_back(call.inputs[i].shape.end()[-1 - transposed[i]], i);
   }
   std::ranges::sort(by_depth);
@@ -100,7 +104,9 @@ Prepared prepare_matmul(const Call& call) {
     if (addend >= 0) so_far = has_bias ? sums : gpu.in(addend);
     const auto operand = [&](size_t i) { return Matrices{gpu.in(i), transposed[i] != 0}; };
     for (const auto& [depth, i] : by_depth) {
-      multiply(gpu, sums, {operand(i), operand(i + 1), rows, columns, depth, batch, so_far, scale});
+      multiply(gpu, sums,
+               {operand(i), operand(i + 1), rows, columns, depth, batch, so_far, scale,
+                int8_input(gpu, int8_inputs[i / 2])});
       so_far = sums;
     }
     copy(gpu, gpu.out(0), sums, batch * rows * columns);
