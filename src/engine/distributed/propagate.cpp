@@ -184,6 +184,7 @@ class Propagator {
       local = try_data_parallel(node);
     }
     if (!local) local = try_along_sharded_axis(node);
+    if (!local) local = try_decomposition(node, is_gradient);
     return local ? *local : apply(node, cheapest_strategy(node));
   }
 
@@ -412,6 +413,22 @@ class Propagator {
     }
     strategy.outputs = {shard(axis, parts)};
     return apply(node, strategy);
+  }
+
+  // A composite op that has no rules of its own is split as its decomposition is.
+  std::optional<LocalResults> try_decomposition(const Node& node, bool is_gradient) {
+    const Op& op = *node.op;
+    if (!op.is_composite || op.shard != nullptr || op.vjp != nullptr || reads_only_replicas(node))
+      return std::nullopt;
+    const uint64_t first_serial = next_serial();
+    const Tensors results = op.decompose(node.inputs, node.attributes);
+    for (const Tensor& x : nodes_since(results, first_serial)) place(x, is_gradient);
+    LocalResults local;
+    for (const Tensor& x : results) {
+      local.values.push_back(pieces_[x].value);
+      local.placements.push_back(held(x));
+    }
+    return local;
   }
 
   bool reads_only_replicas(const Node& node) {

@@ -28,6 +28,13 @@ Tensors nodes_behind(const Tensors& roots, bool (*stop)(const Node&)) {
   return walk(roots, [stop](const Tensor& x) { return stop != nullptr && stop(x.node()); });
 }
 
+Tensors nodes_since(const Tensors& roots, uint64_t first_serial) {
+  const auto is_older = [first_serial](const Tensor& x) { return x.node().serial < first_serial; };
+  Tensors found = walk(roots, is_older);
+  std::erase_if(found, is_older);
+  return found;
+}
+
 Tensors emit_again(const Node& node, Tensors inputs) {
   const OriginScope scope(node.origin);
   return emit(*node.op, std::move(inputs), node.attributes);

@@ -18,6 +18,9 @@ inline TensorKey key_of(const Tensor& x) {
 // walk does not go behind a node for which `stop` holds.
 Tensors nodes_behind(const Tensors& roots, bool (*stop)(const Node&) = nullptr);
 
+// Does the same for the nodes that were made after `first_serial` was taken.
+Tensors nodes_since(const Tensors& roots, uint64_t first_serial);
+
 // Emits a node's op on other inputs.
 Tensors emit_again(const Node& node, Tensors inputs);
 

@@ -1,5 +1,7 @@
-// Runs at compile time the small instructions whose inputs never change.
+// Runs at compile time the small instructions whose inputs never change. Equal results become one
+// value, so that the work that reads them can be shared.
 #include <algorithm>
+#include <map>
 
 #include "engine/compiler/edit.h"
 #include "engine/compiler/lower.h"
@@ -16,7 +18,7 @@ class Folder {
  public:
   explicit Folder(Graph& graph) : graph_(graph), uses_(graph) {}
 
-  void fold(Instruction& instruction) {
+  void fold(Instruction& instruction, Substitution& substitution) {
     // Fusion reads through a fill or a movement for nothing.
     if (instruction.op == &op::full || instruction.op->layout != nullptr) return;
     const auto is_small = [&](ValueId id) {
@@ -30,7 +32,13 @@ class Folder {
     const std::vector<BufferPtr> results = run(instruction);
     if (results.empty()) return;
     for (size_t i = 0; i < results.size(); ++i) {
-      graph_.values[instruction.outputs[i]].buffer = results[i];
+      const ValueId id = instruction.outputs[i];
+      const TensorType& type = graph_.type(id);
+      const std::string_view bytes(reinterpret_cast<const char*>(results[i]->data(Access::read)),
+                                   type.bytes());
+      graph_.values[id].buffer = results[i];
+      substitution.replace(id,
+                           folded_.try_emplace({type.dtype, type.shape, bytes}, id).first->second);
     }
     instruction.op = nullptr;
   }
@@ -72,14 +80,17 @@ class Folder {
 
   Graph& graph_;
   Uses uses_;
+  std::map<std::tuple<DType, Shape, std::string_view>, ValueId> folded_;
 };
 
 }  // namespace
 
 void pass::fold_constants(Graph& graph, const CompileOptions& /*options*/) {
   Folder folder(graph);
-  rewrite(graph, Substitution(graph),
-          [&](Instruction& instruction, int /*position*/) { folder.fold(instruction); });
+  Substitution substitution(graph);
+  rewrite(graph, substitution, [&](Instruction& instruction, int /*position*/) {
+    folder.fold(instruction, substitution);
+  });
 }
 
 }  // namespace proa
