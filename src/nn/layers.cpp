@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "core/random.h"
+#include "engine/ops/dropout.h"
 #include "engine/ops/ops.h"
 
 namespace proa {
@@ -12,6 +13,12 @@ namespace {
 Tensor bits_for(const Tensor& noise, int64_t width, std::string_view site) {
   const Tensor keys = random_bits(noise, named_key(0, site));
   return random_bits(expand_dims(keys, 1), iota(width, DType::i64));
+}
+
+DropoutMask mask_for(const Tensor& x, double rate, const Tensor& noise, std::string_view site) {
+  const Tensor keys = random_bits(expand_dims(noise, 1), named_key(0, site));
+  return {rate, cast(keys, DType::i32), cast(random_bits(keys, 0), DType::i32),
+          dropout_column_keys(x.extent(1))};
 }
 
 }  // namespace
@@ -68,9 +75,13 @@ Tensor apply_dropout(const Tensor& x, const Tensor& is_dropped, double rate) {
 
 Tensor dropout(const Tensor& x, double rate, const Tensor& noise, std::string_view site) {
   if (rate == 0 || !noise) return x;
-  const Tensor bits = bits_for(noise, x.extent(1), site);
-  const auto threshold = static_cast<int64_t>(std::ldexp(rate - 0.5, 64));  // Bits are signed.
-  return apply_dropout(x, less(bits, threshold), rate);
+  return dropout(x, mask_for(x, rate, noise, site));
+}
+
+Tensor dropout_linear(const Tensor& x, const Tensor& weight, double rate, const Tensor& noise,
+                      std::string_view site) {
+  if (rate == 0 || !noise) return linear(x, weight);
+  return dropout_linear(x, mask_for(x, rate, noise, site), weight);
 }
 
 AttentionDropout attention_dropout(double rate, const Tensor& noise, const Tensor& positions,

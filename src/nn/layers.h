@@ -48,6 +48,10 @@ Tensor apply_dropout(const Tensor& x, const Tensor& is_dropped, double rate);
 // token, so the mask does not depend on the micro-batch size; without it nothing is dropped.
 Tensor dropout(const Tensor& x, double rate, const Tensor& noise, std::string_view site);
 
+// linear(dropout(x, ...), weight), for which the backward pass needs no dropped copy of x.
+Tensor dropout_linear(const Tensor& x, const Tensor& weight, double rate, const Tensor& noise,
+                      std::string_view site);
+
 // A model's own dropout.
 struct DropoutRates {
   double embedding = 0;

@@ -86,7 +86,7 @@ Tensor Linear::operator()(const Tensor& x, const Tensor& noise) const {
   if (on_input) on_input(x);
   // The thin product comes first, so that the two wide ones are neighbours and can be joined.
   Tensor thin;
-  if (lora) thin = product(dropout(x, lora->dropout, noise, name), *lora->a) * lora->scale;
+  if (lora) thin = dropout_linear(x, lora->a->value(), lora->dropout, noise, name) * lora->scale;
   Tensor y = kind == Kind::router ? exact_product(x, *weight)
              : fp8                ? fp8_product(x, *weight, iota(2) * x.extent(0))
                                   : product(x, *weight);
