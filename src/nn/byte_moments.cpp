@@ -2,68 +2,41 @@
 
 #include <numeric>
 
-#include "engine/ops/ops.h"
+#include "engine/ops/adamw_8bit.h"
 
 namespace proa {
-namespace {
-
-constexpr int64_t kFewestElements = 4096;
-constexpr int64_t kLongestBlock = 256;
-constexpr int64_t kShortestBlock = 32;
-
-struct Blocks {
-  Tensor scales;
-  Tensor shares;  // From 0 to 1.
-};
-
-Blocks scaled(const Tensor& sizes) {
-  const Tensor scales = expand_dims(max(sizes, {1}), 1);
-  return {scales, sizes / maximum(scales, 1e-37)};
-}
-
-}  // namespace
 
 std::optional<ByteMoments> ByteMoments::for_shape(const Shape& shape) {
-  const int64_t block = std::gcd(element_count(shape), kLongestBlock);
-  if (element_count(shape) < kFewestElements || block < kShortestBlock) return std::nullopt;
-  return ByteMoments(shape, block);
+  constexpr int64_t kFewestElements = 4096;
+  const int64_t elements = element_count(shape);
+  const int64_t block = std::gcd(elements, CodedMoments::kLongestBlock);
+  if (elements < kFewestElements || block < CodedMoments::kShortestBlock) return std::nullopt;
+  return ByteMoments(elements / block, block);
 }
 
-ByteMoments::ByteMoments(Shape shape, int64_t block)
-    : shape_(std::move(shape)),
-      mean_codes_({DType::i8, {element_count(shape_) / block, block}}),
-      mean_scales_({DType::f32, {mean_codes_.extent(0), 1}}),
-      variance_codes_({DType::u8, mean_codes_.shape()}),
+ByteMoments::ByteMoments(int64_t blocks, int64_t block)
+    : mean_codes_({DType::i8, {blocks, block}}),
+      mean_scales_({DType::f32, {blocks, 1}}),
+      variance_codes_({DType::u8, {blocks, block}}),
       variance_scales_(mean_scales_.type()) {}
 
-Tensor ByteMoments::mean() const {
-  const Tensor root = cast(mean_codes_, DType::f32) / 127;
-  return reshape(root * abs(root) * mean_scales_, shape_);
+Updates ByteMoments::step(const Variable& weight, const Tensor& gradient,
+                          const AdamFactors& factors, const Tensor& dither,
+                          const AdamSettings& settings) const {
+  const auto [next_weight, next] =
+      adamw_8bit({weight, {mean_codes_, mean_scales_, variance_codes_, variance_scales_}}, gradient,
+                 factors, dither, settings);
+  return {{variance_codes_, next.variance_codes},
+          {variance_scales_, next.variance_scales},
+          {mean_codes_, next.mean_codes},
+          {mean_scales_, next.mean_scales},
+          {weight, next_weight}};
 }
 
-Tensor ByteMoments::variance() const {
-  const Tensor root = (cast(variance_codes_, DType::f32) + 1) / 256;
-  const Tensor square = root * root;
-  return reshape(square * square * variance_scales_, shape_);
-}
-
-// The casts round towards zero.
-Updates ByteMoments::store(const Tensor& mean, const Tensor& variance, const Tensor& dither) const {
-  const Blocks variances = scaled(reshape(variance, variance_codes_.shape()));
-  const Tensor variance_codes =
-      cast(maximum(sqrt(sqrt(variances.shares)) * 256 - 1 + dither, 0), DType::u8);
-  const Tensor signed_means = reshape(mean, mean_codes_.shape());
-  const Blocks means = scaled(abs(signed_means));
-  const Tensor size = sqrt(means.shares) * 127 + dither;
-  return {{variance_codes_, variance_codes},
-          {variance_scales_, variances.scales},
-          {mean_codes_, cast(where(less(signed_means, 0), -size, size), DType::i8)},
-          {mean_scales_, means.scales}};
-}
-
-// Steps of the golden ratio, kept clear of 0 and 1 by more than float32's error in a code.
+// Steps of the golden ratio, kept clear of 0 and 1 by more than float32's error in a code. Only a
+// ratio of Fibonacci numbers also spreads the rare small values, on which a slow decay depends.
 float ByteMoments::dither_at(int64_t step) {
-  return (static_cast<float>(step * 633 % 1024) + 0.5F) / 1024;
+  return (static_cast<float>(step * 610 % 987) + 0.5F) / 987;
 }
 
 std::map<std::string, Variable> ByteMoments::state() const {

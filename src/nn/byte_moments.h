@@ -5,25 +5,19 @@
 #include <optional>
 #include <string>
 
-#include "engine/graph/tensor.h"
+#include "engine/ops/adamw.h"
 
 namespace proa {
 
-// Adam's moments at a byte each, with a scale for each block of up to 256. The codes are even steps
-// of the mean's square root and of the variance's fourth root, so both span the same range of
-// gradients. No variance rounds to zero, where it would let a step grow without bound.
+// The variables that hold a tensor's CodedMoments (engine/ops/adamw_8bit.h).
 class ByteMoments {
  public:
   // Makes the moments of a tensor, unless it is small or cannot be cut into blocks.
   static std::optional<ByteMoments> for_shape(const Shape& shape);
 
-  // These decode the moments to float32.
-  Tensor mean() const;
-  Tensor variance() const;
-
-  // Encodes new moments. A magnitude rounds up if its fraction and `dither` reach 1. Rounding to
-  // the nearest instead would lose every change as slow as the variance's decay.
-  Updates store(const Tensor& mean, const Tensor& variance, const Tensor& dither) const;
+  // Takes one step, which updates the weight and these moments.
+  Updates step(const Variable& weight, const Tensor& gradient, const AdamFactors& factors,
+               const Tensor& dither, const AdamSettings& settings) const;
 
   // The dither of a step: from 0 to 1, and evenly spread over any run of steps.
   static float dither_at(int64_t step);
@@ -32,9 +26,8 @@ class ByteMoments {
   std::map<std::string, Variable> state() const;
 
  private:
-  ByteMoments(Shape shape, int64_t block);
+  ByteMoments(int64_t blocks, int64_t block);
 
-  Shape shape_;
   Variable mean_codes_, mean_scales_, variance_codes_, variance_scales_;
 };
 

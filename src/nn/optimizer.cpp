@@ -113,14 +113,10 @@ Updates Optimizer::step(const Slot& slot, const Tensor& clip) const {
 
   AdamSettings adam = *settings_.adam;
   adam.weight_decay = decay;
-  const AdamState now = slot.bytes ? AdamState{weight, slot.bytes->mean(), slot.bytes->variance()}
-                                   : AdamState{weight, slot.mean, slot.variance};
-  const AdamState next =
-      adamw(now, slot.gradient, {rate, clip, mean_correction_, variance_correction_}, adam);
-  Updates updates = slot.bytes ? slot.bytes->store(next.mean, next.variance, dither_)
-                               : Updates{{slot.mean, next.mean}, {slot.variance, next.variance}};
-  updates.push_back({weight, next.weight});
-  return updates;
+  const AdamFactors factors{rate, clip, mean_correction_, variance_correction_};
+  if (slot.bytes) return slot.bytes->step(weight, slot.gradient, factors, dither_, adam);
+  const AdamState next = adamw({weight, slot.mean, slot.variance}, slot.gradient, factors, adam);
+  return {{slot.mean, next.mean}, {slot.variance, next.variance}, {weight, next.weight}};
 }
 
 Updates Optimizer::discard() const {

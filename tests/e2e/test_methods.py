@@ -58,13 +58,13 @@ def test_byte_moments_stay_near_adamw(device, tmp_path):
     assert size == plan["memory"]["optimizer"] < 2.1 * plan["parameters"]
 
 
-@pytest.mark.parametrize(("optim", "matrices"), [("adamw_8bit", 4), ("muon", 6)])
-def test_an_update_holds_few_matrices_at_a_time(optim, matrices, tmp_path):
+@pytest.mark.parametrize(("optim", "fewest", "most"), [("adamw_8bit", 0, 1), ("muon", 2, 6)])
+def test_an_update_holds_few_matrices_at_a_time(optim, fewest, most, tmp_path):
     config = read_json(LLAMA / "config.json") | dict(hidden_size=768, intermediate_size=768)
     (tmp_path / "config.json").write_text(json.dumps(config | dict(num_hidden_layers=4)))
     keys = dict(fine_tuning="full", optim=optim, max_seq_len=2, per_device_train_batch_size=1)
     [plan] = printed("plan", model_name_or_path=tmp_path, **keys)
-    assert 2 <= plan["memory"]["activations"] / (4 * 768**2) <= matrices
+    assert fewest <= plan["memory"]["activations"] / (4 * 768**2) <= most
 
 
 @pytest.mark.parametrize("name", ["neftune", "last_layer", "tied_tables", "muon", "adamw_8bit"])
