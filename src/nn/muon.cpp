@@ -3,22 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/ops/newton_schulz.h"
 #include "engine/ops/ops.h"
 
 namespace proa {
 namespace {
-
-// Runs Newton-Schulz on x [matrices, rows, columns]. The products are square in the shorter side.
-Tensor orthogonalized(Tensor x, const MuonSettings& settings) {
-  const bool is_tall = x.extent(1) > x.extent(2);
-  if (is_tall) x = transpose(x);
-  x = x / reshape(maximum(sqrt(sum(x * x, {1, 2})), 1e-9), {-1, 1, 1});
-  for (const auto& [a, b, c] : settings.steps) {
-    const Tensor gram = linear(x, x);
-    x = x * a + matmul(gram * b + matmul(gram, gram) * c, x);
-  }
-  return is_tall ? transpose(x) : x;
-}
 
 double gain(double outputs, double inputs, MuonSettings::Scaling scaling) {
   using enum MuonSettings::Scaling;
@@ -28,7 +17,7 @@ double gain(double outputs, double inputs, MuonSettings::Scaling scaling) {
 
 // Takes each run of `height` rows as a matrix.
 Tensor direction_of(const Tensor& x, int64_t height, const MuonSettings& settings) {
-  const Tensor matrices = orthogonalized(reshape(x, {-1, height, x.extent(-1)}), settings);
+  const Tensor matrices = newton_schulz(reshape(x, {-1, height, x.extent(-1)}), settings.steps);
   return reshape(matrices, x.shape()) *
          (settings.scale * gain(height, x.extent(-1), settings.scaling));
 }

@@ -11,6 +11,7 @@
 #include "engine/distributed/partition.h"
 #include "engine/distributed/pipeline.h"
 #include "engine/ops/convolution.h"
+#include "engine/ops/newton_schulz.h"
 #include "engine/ops/ops.h"
 
 namespace proa {
@@ -100,6 +101,16 @@ TEST(Partition, ARunningSumGathersOnlyTheAxisThatItSums) {
   };
   EXPECT_TRUE(traffic_along(1).empty());
   EXPECT_EQ(traffic_along(0).at("model/all_gather").calls, 1);
+}
+
+TEST(Partition, ACompositeOpWithoutRulesIsSplitAsItsDecomposition) {
+  Mesh mesh(2, 0, nullptr);
+  const Variable x({DType::f32, {4, 6, 10}});
+  shard_tensor(x, {{&mesh.add_axis("model", 2, 1), shard(0)}});
+  const Tensor next = newton_schulz(x, {{1.5, -0.5, 0.1}});
+  const Cost cost = Program({{x, next}}, {}, KnownValues::recompute).cost();
+  EXPECT_TRUE(cost.traffic.empty());
+  EXPECT_EQ(cost.flops, 2 * 2 * 6 * 6 * (10 + 6 + 10));
 }
 
 TEST(Partition, CollectivesThatLookAlikeAreNotMerged) {
