@@ -373,9 +373,9 @@ Inputs with_values(Inputs inputs) {
 
 std::vector<OpCase> op_table() {
   Table table;
-  for (const auto add :
-       {add_elementwise, add_movement, add_reductions, add_products, add_norms, add_attentions,
-        add_adamw, add_numeric_ops, add_window_ops, add_routing_ops, add_generation_ops}) {
+  for (const auto add : {add_elementwise, add_movement, add_reductions, add_products, add_norms,
+                         add_attentions, add_adamw, add_numeric_ops, add_window_ops,
+                         add_routing_ops, add_generation_ops, add_composite_ops}) {
     add(table);
   }
   add_log_prob(table, "log_prob", DType::f32, {3, -100, 82, 0, -100, 3, 41});

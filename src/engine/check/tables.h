@@ -18,5 +18,6 @@ void add_numeric_ops(Table& table);
 void add_window_ops(Table& table);
 void add_routing_ops(Table& table);
 void add_generation_ops(Table& table);
+void add_composite_ops(Table& table);
 
 }  // namespace proa

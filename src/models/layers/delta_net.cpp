@@ -1,9 +1,10 @@
 // Gated DeltaNet, the linear attention of Qwen3-Next.
 #include <cmath>
 
+#include "engine/autodiff/delta_rule.h"
+#include "engine/ops/causal_convolution.h"
 #include "engine/ops/ops.h"
 #include "models/layers/forward.h"
-#include "nn/delta_rule.h"
 
 namespace proa {
 namespace {
@@ -52,18 +53,13 @@ class DeltaNet {
 
   // A depthwise causal convolution, over the last few tokens of the same row.
   Tensor convolve(const Tensor& x, Forward& pass) const {
-    const int64_t earlier = spec_.kernel - 1;
-    const Tensor rows = reshape(pass.with_last(earlier, name_ + "inputs", x),
-                                {pass.batch_slots(), -1, x.extent(1)});
-    const Tensors taps =
-        split(transpose(reshape(filters_->value(), {-1, spec_.kernel})), 0, Shape(spec_.kernel, 1));
-    const Tensor positions = expand_dims(pass.tokens.positions, 1);
-    Tensor total = x * taps[earlier];
-    for (int64_t tap = 0; tap < earlier; ++tap) {
-      const Tensor shifted = reshape(slice(rows, 1, tap, tap + pass.slot_length()), x.shape());
-      total = total + where(less(positions, earlier - tap), 0, shifted) * taps[tap];
-    }
-    return activate(spec_.activation, total);
+    const Tensor rows =
+        pass.cache == nullptr ? x : pass.with_last(spec_.kernel - 1, name_ + "inputs", x);
+    const Tensor mixed =
+        causal_convolution(reshape(rows, {pass.batch_slots(), -1, x.extent(1)}),
+                           transpose(reshape(filters_->value(), {-1, spec_.kernel})),
+                           reshape(pass.tokens.positions, {pass.batch_slots(), -1}));
+    return activate(spec_.activation, reshape(mixed, x.shape()));
   }
 
   // Gives each key head this length, and repeats it for its value heads.

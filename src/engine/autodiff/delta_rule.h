@@ -1,9 +1,18 @@
-// The recurrence of gated DeltaNet, a linear attention.
+// The recurrence of gated DeltaNet, a linear attention. It is in this folder because its backward
+// op's decomposition is derived from its own.
 #pragma once
 
 #include "engine/graph/tensor.h"
 
 namespace proa {
+
+namespace op {
+// (the fields of DeltaRuleInputs) -> values, state, and each token's strength (v - S^T k), which
+// only the backward op reads. The decomposition takes attr::count tokens at a time.
+extern const Op delta_rule;
+// (the same, that third result, d values, perhaps d state) -> the real inputs' cotangents.
+extern const Op delta_rule_grad;
+}  // namespace op
 
 // The operands of the delta rule, for a flat run of tokens.
 struct DeltaRuleInputs {
@@ -25,7 +34,7 @@ struct DeltaRuleResult {
 //
 //   S = exp(log_decay) S;   S += strength k (v - S^T k)^T;   value = S^T q
 //
-// It is solved a chunk of tokens at a time, in matrix products.
+// A device without a kernel solves it a chunk of tokens at a time, in matrix products.
 DeltaRuleResult gated_delta_rule(const DeltaRuleInputs& inputs, int64_t chunk = 64);
 
 }  // namespace proa
