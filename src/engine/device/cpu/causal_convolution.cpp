@@ -54,8 +54,6 @@ class CausalConvolution {
 }  // namespace
 
 Prepared prepare_causal_convolution(const Call& call) {
-  if (call.inputs[1].dtype != DType::f32 || call.outputs[0].dtype != DType::f32)
-    return std::nullopt;
   return Kernel{CausalConvolution(call)};
 }
 

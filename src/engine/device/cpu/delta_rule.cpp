@@ -271,9 +271,6 @@ class Head : Sizes {
 }  // namespace
 
 Prepared prepare_delta_rule(const Call& call) {
-  const auto is_half = [](const TensorType& type) { return size_of(type.dtype) == 2; };
-  if (std::ranges::any_of(call.inputs, is_half) || std::ranges::any_of(call.outputs, is_half))
-    return std::nullopt;
   const auto run = [sizes = Sizes(call), is_forward = &call.op == &op::delta_rule,
                     has_d_end = call.inputs.size() > 9](const Arguments& arguments) {
     parallel_for(sizes.heads, [&](int64_t index) {

@@ -30,15 +30,18 @@ class Dropout {
         columns_(call.inputs[2].shape[0]),
         types_(call.inputs),
         result_(call.outputs[0].shape),
+        is_result_narrow_(call.outputs[0].dtype == DType::bf16),
         addend_(addend_index(call)),
         lowest_kept_(lowest_kept_hash(call.attributes[attr::dropout_rate])),
         gain_(static_cast<float>(dropout_gain(call.attributes[attr::dropout_rate]))),
         allow_bf16_(call.attributes[attr::allow_bf16]) {}
 
   void plain(const Arguments& at) const {
-    parallel_ranges(rows_, kGrain / columns_, [&](int64_t begin, int64_t end) {
-      mask(at, {begin, end - begin, 0, columns_}, operand(at, 3, begin, 0),
-           at.out<float>(0) + begin * columns_, columns_, addend(at, begin, 0));
+    parallel_ranges(rows_, kGrain / columns_, [&](int64_t begin, int64_t end) HWY_ATTR {
+      visit_floats(at.out(0), is_result_narrow_, [&](auto* out) HWY_ATTR {
+        mask(at, {begin, end - begin, 0, columns_}, operand(at, 3, begin, 0),
+             out + begin * columns_, columns_, addend(at, begin, 0));
+      });
     });
   }
 
@@ -93,8 +96,7 @@ class Dropout {
 
   // An input, from this element on.
   Matrix operand(const Arguments& at, size_t index, int64_t row, int64_t column) const {
-    const auto& [dtype, shape] = types_[index];
-    return {at.in(index) + (row * shape[1] + column) * size_of(dtype), dtype, shape[1]};
+    return Matrix{at.in(index), types_[index].dtype, types_[index].shape[1]}.from(row, column);
   }
 
   const float* addend(const Arguments& at, int64_t row, int64_t column) const {
@@ -113,38 +115,36 @@ class Dropout {
   }
 
   // out = dropout(x) + addend, where all three start at the block, and the last two share a stride.
-  void mask(const Arguments& at, const Block& block, const Matrix& x, float* out, int64_t stride,
+  template <class Out>
+  void mask(const Arguments& at, const Block& block, const Matrix& x, Out* out, int64_t stride,
             const float* addend) const {
-    for (int64_t row = 0; row < block.rows; ++row) {
-      const auto mask_from = [&](const auto* from) HWY_ATTR {
+    const auto* bytes = static_cast<const std::byte*>(x.data);
+    visit_floats(bytes, x.dtype == DType::bf16, [&](const auto* from) HWY_ATTR {
+      for (int64_t row = 0; row < block.rows; ++row) {
         mask_row(at.in<uint32_t>(0)[block.row + row], at.in<uint32_t>(1)[block.row + row],
                  at.in<uint32_t>(2) + block.column, block.columns, from + row * x.stride,
                  out + row * stride, addend == nullptr ? nullptr : addend + row * stride);
-      };
-      if (x.dtype == DType::f32) {
-        mask_from(static_cast<const float*>(x.data));
-      } else {
-        mask_from(static_cast<const hwy::bfloat16_t*>(x.data));
       }
-    }
+    });
   }
 
-  template <class T>
+  template <class In, class Out>
   void mask_row(uint32_t factor, uint32_t offset, const uint32_t* column_keys, int64_t count,
-                const T* x, float* out, const float* addend) const {
+                const In* x, Out* out, const float* addend) const {
     for_lanes(count, [=, lowest = lowest_kept_, gain = gain_](auto d, int64_t i) HWY_ATTR {
       const hn::RebindToUnsigned<decltype(d)> du;
       const hn::RebindToSigned<decltype(d)> di;
       const auto hash = hn::LoadU(du, column_keys + i) * hn::Set(du, factor) + hn::Set(du, offset);
       const auto is_dropped = hn::RebindMask(d, hn::BitCast(di, hash) < hn::Set(di, lowest));
       const auto kept = hn::IfThenZeroElse(is_dropped, load(d, x + i) * hn::Set(d, gain));
-      hn::StoreU(addend == nullptr ? kept : kept + load(d, addend + i), d, out + i);
+      store(addend == nullptr ? kept : kept + load(d, addend + i), d, out + i);
     });
   }
 
   int64_t rows_, columns_;
   Types types_;
   Shape result_;
+  bool is_result_narrow_;
   int addend_;
   int32_t lowest_kept_;
   float gain_;
@@ -172,21 +172,19 @@ namespace proa::cpu_kernels {
 
 HWY_EXPORT(prepare_dropout);
 
-// The operands may be float32 or bfloat16, and the result is float32.
+// An empty sum is left to the decomposition.
 Prepared any_dropout(const Call& call) {
-  const auto is_taken = [](const TensorType& type) {
-    return type.elements() > 0 &&
-           (type.dtype == DType::i32 || type.dtype == DType::f32 || type.dtype == DType::bf16);
-  };
-  if (call.outputs[0].dtype != DType::f32 || !std::ranges::all_of(call.inputs, is_taken))
+  const DType dtype = call.outputs[0].dtype;
+  const bool is_taken = dtype == DType::f32 || (dtype == DType::bf16 && &call.op == &op::dropout);
+  if (!is_taken || call.inputs[2].elements() == 0 || call.inputs[3].elements() == 0)
     return std::nullopt;
   return HWY_DYNAMIC_DISPATCH(prepare_dropout)(call);
 }
 
-const Registration kDropoutKernel{op::dropout, any_dropout};
-const Registration kDropoutLinearKernel{op::dropout_linear, any_dropout};
-const Registration kDropoutInputGradKernel{op::dropout_linear_input_grad, any_dropout};
-const Registration kDropoutWeightGradKernel{op::dropout_linear_weight_grad, any_dropout};
+const Registration kDropoutKernel{op::dropout, any_dropout, {0b1000, 1}};
+const Registration kDropoutLinearKernel{op::dropout_linear, any_dropout, {0b11000}};
+const Registration kDropoutInputGradKernel{op::dropout_linear_input_grad, any_dropout, {0b11000}};
+const Registration kDropoutWeightGradKernel{op::dropout_linear_weight_grad, any_dropout, {0b11000}};
 
 }  // namespace proa::cpu_kernels
 #endif

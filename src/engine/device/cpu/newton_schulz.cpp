@@ -149,18 +149,12 @@ class NewtonSchulz {
   }
 
   void multiply_symmetric(const Product& whole, float* out) const {
-    const auto from = [](Matrix matrix, int64_t first, bool is_across_rows) {
-      matrix.data =
-          static_cast<const float*>(matrix.data) + first * (is_across_rows ? matrix.stride : 1);
-      return matrix;
-    };
     for (int64_t first = 0; first < side_; first += kBand) {
       const int64_t width = std::min(kBand, side_ - first);
       const int64_t below = side_ - first - width;
       float* corner = out + first * stride_ + first;
-      multiply({from(whole.a, first, !whole.a.transposed), from(whole.b, first, whole.b.transposed),
-                whole.depth},
-               width + below, width, corner, stride_);
+      multiply({whole.a.from(first, 0), whole.b.from(0, first), whole.depth}, width + below, width,
+               corner, stride_);
       transpose(corner + width * stride_, stride_, below, width, corner + width, stride_);
     }
   }
@@ -174,7 +168,6 @@ class NewtonSchulz {
 }  // namespace
 
 Prepared prepare_newton_schulz(const Call& call) {
-  if (call.outputs[0].dtype != DType::f32) return std::nullopt;
   const NewtonSchulz iteration(call);
   return Kernel{iteration, {{0, 0}}, iteration.scratch_bytes()};
 }
