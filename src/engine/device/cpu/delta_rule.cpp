@@ -28,6 +28,7 @@ struct Rows {
   int64_t stride;
 
   T* operator[](int64_t token) const { return data + token * stride; }
+  Rows<const float> view() const { return {data, stride}; }
 };
 
 // A matrix that follows the tokens. Each token multiplies it by a decay, reads it with its probes,
@@ -39,7 +40,8 @@ struct Recurrence {
   bool is_transposed;  // `start` is stored by columns.
   std::array<Rows<const float>, Terms> lefts;
   std::array<Rows<const float>, Probes> probes;
-  float* end = nullptr;  // It gets the last matrix, unless it is null.
+  std::initializer_list<Rows<const float>> ruled;  // What the rule reads and writes, to be fetched.
+  float* end = nullptr;                            // It gets the last matrix, unless it is null.
 };
 
 // The order of the tokens, and the decay of each.
@@ -83,6 +85,9 @@ void follow_strip(D d, const Recurrence<Terms, Probes>& matrix, const Sweep& swe
     for (int64_t row = 0; row < rows; row += 16) {
       for (const auto& left : matrix.lefts) __builtin_prefetch(left[token] + row);
       for (const auto& probe : matrix.probes) __builtin_prefetch(probe[token_at(turn + 1)] + row);
+    }
+    for (const auto& each : matrix.ruled) {
+      for (int64_t i = 0; i < kWidth; i += 16) __builtin_prefetch(each[token] + column + i);
     }
     std::array<V, Probes> found[Vectors];
     HWY_UNROLL(4) for (int v = 0; v < Vectors; ++v) {
@@ -172,7 +177,14 @@ class Head : Sizes {
   void forward() const {
     const Rows results = out(0, values);
     const Rows writes = out(2, values);
-    follow<1, 2>({keys, values, state_, false, {k_}, {k_, q_}, out(1, keys * values).data},
+    follow<1, 2>({keys,
+                  values,
+                  state_,
+                  false,
+                  {k_},
+                  {k_, q_},
+                  {v_, results.view(), writes.view()},
+                  out(1, keys * values).data},
                  onwards(), [&](auto d, int64_t t, int64_t at, const auto& found) HWY_ATTR {
                    const auto u = (load(d, v_[t] + at) - found[0]) * hn::Set(d, *strength_[t]);
                    hn::StoreU(u, d, writes[t] + at);
@@ -191,11 +203,11 @@ class Head : Sizes {
     const Rows d_q = out(0, keys);
     const Rows d_k = out(1, keys);
     const Rows d_v = out(2, values);
-    const Rows<const float> d_u{d_v.data, d_v.stride};  // It is scaled to d v at the end.
+    const Rows d_u = d_v.view();  // It is scaled to d v at the end.
     float* d_start = out(5, keys * values).data;
 
-    follow<2, 1>({keys, values, d_end, false, {q_, k_}, {k_}, d_start}, backwards(),
-                 [&](auto d, int64_t t, int64_t at, const auto& found) HWY_ATTR {
+    follow<2, 1>({keys, values, d_end, false, {q_, k_}, {k_}, {d_result, d_u}, d_start},
+                 backwards(), [&](auto d, int64_t t, int64_t at, const auto& found) HWY_ATTR {
                    const auto given = load(d, d_result[t] + at);
                    const auto d_write = hn::MulAdd(hn::Set(d, overlaps_[t]), given, found[0]);
                    hn::StoreU(d_write, d, d_v[t] + at);
@@ -211,20 +223,21 @@ class Head : Sizes {
       d_strengths[t] = dot(d_u[t], v_[t], values);
       rises[t] = 0;
     }
-    follow<1, 2>({values, keys, state_, true, {u}, {d_result, d_u}}, onwards(),
-                 [&](auto d, int64_t t, int64_t at, const auto& found) HWY_ATTR {
-                   const auto q = load(d, q_[t] + at);
-                   const auto k = load(d, k_[t] + at);
-                   const auto d_overlap = hn::Set(d, d_overlaps[t]);
-                   const auto recalled = found[1] * hn::Set(d, *strength_[t]);
-                   hn::StoreU(hn::MulAdd(d_overlap, k, found[0]), d, d_q[t] + at);
-                   hn::StoreU(d_overlap * q - recalled, d, d_k[t] + at);
-                   d_strengths[t] -= hn::GetLane(hn::SumOfLanes(d, k * found[1]));
-                   rises[t] += hn::GetLane(hn::SumOfLanes(d, k * recalled - q * found[0]));
-                   return std::array{k};
-                 });
-    follow<2, 1>({values, keys, d_end, true, {d_result, d_u}, {u}}, backwards(),
-                 [&](auto d, int64_t t, int64_t at, const auto& found) HWY_ATTR {
+    follow<1, 2>(
+        {values, keys, state_, true, {u}, {d_result, d_u}, {q_, k_, d_q.view(), d_k.view()}},
+        onwards(), [&](auto d, int64_t t, int64_t at, const auto& found) HWY_ATTR {
+          const auto q = load(d, q_[t] + at);
+          const auto k = load(d, k_[t] + at);
+          const auto d_overlap = hn::Set(d, d_overlaps[t]);
+          const auto recalled = found[1] * hn::Set(d, *strength_[t]);
+          hn::StoreU(hn::MulAdd(d_overlap, k, found[0]), d, d_q[t] + at);
+          hn::StoreU(d_overlap * q - recalled, d, d_k[t] + at);
+          d_strengths[t] -= hn::GetLane(hn::SumOfLanes(d, k * found[1]));
+          rises[t] += hn::GetLane(hn::SumOfLanes(d, k * recalled - q * found[0]));
+          return std::array{k};
+        });
+    follow<2, 1>({values, keys, d_end, true, {d_result, d_u}, {u}, {q_, k_, d_k.view()}},
+                 backwards(), [&](auto d, int64_t t, int64_t at, const auto& found) HWY_ATTR {
                    const auto k = load(d, k_[t] + at);
                    hn::StoreU(load(d, d_k[t] + at) + found[0], d, d_k[t] + at);
                    rises[t] += hn::GetLane(hn::SumOfLanes(d, k * found[0]));
