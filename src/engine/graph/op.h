@@ -50,7 +50,7 @@ struct Op {
   // on a device that has none.
   Tensors (*decompose)(const Tensors& inputs, const Attributes&) = nullptr;
 
-  // The op exists only for its derivative, and is always lowered as its decomposition.
+  // The decomposition is its usual form, and no fallback, though a device may have a kernel.
   bool is_composite = false;
 
   // Each element of the result depends only on the same element of each input.
