@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "engine/autodiff/grad.h"
+#include "engine/device/cpu/cpu.h"
 #include "support/tensors.h"
 #include "support/testing.h"
 
@@ -58,6 +59,22 @@ TEST(Types, NarrowingRoundsToNearestEven) {
               ElementsAre(1, 1 + 0x1p-6F, -kInfinity));
   EXPECT_THAT(through(DType::f16, {1 + 0x1p-11F, 1 + 0x3p-11F, 65519, 65520, -0x3p-25F}),
               ElementsAre(1, 1 + 0x1p-9F, 65504, kInfinity, -0x1p-23F));
+}
+
+// Every upper half, with lower halves at and beside a tie. That takes in the infinities and NaNs.
+TEST(Types, VectorsNarrowToBfloat16AsScalarsDo) {
+  std::vector<float> wide;
+  std::vector<uint16_t> wanted;
+  for (uint32_t upper = 0; upper <= 0xFFFF; ++upper) {
+    for (const uint32_t lower : {0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF})
+      wanted.push_back(BFloat16(wide.emplace_back(std::bit_cast<float>(upper << 16 | lower))).bits);
+  }
+  for (const std::string& name : instruction_sets()) {
+    use_instruction_set(name);
+    const Tensor narrow = cast(tensor(wide, {std::ssize(wide)}), DType::bf16);
+    EXPECT_TRUE(std::ranges::equal(bytes_of(narrow), std::as_bytes(std::span(wanted)))) << name;
+  }
+  use_instruction_set(instruction_sets()[0]);
 }
 
 TEST(Exp, IsAccurateOverItsWholeRange) {

@@ -79,13 +79,30 @@ HWY_INLINE hn::Vec<D> evaluate(D d, hn::Vec<D> x, [[maybe_unused]] hn::Vec<D> y)
   if constexpr (F == maximum) return hn::IfThenElse(hn::Or(x > y, hn::IsNaN(x)), x, y);
 }
 
-template <Function F, class T = float>
+// Stores floats as they are, or rounded as BFloat16 rounds them. Highway's DemoteTo truncates.
+template <class D, class T>
+HWY_INLINE void store_as(D d, hn::Vec<D> x, T* to) {
+  if constexpr (hwy::IsSame<T, hwy::bfloat16_t>()) {
+    const hn::RebindToUnsigned<D> words;
+    const hn::Rebind<uint16_t, D> halves;
+    const auto bits = hn::BitCast(words, x);
+    const auto is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+    const auto rounded = hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(x)), hn::Set(words, 0x7FC0),
+                                        hn::ShiftRight<16>(bits + hn::Set(words, 0x7FFF) + is_odd));
+    hn::StoreU(hn::DemoteTo(halves, hn::BitCast(hn::RebindToSigned<D>(), rounded)), halves,
+               reinterpret_cast<uint16_t*>(to));
+  } else {
+    hn::StoreU(x, d, to);
+  }
+}
+
+template <Function F, class In = float, class Out = float>
 void loop(const void* const* in, void* out, int64_t count) {
-  const auto* x = static_cast<const T*>(in[0]);
-  const auto* y = static_cast<const T*>(in[F >= Function::add ? 1 : 0]);
-  auto* z = static_cast<float*>(out);
+  const auto* x = static_cast<const In*>(in[0]);
+  const auto* y = static_cast<const In*>(in[F >= Function::add ? 1 : 0]);
+  auto* z = static_cast<Out*>(out);
   for_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
-    hn::StoreU(evaluate<F>(d, load(d, x + i), load(d, y + i)), d, z + i);
+    store_as(d, evaluate<F>(d, load(d, x + i), load(d, y + i)), z + i);
   });
 }
 
@@ -143,6 +160,8 @@ Loop of_doubles(const Op* op) {
 Loop vector_loop(const Op* op, DType operand, DType result) {
   if (op == &op::cast && operand == DType::bf16 && result == DType::f32)
     return loop<Function::copy, hwy::bfloat16_t>;
+  if (op == &op::cast && operand == DType::f32 && result == DType::bf16)
+    return loop<Function::copy, float, hwy::bfloat16_t>;
   if (operand == DType::f64) return of_doubles(op);
   if (operand != DType::f32) return nullptr;
   if (op == &op::negative) return loop<Function::negative>;
