@@ -26,7 +26,7 @@ endif()
 # The layers, from the bottom up.
 proa_module(core LINKS fmt::fmt nlohmann_json::nlohmann_json Threads::Threads PkgConfig::xxhash
                                 PkgConfig::utf8proc OpenSSL::Crypto ${CMAKE_DL_LIBS}
-                               OPTIMIZE "threads|unicode|buffer|checksum|base64|json")
+                               OPTIMIZE "threads|unicode|buffer|host_memory|checksum|base64|json")
 proa_module(engine/graph       USES core OPTIMIZE ".*")
 proa_module(engine/ops         USES engine/graph SELF_REGISTERING)
 proa_module(engine/autodiff    USES engine/ops SELF_REGISTERING)

@@ -52,6 +52,16 @@ inline Tensors promoted(Tensors parts) {
   return parts;
 }
 
+inline bool is_list(nb::handle data) {
+  return nb::isinstance<nb::list>(data) || nb::isinstance<nb::tuple>(data);
+}
+
+// A list may hold itself.
+inline void require_shallow(int depth) {
+  constexpr int kDeepest = 64;
+  if (depth == kDeepest) throw InputError("the lists are nested over {} deep", kDeepest);
+}
+
 // Converts a Python or NumPy number, and returns nothing for anything else.
 std::optional<Scalar> to_scalar(nb::handle number);
 
@@ -184,8 +194,7 @@ struct type_caster<proa::python::Loose> : OptionalHolder<proa::python::Loose> {
   bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
     make_caster<proa::Operand> operand;
     if (!operand.from_python(source, flags, cleanup)) return false;
-    const bool is_list = PyList_Check(source.ptr()) || PyTuple_Check(source.ptr());
-    value = {*operand.value, is_list ? borrow(source) : object()};
+    value = {*operand.value, proa::python::is_list(source) ? borrow(source) : object()};
     return true;
   }
 };

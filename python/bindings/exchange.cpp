@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "binding.h"
+#include "core/host_memory.h"
 #include "engine/transforms/values.h"
 
 namespace proa::python {
@@ -54,20 +55,15 @@ std::byte* copy_dense(const Array& array, size_t axis, const std::byte* from, st
 Tensor copy_array(const Array& array) {
   const TensorType type{dtype_from(array.dtype()),
                         {array.shape_ptr(), array.shape_ptr() + array.ndim()}};
-  const auto buffer = std::make_shared<Buffer>(type.bytes());
+  const auto buffer = recycled_buffer(type.bytes());
   if (type.bytes() > 0)
     copy_dense(array, 0, static_cast<const std::byte*>(array.data()), buffer->data());
   return constant(type, buffer);
 }
 
-bool is_list(nb::handle data) {
-  return nb::isinstance<nb::list>(data) || nb::isinstance<nb::tuple>(data);
-}
-
 bool holds_tensors(nb::handle data, int depth = 0) {
-  constexpr int kDeepest = 64;
   if (!is_list(data)) return nb::isinstance<Held>(data);
-  if (depth == kDeepest) throw InputError("the lists are nested over {} deep", kDeepest);
+  require_shallow(depth);
   return std::any_of(data.begin(), data.end(),
                      [&](nb::handle item) { return holds_tensors(item, depth + 1); });
 }
@@ -95,16 +91,18 @@ nb::object view_of(const TensorType& type, BufferPtr buffer) {
 }
 
 BufferPtr value_of(const Tensor& x) {
-  PyFrameObject* frame = PyEval_GetFrame();
-  if (frame == nullptr || x.node().op == nullptr) return buffer_of(x);
-  const nb::str file =
-      nb::handle(reinterpret_cast<PyObject*>(frame)).attr("f_code").attr("co_filename");
-  return buffer_of(x, fmt::format("{}:{}", file.c_str(), PyFrame_GetLineNumber(frame)));
+  return buffer_of(x, [] {
+    PyFrameObject* frame = PyEval_GetFrame();
+    if (frame == nullptr) return std::string();
+    const nb::str file =
+        nb::handle(reinterpret_cast<PyObject*>(frame)).attr("f_code").attr("co_filename");
+    return fmt::format("{}:{}", file.c_str(), PyFrame_GetLineNumber(frame));
+  });
 }
 
 // A device may drop its tensor's copy on the host, so a view of that would not last.
 BufferPtr host_copy(const BufferPtr& buffer) {
-  const auto copy = std::make_shared<Buffer>(buffer->size());
+  const auto copy = recycled_buffer(buffer->size());
   std::copy_n(buffer->data(Access::read), buffer->size(), copy->data());
   return copy;
 }

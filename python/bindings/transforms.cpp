@@ -6,9 +6,30 @@
 #include "io/programs/program_file.h"
 
 namespace proa::python {
+namespace {
+
+// This walks the tree itself, because the package's `flatten` takes longer than a small op.
+void add_tensors_in(nb::handle tree, Tensors& found, int depth = 0) {
+  if (nb::isinstance<Held>(tree)) return found.push_back(to_tensor(tree));
+  if (nb::isinstance<nb::dict>(tree))
+    return add_tensors_in(nb::borrow<nb::dict>(tree).values(), found, depth);
+  if (!is_list(tree)) return;
+  require_shallow(depth);
+  for (const nb::handle part : tree) add_tensors_in(part, found, depth + 1);
+}
+
+}  // namespace
 
 void bind_transforms(nb::module_& core) {
-  core.def("eval", eval);
+  core.def(
+      "eval",
+      [](const nb::args& trees) {
+        Tensors tensors;
+        for (const nb::handle tree : trees) add_tensors_in(tree, tensors);
+        eval(tensors);
+      },
+      nb::sig("def eval(*trees: typing.Any) -> None"),
+      "Computes tensors now and together, so that they share their work.");
   core.def("use_device", use_device, "name"_a,
            "Chooses where values are computed: \"cpu\", as at first, \"cuda\", \"opencl:1\" or "
            "\"auto\".");

@@ -126,8 +126,3 @@ class Flattened:
     def __call__(self, *arguments: Any) -> list[Tensor]:
         leaves, self.structure = flatten(self._function(*arguments), self._is_leaf)
         return leaves
-
-
-def eval(*trees: Tree) -> None:
-    """Computes tensors now and together, so that they share their work."""
-    _core.eval(flatten(trees)[0])

@@ -1,42 +1,14 @@
 #include "core/buffer.h"
 
-#include <sys/mman.h>
-
-#include <cstdlib>
-#include <cstring>
 #include <utility>
 
-#include "core/error.h"
-#include "core/shape.h"
-#include "core/strings.h"
+#include "core/host_memory.h"
 
 namespace proa {
 namespace {
 
-// From this size up, memory comes straight from the system: it goes back when freed.
-constexpr int64_t kMapFrom = 1 << 18;
-
 // A smaller host copy is kept when a device writes, because results are read again and again.
 constexpr int64_t kTrimFrom = 2 << 20;
-
-[[noreturn]] void fail_to_allocate(int64_t size) {
-  throw Error("out of memory: cannot allocate {}", format_bytes(size));
-}
-
-std::shared_ptr<std::byte> allocate_on_host(int64_t wanted) {
-  const int64_t size = round_up(wanted + 1, kCacheLine);
-  if (size < kMapFrom) {
-    void* memory = std::aligned_alloc(kCacheLine, size);
-    if (memory == nullptr) fail_to_allocate(size);
-    return {static_cast<std::byte*>(std::memset(memory, 0, size)), std::free};
-  }
-  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) fail_to_allocate(size);
-  madvise(memory, size, MADV_HUGEPAGE);
-  // A page that is read before it is written would fault twice, and end up small.
-  madvise(memory, size, MADV_POPULATE_WRITE);
-  return {static_cast<std::byte*>(memory), [size](void* mapping) { munmap(mapping, size); }};
-}
 
 }  // namespace
 

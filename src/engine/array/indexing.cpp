@@ -207,7 +207,8 @@ Tensor take_along_axis(const Tensor& x, const Tensor& places, int64_t axis) {
 }
 
 Tensors nonzero(const Tensor& x) {
-  const BufferPtr buffer = buffer_of(cast(x, DType::boolean), "a mask decides the result's shape");
+  const BufferPtr buffer =
+      buffer_of(cast(x, DType::boolean), [] { return "a mask decides the result's shape"; });
   const std::span is_set(buffer->data(Access::read), buffer->size());
   const Shape strides = dense_strides(x.shape());
   Tensors found;

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <ranges>
-#include <unordered_map>
-#include <unordered_set>
+#include <queue>
 
+#include "engine/compiler/expression.h"
 #include "engine/compiler/program.h"
 #include "engine/distributed/placement.h"
 #include "engine/graph/capture.h"
@@ -39,34 +38,45 @@ bool is_free_to_repeat(const Node& node) {
       place, place.empty() ? "" : ": ", to_string(x.type()));
 }
 
-// One result of each node whose values are kept: the roots, and whatever something else holds too,
-// which would otherwise be computed again.
-Tensors worth_keeping(const Tensors& roots, std::string_view place) {
-  struct Readers {
-    const Tensor* handle = nullptr;
-    int64_t count = 0;
-  };
-  std::unordered_map<const Node*, Readers> readers;
-  for (const Tensor& root : roots) readers[&root.node()].handle = &root;
-  Tensors kept;
-  const std::vector<Node*> nodes = ancestors(roots, has_value);
-  std::unordered_set<const Node*> is_root;
-  for (const Tensor& root : roots) is_root.insert(&root.node());
-  for (const Node* node : std::views::reverse(nodes)) {
-    if (has_value(*node)) continue;
-    if (node->op == &op::placeholder) refuse_to_read(roots[0], place);
-    const Readers found = readers[node];
-    // Ranks must all run one program, whatever each of them holds.
-    const bool is_held = !Axis::any_exists() && found.handle->handles_to_node() > found.count;
-    const bool is_kept = is_root.contains(node) || (is_held && !is_free_to_repeat(*node));
-    if (is_kept) kept.push_back(*found.handle);
-    for (const Tensor& input : node->inputs) {
-      Readers& of_input = readers[&input.node()];
-      of_input.handle = &input;
-      of_input.count += is_kept || !is_held ? 1 : 0;
+// Lists what the roots depend on, down to known values. The roots' values are to be kept, and so is
+// whatever something else holds too, which would otherwise be computed again.
+Expression expression_of(const Tensors& roots, const SourceLine& line) {
+  struct Read {
+    const Tensor* handle;
+    bool is_root;
+    bool ends_here;  // Nothing will come to the handle again.
+
+    bool operator<(const Read& other) const {
+      return handle->node().serial < other.handle->node().serial;
     }
+  };
+  constexpr size_t kFew = 16;
+  std::vector<Read> storage;
+  storage.reserve(kFew);
+  // The latest node comes first, so a node's turn comes after those of all its readers.
+  std::priority_queue<Read> reads({}, std::move(storage));
+  for (const Tensor& root : roots) reads.push({&root, true, false});
+  Expression terms;
+  terms.reserve(kFew);
+  while (!reads.empty()) {
+    const Tensor& handle = *reads.top().handle;
+    const Node& node = handle.node();
+    bool is_root = false;
+    int64_t last_reads = 0;
+    for (; !reads.empty() && &reads.top().handle->node() == &node; reads.pop()) {
+      is_root |= reads.top().is_root;
+      last_reads += reads.top().ends_here ? 1 : 0;
+    }
+    Term& term = terms.emplace_back(Term{&handle});
+    if (has_value(node)) continue;
+    if (node.op == &op::placeholder) refuse_to_read(roots[0], line ? line() : "");
+    // Ranks must all run one program, whatever each of them holds.
+    const bool is_held = !Axis::any_exists() && handle.handles_to_node() > last_reads;
+    term.is_kept = is_root || (is_held && !is_free_to_repeat(node));
+    for (const Tensor& input : node.inputs) reads.push({&input, false, term.is_kept || !is_held});
   }
-  return kept;
+  std::ranges::reverse(terms);
+  return terms;
 }
 
 // Outside any transform nothing is differentiated later, so history would only hold memory.
@@ -77,23 +87,37 @@ void forget_history(Node& node) {
   node.inputs.clear();
 }
 
+// Compiles and runs the updates together with the tensors, and returns those tensors' values.
+std::vector<BufferPtr> compile_and_run(const Tensors& tensors, Updates updates) {
+  std::vector<BufferPtr> values;
+  for (const Tensor& x : tensors)
+    values.push_back(updates.emplace_back(Variable(x.type()), x).target.node().values[0]);
+  Program program(updates, options(), KnownValues::reuse);
+  run_users_program([&] { program.run(); });
+  return values;
+}
+
 // Runs the updates, in one program with whatever is worth keeping on the way to the roots.
-void compute(const Tensors& roots, Updates updates, std::string_view place) {
-  const Tensors kept = worth_keeping(roots, place);
-  const size_t given = updates.size();
-  for (const Tensor& x : kept) {
-    for (const Tensor& result : x.siblings()) updates.push_back({Variable(result.type()), result});
+void compute(const Tensors& roots, const Updates& updates, const SourceLine& line) {
+  const Expression expression = expression_of(roots, line);
+  Tensors kept;
+  for (const auto& [handle, is_kept] : expression) {
+    if (!is_kept) continue;
+    std::ranges::move(handle->siblings(), std::back_inserter(kept));
   }
-  if (!updates.empty()) {
-    Program program(updates, options(), KnownValues::reuse);
-    run_users_program([&] { program.run(); });
+  if (!kept.empty() || !updates.empty()) {
+    std::vector<BufferPtr> values =
+        updates.empty() && can_reuse_program(expression, options())
+            ? run_reused_program(expression, options(), run_users_program)
+            : compile_and_run(kept, updates);
+    for (size_t i = 0; i < kept.size(); ++i) {
+      // Another thread may have been first.
+      if (kept[i].node().values.size() == kept[i].index())
+        kept[i].node().values.push_back(std::move(values[i]));
+    }
   }
-  for (const auto& [target, value] : std::span(updates).subspan(given)) {
-    // Another thread may have been first.
-    if (value.node().values.size() == value.index())
-      value.node().values.push_back(target.node().values[0]);
-  }
-  for (const Tensor& x : joined_lists({kept, roots})) forget_history(x.node());
+  for (const Tensor& x : kept) forget_history(x.node());
+  for (const Tensor& x : roots) forget_history(x.node());
 }
 
 }  // namespace
@@ -107,13 +131,13 @@ void set_user_device(Device& device) {
 }
 
 void eval(const Tensors& tensors) {
-  types_of(tensors);  // Refuses one that is empty.
+  for (const Tensor& x : tensors) x.type();  // Refuses one that is empty.
   compute(tensors, {}, {});
 }
 
-BufferPtr buffer_of(const Tensor& x, std::string_view place) {
+BufferPtr buffer_of(const Tensor& x, const SourceLine& line) {
   const Tensor whole = is_annotated(x) ? copy(x) : x;
-  compute({whole}, {}, place);
+  compute({whole}, {}, line);
   return whole.node().values[whole.index()];
 }
 
@@ -141,7 +165,7 @@ Tensors placed_like(const Tensors& values, const Tensors& counterparts) {
     if (have_same_placement(values[i], counterparts[i])) {
       roots.push_back(values[i]);
     } else {
-      if (Trace::is_active()) worth_keeping({values[i]}, {});
+      if (Trace::is_active()) expression_of({values[i]}, {});
       leaves[i] = moves.emplace_back(variable_like(counterparts[i]), values[i]).target;
     }
   }
@@ -158,8 +182,7 @@ void Tensor::read_into(void* out, int64_t count, DType dtype,
     throw InputError("item: {} does not have exactly one element", to_string(type()));
   if (kind_of(this->dtype()) == Kind::complex && kind_of(dtype) != Kind::complex)
     throw TypeError("{} cannot be read as {}", to_string(type()), name_of(dtype));
-  const std::string line = fmt::format("{}:{}", place.file_name(), place.line());
-  compute({*this}, {}, line);
+  compute({*this}, {}, [&] { return fmt::format("{}:{}", place.file_name(), place.line()); });
   const BufferPtr buffer = buffer_of(cast(*this, dtype));
   if (count > 0) std::memcpy(out, buffer->data(Access::read), buffer->size());
 }

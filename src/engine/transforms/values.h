@@ -22,9 +22,11 @@ void set_user_device(Device& device);
 // and Ctrl-C in.
 inline void (*run_users_program)(const std::function<void()>& run) = [](const auto& run) { run(); };
 
-// Computes a tensor, gathers it if it is sharded, and returns its bytes. `place` is the user's
-// line, for TraceError.
-BufferPtr buffer_of(const Tensor& x, std::string_view place = {});
+// Names the user's line for a TraceError. That takes longer than computing a small tensor.
+using SourceLine = std::function<std::string()>;
+
+// Computes a tensor, gathers it if it is sharded, and returns its bytes.
+BufferPtr buffer_of(const Tensor& x, const SourceLine& line = {});
 
 // Returns a buffer's contents on the host.
 std::string_view bytes_in(const BufferPtr& buffer);
