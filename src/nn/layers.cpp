@@ -5,6 +5,7 @@
 
 #include "core/random.h"
 #include "engine/ops/ops.h"
+#include "engine/ops/softmax.h"
 
 namespace proa {
 namespace {
@@ -58,8 +59,7 @@ Tensor softplus(const Tensor& x) {
 }
 
 Tensor softmax(const Tensor& x, int64_t axis) {
-  const Tensor weights = exp(x - expand_dims(stop_gradient(max(x, {axis})), axis));
-  return weights / expand_dims(sum(weights, {axis}), axis);
+  return softmax(x, axis, false);
 }
 
 Tensor apply_dropout(const Tensor& x, const Tensor& is_dropped, double rate) {

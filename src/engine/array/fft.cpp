@@ -1,6 +1,4 @@
 // The array API's Fourier transforms.
-#include <cmath>
-
 #include "core/error.h"
 #include "engine/ops/complex.h"
 #include "engine/ops/pointwise.h"
@@ -19,8 +17,10 @@ Tensor transform(const Tensor& x, const Options& options, bool inverse) {
   const int64_t points = options.points.value_or(x.extent(options.axis));
   const Tensor rows = with_extent(moveaxis(x, options.axis, -1), -1, points);
   const Tensor sums = moveaxis(fourier(rows, inverse), -1, options.axis);
-  if (options.norm == Scaled::ortho) return sums / std::sqrt(points);
-  return inverse == (options.norm == Scaled::backward) ? sums / points : sums;
+  if (options.norm != Scaled::ortho && inverse != (options.norm == Scaled::backward)) return sums;
+  // Dividing complex numbers would take longer than the transform.
+  const Tensor count = full({part_dtype(sums.dtype()), {}}, points);
+  return sums * (1 / (options.norm == Scaled::ortho ? sqrt(count) : count));
 }
 
 }  // namespace

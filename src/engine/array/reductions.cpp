@@ -1,18 +1,13 @@
 // The array API's reductions, beyond the engine's sum and maximum.
 #include <algorithm>
 
+#include "engine/ops/extremes.h"
 #include "engine/ops/movement.h"
 #include "engine/ops/pointwise.h"
 #include "proa/array.h"
 
 namespace proa {
 namespace {
-
-// Turns the order of numbers around, without overflow.
-Tensor reversed(std::string_view op, const Tensor& x) {
-  pointwise::require_ordered(op, x.dtype());
-  return kind_of(x.dtype()) == Kind::real ? -x : bitwise_invert(x);
-}
 
 Tensor widened(const Tensor& x) {
   return cast(x, kind_of(x.dtype()) < Kind::real ? DType::i64 : promote(x.dtype(), DType::f32));
@@ -31,7 +26,7 @@ int64_t count_along(const Tensor& x, const Shape& axes) {
 }  // namespace
 
 Tensor min(const Tensor& x, const Shape& axes) {
-  return reversed("min", max(reversed("min", x), axes));
+  return smallest_along(x, axes);
 }
 
 // The product is taken by halves, which keeps the derivatives right where a factor is zero.
@@ -97,14 +92,11 @@ Tensor mean(const Tensor& x) {
 }
 
 Tensor argmax(const Tensor& x, int64_t axis) {
-  const Tensor rows = moveaxis(x, axis, -1);
-  const Tensor is_top = logical_or(equal(rows, expand_dims(max(rows, {-1}), -1)), isnan(rows));
-  const int64_t extent = rows.extent(-1);
-  return min(where(is_top, iota(extent, DType::i64), extent), {-1});
+  return place_in_rows(moveaxis(x, axis, -1), false);
 }
 
 Tensor argmin(const Tensor& x, int64_t axis) {
-  return argmax(reversed("argmin", x), axis);
+  return place_in_rows(moveaxis(x, axis, -1), true);
 }
 
 Tensor sort(const Tensor& x, int64_t axis, bool descending) {

@@ -35,7 +35,7 @@ bool stays_on(Device& device, const Tensors& results, const Node& decomposed) {
 Tensors decomposition_for(Device& device, const Node& node) {
   if (node.op->decompose == nullptr || has_kernel(device, node)) return {};
   Tensors results = node.op->decompose(node.inputs, node.attributes);
-  if (&device == &cpu() || !has_kernel(cpu(), node)) return results;
+  if (node.op->is_composite || &device == &cpu() || !has_kernel(cpu(), node)) return results;
   if (!stays_on(device, results, node)) return {};
   report(device, *node.op, Fallback::decomposition);
   return results;

@@ -55,7 +55,7 @@ class Lowering {
 
   Tensors decomposition(const Node& node) const {
     const OriginScope scope(node.origin);
-    return node.op->is_composite || (options_.decompose && node.op->decompose != nullptr)
+    return options_.decompose && node.op->decompose != nullptr
                ? node.op->decompose(node.inputs, node.attributes)
                : decomposition_for(*options_.device, node);
   }

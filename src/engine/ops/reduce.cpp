@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "engine/graph/sharding.h"
+#include "engine/ops/creation.h"
+#include "engine/ops/extremes.h"
 #include "engine/ops/movement.h"
 #include "engine/ops/pointwise.h"
+#include "engine/ops/softmax.h"
 
 namespace proa {
 namespace {
@@ -17,9 +20,30 @@ Types without_axis(const Types& inputs, const Attributes& attributes) {
 
 Types max_type(const Types& inputs, const Attributes& attributes) {
   if (inputs[0].shape[attributes[attr::axis]] == 0) {
-    throw InputError("max: an empty axis of {} has no maximum", to_string(inputs[0].shape));
+    throw InputError("an empty axis of {} has no largest or smallest element",
+                     to_string(inputs[0].shape));
   }
   return without_axis(inputs, attributes);
+}
+
+Types argmax_type(const Types& inputs, const Attributes& attributes) {
+  return {{DType::i64, max_type(inputs, attributes)[0].shape}};
+}
+
+// Turns the order of numbers around, without overflow.
+Tensor reversed(const Tensor& x) {
+  if (x.dtype() == DType::boolean) return logical_not(x);
+  return kind_of(x.dtype()) == Kind::real ? -x : bitwise_xor(x, x.dtype() == DType::u8 ? 255 : -1);
+}
+
+Tensors min_decomposition(const Tensors& inputs, const Attributes& attributes) {
+  return {reversed(max(reversed(inputs[0]), {attributes[attr::axis]}))};
+}
+
+Tensors argmax_decomposition(const Tensors& inputs, const Attributes& attributes) {
+  const Tensor x = attributes[attr::smallest] ? reversed(inputs[0]) : inputs[0];
+  const Tensor is_top = where(equal(x, x), equal(x, expand_dims(max(x, {-1}), -1)), true);
+  return {smallest_along(where(is_top, iota(x.extent(-1), DType::i64), x.extent(-1)), {-1})};
 }
 
 Tensors sum_vjp(const Backward& b) {
@@ -27,7 +51,7 @@ Tensors sum_vjp(const Backward& b) {
   return {broadcast_to(expand_dims(b.cotangents[0], axis), b.inputs[0].shape())};
 }
 
-// Tied maxima share the cotangent.
+// Tied extremes share the cotangent.
 Tensors max_vjp(const Backward& b) {
   const int64_t axis = b.attributes[attr::axis];
   const Tensor& x = b.inputs[0];
@@ -68,6 +92,19 @@ const Op op::max{.name = "max",
                  .vjp = max_vjp,
                  .shard = kept_axis_splits,
                  .is_storable = true};
+const Op op::min{.name = "min",
+                 .infer = max_type,
+                 .vjp = max_vjp,
+                 .decompose = min_decomposition,
+                 .is_composite = true,
+                 .shard = kept_axis_splits,
+                 .is_storable = true};
+const Op op::argmax{.name = "argmax",
+                    .infer = argmax_type,
+                    .decompose = argmax_decomposition,
+                    .is_composite = true,
+                    .shard = kept_axis_splits,
+                    .is_storable = true};
 
 Tensor sum(const Tensor& x, const Shape& axes) {
   if (kind_of(x.dtype()) < Kind::real) return reduce(op::sum, cast(x, DType::i64), axes);
@@ -77,6 +114,16 @@ Tensor sum(const Tensor& x, const Shape& axes) {
 Tensor max(const Tensor& x, const Shape& axes) {
   pointwise::require_ordered("max", x.dtype());
   return reduce(op::max, x, axes);
+}
+
+Tensor smallest_along(const Tensor& x, const Shape& axes) {
+  pointwise::require_ordered("min", x.dtype());
+  return reduce(op::min, x, axes);
+}
+
+Tensor place_in_rows(const Tensor& x, bool of_smallest) {
+  pointwise::require_ordered(of_smallest ? "argmin" : "argmax", x.dtype());
+  return emit(op::argmax, {x}, {attr::axis(x.rank() - 1), attr::smallest(of_smallest)})[0];
 }
 
 Tensor mean(const Tensor& x, const Shape& axes) {
@@ -91,8 +138,7 @@ Tensor sum(const Tensor& x) {
 }
 
 Tensor log_softmax(const Tensor& x) {
-  const Tensor shifted = x - expand_dims(stop_gradient(max(x, {-1})), -1);
-  return shifted - expand_dims(log(sum(exp(shifted), {-1})), -1);
+  return softmax(x, -1, true);
 }
 
 }  // namespace proa

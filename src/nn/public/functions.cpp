@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "engine/ops/ops.h"
+#include "engine/ops/softmax.h"
 #include "nn/layers.h"
 #include "proa/array.h"
 #include "proa/nn.h"
@@ -56,11 +57,11 @@ Tensor softplus(const Tensor& x) {
 }
 
 Tensor softmax(const Tensor& x, int64_t axis) {
-  return x.extent(axis) == 0 ? x : proa::softmax(x, axis);
+  return proa::softmax(x, axis, false);
 }
 
 Tensor log_softmax(const Tensor& x, int64_t axis) {
-  return x.extent(axis) == 0 ? x : moveaxis(proa::log_softmax(moveaxis(x, axis, -1)), -1, axis);
+  return proa::softmax(x, axis, true);
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {

@@ -8,11 +8,6 @@
 namespace proa::cpu_kernels {
 namespace {
 
-// The library's product spends most of its time on infinities.
-constexpr auto kProduct = []<class Z>(Z a, Z b) {
-  return Z(a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real());
-};
-
 constexpr auto kPower = []<class Z>(Z a, Z b) { return b == Z() ? Z(1) : std::pow(a, b); };
 
 template <class R, class Z = std::complex<R>>
@@ -27,10 +22,6 @@ Loop from_complex(const Op* op, DType result) {
   if (op == &op::where) return where_loop<Z>;
   if (op == &op::imag) return loop<Z, R, [](Z z) { return z.imag(); }>;
   if (op == &op::conj) return loop<Z, Z, [](Z z) { return std::conj(z); }>;
-  if (op == &op::negative) return loop<Z, Z, std::negate<Z>{}>;
-  if (op == &op::add) return loop<Z, Z, std::plus<Z>{}>;
-  if (op == &op::subtract) return loop<Z, Z, std::minus<Z>{}>;
-  if (op == &op::multiply) return loop<Z, Z, kProduct>;
   if (op == &op::divide) return loop<Z, Z, std::divides<Z>{}>;
   if (op == &op::pow) return loop<Z, Z, kPower>;
   if (op == &op::equal) return loop<Z, bool, std::equal_to<Z>{}>;
@@ -45,16 +36,14 @@ Loop from_complex(const Op* op, DType result) {
 }
 
 template <class R, class Z = std::complex<R>>
-Loop from_parts(const Op* op) {
-  return op == &op::cast ? loop<R, Z, kSame> : loop<R, Z, [](R a, R b) { return Z(a, b); }>;
-}
+constexpr Loop kFromParts = loop<R, Z, [](R a, R b) { return Z(a, b); }>;
 
 }  // namespace
 
 Loop find_complex_loop(const Op& op, DType operand, DType result) {
   switch (operand) {
-    case DType::f32: return from_parts<float>(&op);
-    case DType::f64: return from_parts<double>(&op);
+    case DType::f32: return kFromParts<float>;
+    case DType::f64: return kFromParts<double>;
     case DType::c64: return from_complex<float>(&op, result);
     case DType::c128: return from_complex<double>(&op, result);
     default: return nullptr;

@@ -18,10 +18,15 @@ namespace {
 
 constexpr int64_t kTile = 512;
 
+// A transpose is read a band of rows at a time, so that it uses each cache line whole. This is
+// the band's height, unless it would then hold more than so many elements.
+constexpr int64_t kBandRows = 32;
+constexpr int64_t kLargestBand = 1 << 19;
+
 // Where a value of the region lives.
 struct Slot {
-  enum class Home { tile, input, output } home = Home::tile;
-  int64_t index = 0;  // This is an argument's index, or a tile's offset in bytes.
+  enum class Home { tile, band, input, output } home = Home::tile;
+  int64_t index = 0;  // This is an argument's index, or else an offset in bytes.
   int64_t element_size = 0;
 };
 
@@ -31,7 +36,8 @@ struct Step {
   Loop loop = nullptr;                  // An elementwise op,
   std::optional<StridedReader> reader;  // or a movement op or a constant, or else a sum of rows.
   std::array<std::byte, 16> constant{};
-  bool once = false;  // Its tile is the same throughout a task.
+  bool once = false;      // Its tile is the same throughout a task.
+  bool is_whole = false;  // It makes a task's whole share of its result at the start.
 };
 
 class Region {
@@ -46,11 +52,10 @@ class Region {
     }
     for (size_t id = 0; id < slots.size(); ++id) {
       slots[id].element_size = size_of(body.values[id].type.dtype);
-      if (slots[id].home != Slot::Home::tile) continue;
-      slots[id].index = tile_bytes_;
-      tile_bytes_ += kTile * slots[id].element_size;
     }
-    for (const Instruction& instruction : body.code) add_step(body, instruction, slots);
+    for (const Instruction& instruction : body.code) add_step(body, instruction);
+    grain_ = round_up(grain_, row_);
+    for (size_t i = 0; i < steps_.size(); ++i) place(steps_[i], body.code[i], slots);
   }
 
   // An output may replace an input that no later step reads, and that none reads out of order.
@@ -71,25 +76,24 @@ class Region {
   }
 
   void operator()(const Arguments& arguments) const {
-    parallel_ranges(elements_, round_up(kGrain, row_), [&](int64_t begin, int64_t end) {
+    parallel_ranges(elements_, grain_, [&](int64_t begin, int64_t end) {
       thread_local Workspace memory;
       std::byte* tiles = memory.reserve(tile_bytes_);
       for (int64_t first = begin; first < end; first += kTile) {
         for (const Step& step : steps_) {
-          if (step.once && first != begin) continue;
-          run(step, arguments, tiles, first, std::min(kTile, end - first));
+          if ((step.once || step.is_whole) && first != begin) continue;
+          run(step, arguments, tiles, begin, first,
+              step.is_whole ? end - begin : std::min(kTile, end - first));
         }
       }
     });
   }
 
  private:
-  void add_step(const Graph& body, const Instruction& instruction, const std::vector<Slot>& slots) {
+  void add_step(const Graph& body, const Instruction& instruction) {
     const Op& op = *instruction.op;
     const TensorType& result = body.type(instruction.outputs[0]);
     Step& step = steps_.emplace_back();
-    step.output = slots[instruction.outputs[0]];
-    for (const ValueId input : instruction.inputs) step.inputs.push_back(slots[input]);
     if (&op == &op::sum) {
       row_ = body.type(instruction.inputs[0]).shape.back();
       elements_ = result.elements() * row_;
@@ -108,8 +112,25 @@ class Region {
     } else {
       step.loop = find_loop(op, body.type(instruction.inputs.back()).dtype, result.dtype);
     }
-    step.once =
-        step.reader && step.reader->repeats_every(kTile) && step.output.home == Slot::Home::tile;
+    if (!step.reader || !step.reader->transposes()) return;
+    const int64_t length = step.reader->row_length();
+    const int64_t rows = std::min(kBandRows, kLargestBand / length);
+    if (rows > 1) grain_ = round_up(std::max(kGrain, rows * length), length);
+  }
+
+  void place(Step& step, const Instruction& instruction, std::vector<Slot>& slots) {
+    Slot& output = slots[instruction.outputs[0]];
+    step.is_whole = step.reader && (output.home == Slot::Home::output ||
+                                    (step.reader->transposes() && grain_ <= kLargestBand));
+    if (output.home == Slot::Home::tile) {
+      step.once = step.reader && step.reader->repeats_every(kTile);
+      if (step.is_whole) output.home = Slot::Home::band;
+      output.index = tile_bytes_;
+      tile_bytes_ += round_up(step.is_whole ? std::min(grain_, elements_) : kTile, kTile) *
+                     output.element_size;
+    }
+    step.output = output;
+    for (const ValueId input : instruction.inputs) step.inputs.push_back(slots[input]);
   }
 
   bool needed_beyond(int64_t input, size_t last_step) const {
@@ -122,10 +143,12 @@ class Region {
     return false;
   }
 
-  void run(const Step& step, const Arguments& arguments, std::byte* tiles, int64_t first,
-           int64_t count) const {
+  void run(const Step& step, const Arguments& arguments, std::byte* tiles, int64_t begin,
+           int64_t first, int64_t count) const {
     const auto address = [&](const Slot& slot, int64_t element) {
       if (slot.home == Slot::Home::tile) return tiles + slot.index;
+      if (slot.home == Slot::Home::band)
+        return tiles + slot.index + (element - begin) * slot.element_size;
       const auto* list = slot.home == Slot::Home::input ? arguments.inputs : arguments.outputs;
       return list[slot.index] + element * slot.element_size;
     };
@@ -156,6 +179,7 @@ class Region {
   std::vector<Step> steps_;
   int64_t elements_ = 0;
   int64_t row_ = 1;  // A task takes whole rows.
+  int64_t grain_ = kGrain;
   int64_t tile_bytes_ = 0;
 };
 

@@ -1,12 +1,23 @@
+// The plain loops, which are compiled for each instruction set so that the compiler can vectorize
+// them.
 #include "engine/device/cpu/loops.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/random.h"
+#include "engine/ops/extremes.h"
 #include "engine/ops/numeric.h"
 
-namespace proa::cpu_kernels {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/device/cpu/loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include "engine/device/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace proa::cpu_kernels::HWY_NAMESPACE {
 namespace {
 
 // Integers wrap around, as in NumPy.
@@ -24,6 +35,7 @@ constexpr auto kAdd = [](auto x, auto y) { return wrapping(x) + wrapping(y); };
 constexpr auto kSubtract = [](auto x, auto y) { return wrapping(x) - wrapping(y); };
 constexpr auto kMultiply = [](auto x, auto y) { return wrapping(x) * wrapping(y); };
 constexpr auto kMaximum = [](auto x, auto y) { return x > y || std::isnan(x) ? x : y; };
+constexpr auto kMinimum = [](auto x, auto y) { return x < y || std::isnan(x) ? x : y; };
 constexpr auto kLess = [](auto x, auto y) { return x < y; };
 constexpr auto kEqual = [](auto x, auto y) { return x == y; };
 constexpr auto kDivide = [](auto x, auto y) { return x / y; };
@@ -62,31 +74,67 @@ constexpr auto kRoundFp8 = [](auto x) {
   return std::copysign(size + shift - shift, static_cast<float>(x));
 };
 
+// GCC's -O2 vectorizes a loop only if it knows its length, and that its result overlaps nothing.
+template <class Out, class Element>
+HWY_INLINE void in_blocks(void* out, int64_t count, const Element& element) {
+  constexpr int64_t kBlock = 64;
+  int64_t first = 0;
+  for (; first + kBlock <= count; first += kBlock) {
+    std::array<Out, kBlock> block;  // NOLINT(*-member-init)
+    for (int64_t i = 0; i < kBlock; ++i) block[i] = element(first + i);
+    std::memcpy(static_cast<Out*>(out) + first, block.data(), sizeof block);
+  }
+  for (; first < count; ++first) static_cast<Out*>(out)[first] = element(first);
+}
+
+template <class In, class Out, auto Function>
+HWY_FLATTEN void blocked_loop(const void* const* in, void* out, int64_t count) {
+  // Booleans are read as bytes, which GCC can load as vectors.
+  using Stored = std::conditional_t<std::is_same_v<In, bool>, uint8_t, In>;
+  constexpr bool kIsUnary = std::is_invocable_v<decltype(Function), Computed<In>>;
+  const auto* x = static_cast<const Stored*>(in[0]);
+  const auto* y = static_cast<const Stored*>(in[kIsUnary ? 0 : 1]);
+  in_blocks<Out>(out, count,
+                 [=](int64_t i) HWY_ATTR { return apply<Stored, Out, Function>(x, y, i); });
+}
+
+template <class Word>
+HWY_FLATTEN void blocked_where(const void* const* in, void* out, int64_t count) {
+  const auto* flags = static_cast<const uint8_t*>(in[0]);
+  const auto* x = static_cast<const Word*>(in[1]);
+  const auto* y = static_cast<const Word*>(in[2]);
+  in_blocks<Word>(out, count, [=](int64_t i) HWY_ATTR {
+    const auto mask = static_cast<Word>(-static_cast<Word>(flags[i]));
+    return static_cast<Word>((x[i] & mask) | (y[i] & ~mask));
+  });
+}
+
 template <class T>
 Loop plain_loop(const Op* op, DType result) {
   if (op == &op::copy || op == &op::stop_gradient) return copy_loop<T>;
-  if (op == &op::where) return where_loop<T>;
+  if (op == &op::where) return blocked_where<hwy::UnsignedFromSize<sizeof(T)>>;
   if (op == &op::cast) {
-    return visit_dtype(result, []<class To>(To) -> Loop { return loop<T, To, kSame>; });
+    return visit_dtype(result, []<class To>(To) -> Loop { return blocked_loop<T, To, kSame>; });
   }
-  if (op == &op::negative) return loop<T, T, kNegative>;
-  if (op == &op::add) return loop<T, T, kAdd>;
-  if (op == &op::subtract) return loop<T, T, kSubtract>;
-  if (op == &op::multiply) return loop<T, T, kMultiply>;
-  if (op == &op::maximum) return loop<T, T, kMaximum>;
-  if (op == &op::less) return loop<T, bool, kLess>;
-  if (op == &op::equal) return loop<T, bool, kEqual>;
+  if (op == &op::negative) return blocked_loop<T, T, kNegative>;
+  if (op == &op::add) return blocked_loop<T, T, kAdd>;
+  if (op == &op::subtract) return blocked_loop<T, T, kSubtract>;
+  if (op == &op::multiply) return blocked_loop<T, T, kMultiply>;
+  if (op == &op::maximum) return blocked_loop<T, T, kMaximum>;
+  if (op == &op::min) return blocked_loop<T, T, kMinimum>;
+  if (op == &op::less) return blocked_loop<T, bool, kLess>;
+  if (op == &op::equal) return blocked_loop<T, bool, kEqual>;
   if constexpr (std::is_same_v<T, int64_t>) {
     if (op == &op::random_bits)
       return loop<T, T, static_cast<uint64_t (*)(uint64_t, uint64_t)>(random_bits)>;
   }
   if constexpr (std::is_integral_v<T>) {
     if (op == &op::divide) return loop<T, T, kQuotient>;
-    if (op == &op::bitwise_and) return loop<T, T, std::bit_and<T>{}>;
-    if (op == &op::bitwise_or) return loop<T, T, std::bit_or<T>{}>;
-    if (op == &op::bitwise_xor) return loop<T, T, std::bit_xor<T>{}>;
-    if (op == &op::shift_left) return loop<T, T, kShiftLeft>;
-    if (op == &op::shift_right) return loop<T, T, kShiftRight>;
+    if (op == &op::bitwise_and) return blocked_loop<T, T, std::bit_and<T>{}>;
+    if (op == &op::bitwise_or) return blocked_loop<T, T, std::bit_or<T>{}>;
+    if (op == &op::bitwise_xor) return blocked_loop<T, T, std::bit_xor<T>{}>;
+    if (op == &op::shift_left) return blocked_loop<T, T, kShiftLeft>;
+    if (op == &op::shift_right) return blocked_loop<T, T, kShiftRight>;
   } else {
     if (op == &op::expm1) return loop<T, T, kExpm1>;
     if (op == &op::log1p) return loop<T, T, kLog1p>;
@@ -114,14 +162,27 @@ Loop plain_loop(const Op* op, DType result) {
 
 }  // namespace
 
+Loop real_loop(const Op* op, DType operand, DType result) {
+  return visit_dtype(operand, [&]<class T>(T) { return plain_loop<T>(op, result); });
+}
+
+}  // namespace proa::cpu_kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace proa::cpu_kernels {
+
+HWY_EXPORT(real_loop);
+
 Loop find_loop(const Op& op, DType operand, DType result) {
   if (const Loop vectorized = find_vector_loop(op, operand, result)) return vectorized;
-  const Loop plain =
-      kind_of(std::max(operand, result)) == Kind::complex
-          ? find_complex_loop(op, operand, result)
-          : visit_dtype(operand, [&]<class T>(T) { return plain_loop<T>(&op, result); });
+  if (const Loop vectorized = find_function_loop(op, operand)) return vectorized;
+  const Loop plain = kind_of(std::max(operand, result)) == Kind::complex
+                         ? find_complex_loop(op, operand, result)
+                         : HWY_DYNAMIC_DISPATCH(real_loop)(&op, operand, result);
   if (plain == nullptr) throw TypeError("{}: not defined for {}", op.name, name_of(operand));
   return plain;
 }
 
 }  // namespace proa::cpu_kernels
+#endif

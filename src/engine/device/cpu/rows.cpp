@@ -11,7 +11,6 @@
 #include "engine/ops/elementwise.h"
 #include "engine/ops/indexing.h"
 #include "engine/ops/movement.h"
-#include "engine/ops/reduce.h"
 
 namespace proa::cpu_kernels {
 namespace {
@@ -20,27 +19,18 @@ int64_t row_bytes(const TensorType& type) {
   return inner_size(type, 1) * size_of(type.dtype);
 }
 
+[[noreturn]] void refuse_row(std::string_view op, int32_t index, int64_t rows) {
+  throw IndexError("{}: index {} is outside the {} rows", op, index, rows);
+}
+
 int64_t checked_row(std::string_view op, int32_t index, int64_t rows) {
-  if (index < 0 || index >= rows) {
-    throw IndexError("{}: index {} is outside the {} rows", op, index, rows);
-  }
+  if (index < 0 || index >= rows) refuse_row(op, index, rows);
   return index;
 }
 
 void combine(Loop loop, std::byte* total, const std::byte* term, int64_t count) {
   const std::array<const void*, 2> in{total, term};
   loop(in.data(), total, count);
-}
-
-Kernel sum_float_rows(int64_t rows, int64_t length) {
-  return {[=](const Arguments& arguments) {
-    parallel_ranges(rows, kGrain / (length + 1), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        arguments.out<float>(0)[row] =
-            static_cast<float>(sum_floats(arguments.in<float>(0) + row * length, length));
-      }
-    });
-  }};
 }
 
 Prepared prepare_iota(const Call& call) {
@@ -73,48 +63,26 @@ Prepared prepare_concat(const Call& call) {
   }};
 }
 
-Prepared prepare_reduce(const Call& call) {
-  const TensorType& input = call.inputs[0];
-  const int64_t axis = call.attributes[attr::axis];
-  const int64_t length = input.shape[axis];
-  const int64_t inner = inner_size(input, axis + 1);
-  const int64_t results = call.outputs[0].elements();
-  const bool is_sum = &call.op == &op::sum;
-  if (is_sum && inner == 1 && input.dtype == DType::f32) return sum_float_rows(results, length);
-
-  const Loop loop = find_loop(is_sum ? op::add : op::maximum, input.dtype, input.dtype);
-  const int64_t size = size_of(input.dtype);
-  const int64_t grain = std::max<int64_t>(256, kGrain / (length + 1));
-  return Kernel{[=](const Arguments& arguments) {
-    parallel_ranges(results, grain, [&](int64_t at, int64_t end) {
-      while (at < end) {
-        const int64_t run = std::min(end - at, inner - at % inner);
-        const std::byte* first =
-            arguments.in(0) + (at / inner * length * inner + at % inner) * size;
-        std::byte* total = arguments.out(0) + at * size;
-        if (length == 0) {
-          std::memset(total, 0, run * size);
-        } else {
-          std::memcpy(total, first, run * size);
-        }
-        for (int64_t i = 1; i < length; ++i) combine(loop, total, first + i * inner * size, run);
-        at += run;
-      }
-    });
-  }};
+// `Bytes` is the size of a row if that is one small element, which is then copied without a call.
+template <int64_t Bytes>
+void gather_rows(const Arguments& arguments, int64_t rows, int64_t any_bytes, int64_t begin,
+                 int64_t end) {
+  const int64_t bytes = Bytes > 0 ? Bytes : any_bytes;
+  const std::byte* table = arguments.in(0);
+  const auto* indices = arguments.in<int32_t>(1);
+  std::byte* out = arguments.out(0);
+  for (int64_t i = begin; i < end; ++i)
+    std::memcpy(out + i * bytes, table + checked_row("gather", indices[i], rows) * bytes, bytes);
 }
 
 Prepared prepare_gather(const Call& call) {
   const int64_t rows = call.inputs[0].shape[0];
   const int64_t count = call.inputs[1].elements();
   const int64_t bytes = row_bytes(call.inputs[0]);
+  const auto copy = bytes == 4 ? gather_rows<4> : bytes == 8 ? gather_rows<8> : gather_rows<0>;
   return Kernel{[=](const Arguments& arguments) {
-    parallel_ranges(count, 4 * kGrain / bytes, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t row = checked_row("gather", arguments.in<int32_t>(1)[i], rows);
-        std::memcpy(arguments.out(0) + i * bytes, arguments.in(0) + row * bytes, bytes);
-      }
-    });
+    parallel_ranges(count, 4 * kGrain / bytes,
+                    [&](int64_t begin, int64_t end) { copy(arguments, rows, bytes, begin, end); });
   }};
 }
 
@@ -164,8 +132,6 @@ Prepared prepare_scatter_add(const Call& call) {
 
 const Registration kIotaKernel{op::iota, prepare_iota};
 const Registration kConcatKernel{op::concat, prepare_concat};
-const Registration kSumKernel{op::sum, prepare_reduce};
-const Registration kMaxKernel{op::max, prepare_reduce};
 const Registration kGatherKernel{op::gather, prepare_gather};
 const Registration kScatterKernel{op::scatter, prepare_scatter};
 const Registration kScatterAddKernel{op::scatter_add, prepare_scatter_add};

@@ -1,8 +1,5 @@
-// The CPU's prefix sums and sorting, a row at a time.
-#include <algorithm>
-#include <cmath>
+// The CPU's prefix sums, a row at a time.
 #include <complex>
-#include <numeric>
 
 #include "core/threads.h"
 #include "engine/device/cpu/kernels.h"
@@ -11,41 +8,38 @@
 namespace proa::cpu_kernels {
 namespace {
 
-// Calls work(row of the input, row of the result, length).
-template <class In, class Out, class Work>
-Kernel by_rows(const TensorType& type, Work work) {
-  const int64_t length = type.shape.back();
-  return {[=, rows = type.elements() / length](const Arguments& arguments) {
-    parallel_ranges(rows, kGrain / length, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row)
-        work(arguments.in<In>(0) + row * length, arguments.out<Out>(0) + row * length, length);
-    });
-  }};
+// `step` is 1 or -1. A wider total has digits to spare, so it takes four terms at a time, and waits
+// for a quarter as many additions.
+template <class Total, class T>
+void add_up(const T* in, T* out, int64_t length, int64_t step) {
+  Total total{};
+  int64_t i = 0;
+  for (; !std::is_same_v<T, Total> && length >= 4; length -= 4, i += 4 * step) {
+    const Total one = in[i];
+    const Total two = one + Total(in[i + step]);
+    const Total three = two + Total(in[i + 2 * step]);
+    const Total four = three + Total(in[i + 3 * step]);
+    out[i] = static_cast<T>(total + one);
+    out[i + step] = static_cast<T>(total + two);
+    out[i + 2 * step] = static_cast<T>(total + three);
+    out[i + 3 * step] = static_cast<T>(total += four);
+  }
+  for (; length > 0; --length, i += step) out[i] = static_cast<T>(total += in[i]);
 }
 
 template <class T, class Total = T>
 Kernel running_sums(const Call& call) {
   const bool backward = call.attributes[attr::reverse];
-  return by_rows<T, T>(call.inputs[0], [backward](const T* in, T* out, int64_t length) {
-    Total total{};
-    for (int64_t step = 0; step < length; ++step) {
-      const int64_t i = backward ? length - 1 - step : step;
-      out[i] = static_cast<T>(total += in[i]);
-    }
-  });
-}
-
-template <class T>
-Kernel sorted_places(const Call& call) {
-  const bool descending = call.attributes[attr::descending];
-  return by_rows<T, int64_t>(
-      call.inputs[0], [descending](const T* keys, int64_t* places, int64_t length) {
-        std::iota(places, places + length, 0);
-        std::stable_sort(places, places + length, [&](int64_t a, int64_t b) {
-          if (descending) std::swap(a, b);
-          return keys[a] < keys[b] || (std::isnan(keys[b]) && !std::isnan(keys[a]));
-        });
-      });
+  const int64_t length = call.inputs[0].shape.back();
+  return {[=, rows = call.inputs[0].elements() / length](const Arguments& arguments) {
+    parallel_ranges(rows, kGrain / length, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const int64_t first = backward ? (row + 1) * length - 1 : row * length;
+        add_up<Total>(arguments.in<T>(0) + first, arguments.out<T>(0) + first, length,
+                      backward ? -1 : 1);
+      }
+    });
+  }};
 }
 
 Prepared prepare_running_sum(const Call& call) {
@@ -59,13 +53,7 @@ Prepared prepare_running_sum(const Call& call) {
   }
 }
 
-Prepared prepare_argsort(const Call& call) {
-  return call.inputs[0].dtype == DType::f64 ? sorted_places<double>(call)
-                                            : sorted_places<int64_t>(call);
-}
-
 const Registration kRunningSumKernel{op::running_sum, prepare_running_sum};
-const Registration kArgsortKernel{op::argsort, prepare_argsort};
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 // Reads strided views on the CPU.
 #pragma once
 
+#include "engine/device/cpu/matrix_copy.h"
 #include "engine/device/operands.h"
 
 namespace proa::cpu_kernels {
@@ -11,22 +12,26 @@ class StridedReader {
   StridedReader(const TensorType& result, const Layout& layout);
 
   // Tells whether each element is the same as the one `period` before it, as in a repeated row.
-  bool repeats_every(int64_t period) const {
-    const auto& [extents, strides] = axes_;
-    return strides[0] == 0 &&
-           (extents.size() == 1 || (extents.size() == 2 && period % extents[1] == 0));
-  }
+  bool repeats_every(int64_t period) const;
+
+  // Tells whether the input is contiguous from one row of the result to the next, and not along
+  // them. Many whole rows are then best read at once.
+  bool transposes() const { return transposes_; }
+  int64_t row_length() const { return row_length_; }
 
   // Writes elements [first, first + count) of the result to `out`.
   void read(const void* source, int64_t first, int64_t count, void* out) const;
 
  private:
-  template <class Word>
-  void read_words(const Word* source, int64_t first, int64_t count, Word* out) const;
+  const std::byte* address_of(const void* source, int64_t element) const;
 
+  MatrixCopy copy_;
   int64_t element_size_;
   int64_t offset_;
-  MergedAxes axes_;
+  MergedAxes axes_;  // There are two or more.
+  bool transposes_;
+  int64_t row_axis_;  // A row is all that lies within this axis.
+  int64_t row_length_;
 };
 
 }  // namespace proa::cpu_kernels

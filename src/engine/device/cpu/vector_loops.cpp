@@ -1,6 +1,7 @@
 // The CPU's vectorized elementwise loops.
 #include "engine/device/cpu/loops.h"
 #include "engine/ops/elementwise.h"
+#include "engine/ops/extremes.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/device/cpu/vector_loops.cpp"
@@ -24,7 +25,8 @@ enum class Function {
   subtract,
   multiply,
   divide,
-  maximum
+  maximum,
+  minimum
 };
 
 // Near zero, 1 - 2 / (e^2x + 1) cancels, so Taylor's series takes over.
@@ -38,7 +40,7 @@ HWY_INLINE hn::Vec<D> tanh(D d, hn::Vec<D> x) {
   series = hn::MulAdd(series, square, hn::Set(d, 2.0F / 15));
   series = hn::MulAdd(series, square, hn::Set(d, -1.0F / 3));
   const auto near = hn::MulAdd(series * square, x, x);
-  return hn::IfThenElse(size < hn::Set(d, 0.3F), near, hn::CopySign(far, x));
+  return hn::CopySign(hn::IfThenElse(size < hn::Set(d, 0.3F), near, far), x);
 }
 
 // Abramowitz and Stegun's 7.1.26. It is exact to 1.5e-7, so Taylor's series takes over near zero.
@@ -77,6 +79,7 @@ HWY_INLINE hn::Vec<D> evaluate(D d, hn::Vec<D> x, [[maybe_unused]] hn::Vec<D> y)
   if constexpr (F == multiply) return x * y;
   if constexpr (F == divide) return x / y;
   if constexpr (F == maximum) return hn::IfThenElse(hn::Or(x > y, hn::IsNaN(x)), x, y);
+  if constexpr (F == minimum) return hn::IfThenElse(hn::Or(x < y, hn::IsNaN(x)), x, y);
 }
 
 // Stores floats as they are, or rounded as BFloat16 rounds them. Highway's DemoteTo truncates.
@@ -96,7 +99,7 @@ HWY_INLINE void store_as(D d, hn::Vec<D> x, T* to) {
   }
 }
 
-template <Function F, class In = float, class Out = float>
+template <Function F, class In, class Out>
 void loop(const void* const* in, void* out, int64_t count) {
   const auto* x = static_cast<const In*>(in[0]);
   const auto* y = static_cast<const In*>(in[F >= Function::add ? 1 : 0]);
@@ -106,27 +109,66 @@ void loop(const void* const* in, void* out, int64_t count) {
   });
 }
 
-template <Function F>
-void double_loop(const void* const* in, void* out, int64_t count) {
-  const auto* x = static_cast<const double*>(in[0]);
-  const auto* y = static_cast<const double*>(in[F >= Function::add ? 1 : 0]);
-  const auto step = [=](auto d, int64_t i) HWY_ATTR {
-    hn::StoreU(evaluate<F>(d, hn::LoadU(d, x + i), hn::LoadU(d, y + i)), d,
-               static_cast<double*>(out) + i);
-  };
-  const hn::ScalableTag<double> full;
+// Does for any type what for_lanes does for floats.
+template <class T, class Body>
+HWY_INLINE void for_lanes_of(int64_t count, const Body& body) {
+  const hn::ScalableTag<T> full;
   int64_t i = 0;
-  for (; i + hn::Lanes(full) <= count; i += hn::Lanes(full)) step(full, i);
-  for (; i < count; ++i) step(hn::CappedTag<double, 1>(), i);
+  for (; i + hn::Lanes(full) <= count; i += hn::Lanes(full)) body(full, i);
+  for (; i < count; ++i) body(hn::CappedTag<T, 1>(), i);
+}
+
+// An element is `Parts` reals, on which the function acts alike.
+template <Function F, class R, int Parts = 1>
+void partwise_loop(const void* const* in, void* out, int64_t count) {
+  const auto* x = static_cast<const R*>(in[0]);
+  const auto* y = static_cast<const R*>(in[F >= Function::add ? 1 : 0]);
+  for_lanes_of<R>(Parts * count, [=](auto d, int64_t i) HWY_ATTR {
+    hn::StoreU(evaluate<F>(d, hn::LoadU(d, x + i), hn::LoadU(d, y + i)), d,
+               static_cast<R*>(out) + i);
+  });
+}
+
+template <class R>
+void complex_product_loop(const void* const* in, void* out, int64_t count) {
+  const auto* x = static_cast<const R*>(in[0]);
+  const auto* y = static_cast<const R*>(in[1]);
+  auto* z = static_cast<R*>(out);
+  int64_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const auto step = [=](auto d, int64_t at) HWY_ATTR {
+    const auto a = hn::LoadU(d, x + at);
+    const auto b = hn::LoadU(d, y + at);
+    const auto crossed = hn::Reverse2(d, a) * hn::DupEven(hn::Reverse2(d, b));
+    hn::StoreU(hn::MulAdd(a, hn::DupEven(b), hn::OddEven(crossed, hn::Neg(crossed))), d, z + at);
+  };
+  const hn::ScalableTag<R> full;
+  for (; i + hn::Lanes(full) <= 2 * count; i += hn::Lanes(full)) step(full, i);
+#endif
+  for (; i < 2 * count; i += 2) {
+    const R real = x[i] * y[i] - x[i + 1] * y[i + 1];
+    z[i + 1] = x[i] * y[i + 1] + x[i + 1] * y[i];
+    z[i] = real;
+  }
+}
+
+template <class R>
+void to_complex_loop(const void* const* in, void* out, int64_t count) {
+  const auto* x = static_cast<const R*>(in[0]);
+  for_lanes_of<R>(count, [=](auto d, int64_t i) HWY_ATTR {
+    hn::StoreInterleaved2(hn::LoadU(d, x + i), hn::Zero(d), d, static_cast<R*>(out) + 2 * i);
+  });
 }
 
 template <bool IsLess>
 void comparison_loop(const void* const* in, void* out, int64_t count) {
+  const auto* left = static_cast<const float*>(in[0]);
+  const auto* right = static_cast<const float*>(in[1]);
   for_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
     const hn::RebindToSigned<decltype(d)> words;
     const hn::Rebind<uint8_t, decltype(d)> bytes;
-    const auto x = load(d, static_cast<const float*>(in[0]) + i);
-    const auto y = load(d, static_cast<const float*>(in[1]) + i);
+    const auto x = load(d, left + i);
+    const auto y = load(d, right + i);
     const auto flags =
         hn::IfThenElseZero(hn::RebindMask(words, IsLess ? x < y : x == y), hn::Set(words, 1));
     hn::StoreU(hn::DemoteTo(bytes, flags), bytes, static_cast<uint8_t*>(out) + i);
@@ -134,51 +176,75 @@ void comparison_loop(const void* const* in, void* out, int64_t count) {
 }
 
 void choice_loop(const void* const* in, void* out, int64_t count) {
+  const auto* conditions = static_cast<const uint8_t*>(in[0]);
+  const auto* x = static_cast<const float*>(in[1]);
+  const auto* y = static_cast<const float*>(in[2]);
   for_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
     const hn::RebindToSigned<decltype(d)> words;
     const hn::Rebind<uint8_t, decltype(d)> bytes;
-    const auto flags =
-        hn::PromoteTo(words, hn::LoadU(bytes, static_cast<const uint8_t*>(in[0]) + i));
-    const auto chosen = hn::IfThenElse(hn::RebindMask(d, flags == hn::Zero(words)),
-                                       load(d, static_cast<const float*>(in[2]) + i),
-                                       load(d, static_cast<const float*>(in[1]) + i));
+    const auto flags = hn::PromoteTo(words, hn::LoadU(bytes, conditions + i));
+    const auto chosen =
+        hn::IfThenElse(hn::RebindMask(d, flags == hn::Zero(words)), load(d, y + i), load(d, x + i));
     hn::StoreU(chosen, d, static_cast<float*>(out) + i);
   });
 }
 
-Loop of_doubles(const Op* op) {
-  if (op == &op::negative) return double_loop<Function::negative>;
-  if (op == &op::add) return double_loop<Function::add>;
-  if (op == &op::subtract) return double_loop<Function::subtract>;
-  if (op == &op::multiply) return double_loop<Function::multiply>;
-  if (op == &op::divide) return double_loop<Function::divide>;
+template <class T>
+Loop of_floats(const Op* op) {
+  if (op == &op::negative) return loop<Function::negative, T, T>;
+  if (op == &op::exp) return loop<Function::exp, T, T>;
+  if (op == &op::sqrt) return loop<Function::sqrt, T, T>;
+  if (op == &op::tanh) return loop<Function::tanh, T, T>;
+  if (op == &op::sigmoid) return loop<Function::sigmoid, T, T>;
+  if (op == &op::erf) return loop<Function::erf, T, T>;
+  if (op == &op::add) return loop<Function::add, T, T>;
+  if (op == &op::subtract) return loop<Function::subtract, T, T>;
+  if (op == &op::multiply) return loop<Function::multiply, T, T>;
+  if (op == &op::divide) return loop<Function::divide, T, T>;
+  if (op == &op::maximum) return loop<Function::maximum, T, T>;
+  if (op == &op::min) return loop<Function::minimum, T, T>;
   return nullptr;
+}
+
+Loop of_doubles(const Op* op) {
+  if (op == &op::negative) return partwise_loop<Function::negative, double>;
+  if (op == &op::add) return partwise_loop<Function::add, double>;
+  if (op == &op::subtract) return partwise_loop<Function::subtract, double>;
+  if (op == &op::multiply) return partwise_loop<Function::multiply, double>;
+  if (op == &op::divide) return partwise_loop<Function::divide, double>;
+  if (op == &op::maximum) return partwise_loop<Function::maximum, double>;
+  if (op == &op::min) return partwise_loop<Function::minimum, double>;
+  return nullptr;
+}
+
+template <class R>
+Loop of_complex(const Op* op) {
+  if (op == &op::negative) return partwise_loop<Function::negative, R, 2>;
+  if (op == &op::add) return partwise_loop<Function::add, R, 2>;
+  if (op == &op::subtract) return partwise_loop<Function::subtract, R, 2>;
+  return op == &op::multiply ? complex_product_loop<R> : nullptr;
+}
+
+Loop cast_loop(DType from, DType to) {
+  using enum DType;
+  if (from == bf16 && to == f32) return loop<Function::copy, hwy::bfloat16_t, float>;
+  if (from == f32 && to == bf16) return loop<Function::copy, float, hwy::bfloat16_t>;
+  if (from == f32 && to == c64) return to_complex_loop<float>;
+  return from == f64 && to == c128 ? to_complex_loop<double> : nullptr;
 }
 
 }  // namespace
 
 Loop vector_loop(const Op* op, DType operand, DType result) {
-  if (op == &op::cast && operand == DType::bf16 && result == DType::f32)
-    return loop<Function::copy, hwy::bfloat16_t>;
-  if (op == &op::cast && operand == DType::f32 && result == DType::bf16)
-    return loop<Function::copy, float, hwy::bfloat16_t>;
+  if (op == &op::cast) return cast_loop(operand, result);
+  if (operand == DType::bf16) return of_floats<hwy::bfloat16_t>(op);
   if (operand == DType::f64) return of_doubles(op);
+  if (operand == DType::c64) return of_complex<float>(op);
+  if (operand == DType::c128) return of_complex<double>(op);
   if (operand != DType::f32) return nullptr;
-  if (op == &op::negative) return loop<Function::negative>;
-  if (op == &op::exp) return loop<Function::exp>;
-  if (op == &op::sqrt) return loop<Function::sqrt>;
-  if (op == &op::tanh) return loop<Function::tanh>;
-  if (op == &op::sigmoid) return loop<Function::sigmoid>;
-  if (op == &op::erf) return loop<Function::erf>;
-  if (op == &op::add) return loop<Function::add>;
-  if (op == &op::subtract) return loop<Function::subtract>;
-  if (op == &op::multiply) return loop<Function::multiply>;
-  if (op == &op::divide) return loop<Function::divide>;
-  if (op == &op::maximum) return loop<Function::maximum>;
   if (op == &op::less) return comparison_loop<true>;
   if (op == &op::equal) return comparison_loop<false>;
-  if (op == &op::where) return choice_loop;
-  return nullptr;
+  return op == &op::where ? choice_loop : of_floats<float>(op);
 }
 
 double blocked_sum(const float* values, int64_t count) {

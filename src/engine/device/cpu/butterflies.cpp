@@ -1,0 +1,247 @@
+// Cooley and Tukey's transform, by decimation in time. A vector holds one point of several rows, so
+// the arithmetic is that of scalar code, with no shuffles.
+#include "engine/device/cpu/butterflies.h"
+
+#include <algorithm>
+#include <numbers>
+#include <utility>
+#include <vector>
+
+#include "core/buffer.h"
+#include "engine/device/cpu/matrix_copy.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/device/cpu/butterflies.cpp"
+#include <hwy/foreach_target.h>
+
+#include "engine/device/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace proa::cpu_kernels::HWY_NAMESPACE {
+namespace {
+
+// One complex number in each lane. In memory it is a vector of real parts, then one of imaginary.
+template <class R>
+struct Point {
+  using D = hn::ScalableTag<R>;
+  static constexpr int64_t kWidth = hn::MaxLanes(D());
+  static constexpr int64_t kReals = 2 * kWidth;
+
+  static HWY_INLINE Point load(const R* at) {
+    return {hn::Load(D(), at), hn::Load(D(), at + kWidth)};
+  }
+  HWY_INLINE void store(R* at) const {
+    hn::Store(re, D(), at);
+    hn::Store(im, D(), at + kWidth);
+  }
+
+  HWY_INLINE Point operator+(const Point& z) const { return {re + z.re, im + z.im}; }
+  HWY_INLINE Point operator-(const Point& z) const { return {re - z.re, im - z.im}; }
+  HWY_INLINE Point plus_i_times(const Point& z) const { return {re - z.im, im + z.re}; }
+  HWY_INLINE Point minus_i_times(const Point& z) const { return {re + z.im, im - z.re}; }
+  HWY_INLINE Point plus(R factor, const Point& z) const {
+    return {hn::MulAdd(hn::Set(D(), factor), z.re, re), hn::MulAdd(hn::Set(D(), factor), z.im, im)};
+  }
+  HWY_INLINE Point times(const std::complex<R>& z) const {
+    const auto a = hn::Set(D(), z.real());
+    const auto b = hn::Set(D(), z.imag());
+    return {hn::NegMulAdd(im, b, re * a), hn::MulAdd(re, b, im * a)};
+  }
+
+  hn::Vec<D> re, im;
+};
+
+// Transforms P points, and writes them `stride` reals apart. `roots` are the Pth roots of unity.
+template <int P, class R>
+HWY_INLINE void butterfly(const std::array<Point<R>, P>& x, const std::complex<R>* roots, R* out,
+                          int64_t stride) {
+  if constexpr (P == 2) {
+    (x[0] + x[1]).store(out);
+    (x[0] - x[1]).store(out + stride);
+  } else if constexpr (P == 4) {
+    ((x[0] + x[2]) + (x[1] + x[3])).store(out);
+    (x[0] - x[2]).minus_i_times(x[1] - x[3]).store(out + stride);
+    ((x[0] + x[2]) - (x[1] + x[3])).store(out + 2 * stride);
+    (x[0] - x[2]).plus_i_times(x[1] - x[3]).store(out + 3 * stride);
+  } else {  // Points j and P - j meet conjugate roots, which halves the products twice.
+    Point<R> total = x[0];
+    HWY_UNROLL(6)
+    for (int k = 1; k <= P / 2; ++k) {
+      Point<R> even = x[0];
+      Point<R> odd{hn::Zero(typename Point<R>::D()), hn::Zero(typename Point<R>::D())};
+      HWY_UNROLL(6)
+      for (int j = 1; j <= P / 2; ++j) {
+        even = even.plus(roots[j * k % P].real(), x[j] + x[P - j]);
+        odd = odd.plus(roots[j * k % P].imag(), x[j] - x[P - j]);
+      }
+      even.plus_i_times(odd).store(out + k * stride);
+      even.minus_i_times(odd).store(out + (P - k) * stride);
+      total = total + (x[k] + x[P - k]);
+    }
+    total.store(out);
+  }
+}
+
+// One round of butterflies, each of which joins `radix` transforms of `span` points.
+template <class R>
+struct Stage {
+  int64_t radix, span;
+  std::vector<std::complex<R>> roots;
+  std::vector<std::complex<R>> twiddles;  // [span, radix - 1]
+  void (*start)(const Stage&, const R* in, int64_t stride, const int32_t* sources, R* out,
+                int64_t points);
+  void (*join)(const Stage&, R* data, int64_t points);
+};
+
+// The first round gathers its points from the input, and needs no twiddles.
+template <int P, class R>
+void start_transforms(const Stage<R>& stage, const R* in, int64_t stride, const int32_t* sources,
+                      R* out, int64_t points) {
+  constexpr int64_t kReals = Point<R>::kReals;
+  for (const R* end = out + points * kReals; out < end; out += P * kReals, ++sources) {
+    std::array<Point<R>, P> x;  // NOLINT(*-member-init)
+    HWY_UNROLL(13)
+    for (int j = 0; j < P; ++j) x[j] = Point<R>::load(in + (*sources + j * stride) * kReals);
+    butterfly<P>(x, stage.roots.data(), out, kReals);
+  }
+}
+
+template <int P, class R>
+void join_transforms(const Stage<R>& stage, R* data, int64_t points) {
+  constexpr int64_t kReals = Point<R>::kReals;
+  const int64_t stride = stage.span * kReals;
+  const std::complex<R>* roots = stage.roots.data();
+  for (R* block = data; block < data + points * kReals; block += P * stride) {
+    const std::complex<R>* twiddles = stage.twiddles.data();
+    for (R* at = block; at < block + stride; at += kReals, twiddles += P - 1) {
+      std::array<Point<R>, P> x;  // NOLINT(*-member-init)
+      x[0] = Point<R>::load(at);
+      HWY_UNROLL(13)
+      for (int j = 1; j < P; ++j) x[j] = Point<R>::load(at + j * stride).times(twiddles[j - 1]);
+      butterfly<P>(x, roots, at, stride);
+    }
+  }
+}
+
+template <class R, size_t... Index>
+Stage<R> make_stage(int64_t radix, int64_t span, std::index_sequence<Index...> /*radices*/) {
+  const auto index = std::ranges::find(kRadices, radix) - kRadices.begin();
+  Stage<R> stage{.radix = radix,
+                 .span = span,
+                 .start = std::array{&start_transforms<kRadices[Index], R>...}[index],
+                 .join = std::array{&join_transforms<kRadices[Index], R>...}[index]};
+  for (int64_t j = 0; j < radix; ++j) stage.roots.emplace_back(root_of_unity(j, radix));
+  for (int64_t k = 0; k < span; ++k) {
+    for (int64_t j = 1; j < radix; ++j)
+      stage.twiddles.emplace_back(root_of_unity(j * k, radix * span));
+  }
+  return stage;
+}
+
+template <class R>
+class Butterflies {
+ public:
+  explicit Butterflies(int64_t length) : length_(length) {
+    int64_t span = 1;
+    for (const int64_t radix : kRadices) {
+      for (; length / span % radix == 0; span *= radix)
+        stages_.push_back(make_stage<R>(radix, span, std::make_index_sequence<kRadices.size()>()));
+    }
+    // Each later stage interleaves the inputs of the transforms that it joins.
+    for (size_t level = 1; level < stages_.size(); ++level) {
+      const int64_t radix = stages_[level].radix;
+      const size_t count = sources_.size();
+      for (int32_t& source : sources_) source *= radix;
+      for (size_t i = 0; i < (radix - 1) * count; ++i) sources_.push_back(sources_[i] + 1);
+    }
+  }
+
+  void operator()(const std::complex<R>* in, std::complex<R>* out, int64_t rows,
+                  bool inverse) const {
+    thread_local Workspace memory;
+    R* given = memory.reserve<R>(2 * length_ * kReals);
+    R* found = given + length_ * kReals;
+    for (int64_t first = 0; first < rows; first += kWidth) {
+      const int64_t count = std::min(kWidth, rows - first);
+      if (count < kWidth) std::fill_n(given, length_ * kReals, 0);
+      copy_({in + first * length_, 2 * length_, count, 1, 2 * length_}, given, kWidth);
+      // The inverse is the same transform, of the points in reverse order.
+      for (int64_t i = 1; inverse && i < length_ - i; ++i) swap_points(given, i, length_ - i);
+      if (!stages_.empty()) transform(stages_.size() - 1, given, found, 0);
+      copy_({stages_.empty() ? given : found, count, 2 * length_, 1, kWidth}, out + first * length_,
+            2 * length_);
+    }
+  }
+
+ private:
+  static constexpr int64_t kWidth = Point<R>::kWidth;
+  static constexpr int64_t kReals = Point<R>::kReals;
+  static constexpr int64_t kCachedPoints = 16384 / (kReals * sizeof(R));
+
+  static HWY_INLINE void swap_points(R* data, int64_t one, int64_t other) {
+    const auto held = Point<R>::load(data + one * kReals);
+    Point<R>::load(data + other * kReals).store(data + one * kReals);
+    held.store(data + other * kReals);
+  }
+
+  // Makes the transform of this level that starts at `first`. It goes depth first until the points
+  // fit in the fastest cache.
+  void transform(size_t level, const R* in, R* out, int64_t first) const {
+    const Stage<R>& stage = stages_[level];
+    const int64_t points = stage.radix * stage.span;
+    R* data = out + first * kReals;
+    if (points > kCachedPoints) {
+      for (int64_t at = 0; at < points; at += stage.span) transform(level - 1, in, out, first + at);
+      return stage.join(stage, data, points);
+    }
+    const Stage<R>& leaves = stages_[0];
+    leaves.start(leaves, in, length_ / leaves.radix, &sources_[first / leaves.radix], data, points);
+    for (size_t i = 1; i <= level; ++i) stages_[i].join(stages_[i], data, points);
+  }
+
+  int64_t length_;
+  std::vector<Stage<R>> stages_;
+  std::vector<int32_t> sources_{0};  // The first input of each butterfly of the first stage.
+  MatrixCopy copy_ = find_matrix_copy(sizeof(R));
+};
+
+}  // namespace
+
+LaneTransform<float> float_lanes(int64_t length) {
+  return {Point<float>::kWidth, Butterflies<float>(length)};
+}
+
+LaneTransform<double> double_lanes(int64_t length) {
+  return {Point<double>::kWidth, Butterflies<double>(length)};
+}
+
+}  // namespace proa::cpu_kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace proa::cpu_kernels {
+
+HWY_EXPORT(float_lanes);
+HWY_EXPORT(double_lanes);
+
+std::complex<double> root_of_unity(int64_t turns, int64_t period) {
+  // Whole quarters are turned exactly, and leave a small angle.
+  const int64_t quarters = (8 * turns + period) / (2 * period);
+  std::complex<double> root =
+      std::polar(1.0, -std::numbers::pi / 2 * (4 * turns - quarters * period) / period);
+  for (int64_t i = 0; i < quarters % 4; ++i) root = {root.imag(), -root.real()};
+  return root;
+}
+
+template <>
+LaneTransform<float> lane_transform(int64_t length) {
+  return HWY_DYNAMIC_DISPATCH(float_lanes)(length);
+}
+
+template <>
+LaneTransform<double> lane_transform(int64_t length) {
+  return HWY_DYNAMIC_DISPATCH(double_lanes)(length);
+}
+
+}  // namespace proa::cpu_kernels
+#endif

@@ -1,0 +1,131 @@
+#include "engine/device/cpu/matrix_copy.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/device/cpu/matrix_copy.cpp"
+#include <hwy/foreach_target.h>
+
+#include "engine/device/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace proa::cpu_kernels::HWY_NAMESPACE {
+namespace {
+
+// The words stand for elements of any type, so they are moved as bytes.
+template <class Word>
+HWY_INLINE void gather_words(const Word* from, int64_t stride, int64_t count, Word* out) {
+  for (int64_t i = 0; i < count; ++i) std::memcpy(out + i, from + i * stride, sizeof(Word));
+}
+
+template <class Word>
+HWY_INLINE void copy_row(const Word* from, int64_t stride, int64_t count, Word* out) {
+  constexpr int64_t kShort = 8;
+  if (stride == 1 && count > kShort) return void(std::memcpy(out, from, count * sizeof(Word)));
+  if constexpr (std::is_integral_v<Word>) {
+    const hn::ScalableTag<Word> d;
+    constexpr int64_t kWords = hn::MaxLanes(d);
+    if (stride == 0 && count >= kWords) {
+      Word word = 0;
+      std::memcpy(&word, from, sizeof word);
+      const auto repeated = hn::Set(d, word);
+      for (int64_t i = 0; i < count - kWords; i += kWords) hn::StoreU(repeated, d, out + i);
+      return hn::StoreU(repeated, d, out + count - kWords);
+    }
+  }
+  gather_words(from, stride, count, out);
+}
+
+// The side of the squares that are transposed in 128-bit registers, which every target interleaves
+// alike.
+template <class Word>
+constexpr int64_t kSide = HWY_TARGET == HWY_SCALAR ? 1 : 16 / sizeof(Word);
+
+template <class Word>
+HWY_INLINE void transpose_square(const Word* from, [[maybe_unused]] int64_t stride, Word* out,
+                                 [[maybe_unused]] int64_t out_stride) {
+  constexpr int64_t kCount = kSide<Word>;
+  if constexpr (kCount == 1) {
+    std::memcpy(out, from, sizeof(Word));
+  } else {
+#if HWY_TARGET != HWY_SCALAR
+    const hn::FixedTag<Word, kCount> d;
+    hn::Vec<decltype(d)> lines[kCount], zipped[kCount];  // NOLINT(modernize-avoid-c-arrays)
+    HWY_UNROLL(16)
+    for (int64_t i = 0; i < kCount; ++i) lines[i] = hn::LoadU(d, from + i * stride);
+    HWY_UNROLL(4)
+    for (int64_t done = 1; done < kCount; done *= 2) {
+      HWY_UNROLL(8)
+      for (int64_t i = 0; i < kCount / 2; ++i) {
+        zipped[2 * i] = hn::InterleaveLower(d, lines[i], lines[i + kCount / 2]);
+        zipped[2 * i + 1] = hn::InterleaveUpper(d, lines[i], lines[i + kCount / 2]);
+      }
+      HWY_UNROLL(16)
+      for (int64_t i = 0; i < kCount; ++i) lines[i] = zipped[i];
+    }
+    HWY_UNROLL(16)
+    for (int64_t i = 0; i < kCount; ++i) hn::StoreU(lines[i], d, out + i * out_stride);
+#endif
+  }
+}
+
+// It takes a cache line's worth of columns at a time, so that it writes each line whole. The last
+// square of a side overlaps the one before it.
+template <class Word>
+void transpose_words(const StridedMatrix& matrix, Word* out, int64_t out_stride) {
+  constexpr int64_t kStep = kSide<Word>;
+  constexpr int64_t kLine = 64 / sizeof(Word);
+  const auto [data, rows, columns, unit, stride] = matrix;
+  const auto* from = static_cast<const Word*>(data);
+  for (int64_t first = 0; first < columns; first += kLine) {
+    const int64_t end = std::min(columns, first + kLine);
+    for (int64_t i = 0; i < rows; i += kStep) {
+      const int64_t row = std::min(i, rows - kStep);
+      for (int64_t j = first; j < end; j += kStep) {
+        const int64_t column = std::min(j, columns - kStep);
+        transpose_square(from + column * stride + row, stride, out + row * out_stride + column,
+                         out_stride);
+      }
+    }
+  }
+}
+
+template <class Word>
+void copy_words(const StridedMatrix& matrix, void* to, int64_t out_stride) {
+  const auto [data, rows, columns, row_stride, column_stride] = matrix;
+  auto* out = static_cast<Word*>(to);
+  if (row_stride == 1 && column_stride > 1 && std::min(rows, columns) >= kSide<Word>)
+    return transpose_words(matrix, out, out_stride);
+  const auto* from = static_cast<const Word*>(data);
+  for (int64_t row = 0; row < rows; ++row)
+    copy_row(from + row * row_stride, column_stride, columns, out + row * out_stride);
+}
+
+}  // namespace
+
+MatrixCopy matrix_copy(int64_t element_size) {
+  switch (element_size) {
+    case 1: return copy_words<uint8_t>;
+    case 2: return copy_words<uint16_t>;
+    case 4: return copy_words<uint32_t>;
+    case 8: return copy_words<uint64_t>;
+    default: return copy_words<std::array<uint64_t, 2>>;
+  }
+}
+
+}  // namespace proa::cpu_kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace proa::cpu_kernels {
+
+HWY_EXPORT(matrix_copy);
+
+MatrixCopy find_matrix_copy(int64_t element_size) {
+  return HWY_DYNAMIC_DISPATCH(matrix_copy)(element_size);
+}
+
+}  // namespace proa::cpu_kernels
+#endif
