@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "core/host_memory.h"
+#include "engine/ops/gather_columns.h"
 #include "engine/ops/movement.h"
 #include "engine/ops/pointwise.h"
 #include "engine/transforms/values.h"
@@ -17,15 +19,25 @@ int64_t checked_place(int64_t place, int64_t extent) {
   return place < 0 ? place + extent : place;
 }
 
-// Makes indices count from the front, with -1 for one that is out of range, which gather refuses
-// when it runs. Indices that are known already are checked here, where the error has a line.
-Tensor checked_places(const Tensor& given, int64_t extent) {
+// Indices that are known already are checked here, where the error has a line.
+Tensor checked_early(const Tensor& given, int64_t extent) {
   if (kind_of(given.dtype()) != Kind::integer)
     throw IndexError("got {} as indices; expected integers or booleans", to_string(given.type()));
   if (given.node().op == nullptr) {
-    for (const int64_t place : given.values<int64_t>()) checked_place(place, extent);
+    const BufferPtr known = buffer_of(cast(given, DType::i64));
+    const auto* first = reinterpret_cast<const int64_t*>(known->data(Access::read));
+    for (const int64_t place : std::span(first, given.type().elements())) {
+      if (static_cast<uint64_t>(place) >= static_cast<uint64_t>(extent))
+        checked_place(place, extent);
+    }
   }
-  const Tensor wide = cast(given, DType::i64);
+  return cast(given, DType::i64);
+}
+
+// Makes indices count from the front, with -1 for one that is out of range, which gather refuses
+// when it runs.
+Tensor checked_places(const Tensor& given, int64_t extent) {
+  const Tensor wide = checked_early(given, extent);
   const Tensor places = where(less(wide, 0), wide + extent, wide);
   return where(less(places, extent), maximum(places, -1), -1);
 }
@@ -197,6 +209,16 @@ Tensor take_along_axis(const Tensor& x, const Tensor& places, int64_t axis) {
     throw InputError("take_along_axis: the indices {} need as many axes as {}",
                      to_string(places.shape()), to_string(x.shape()));
   }
+  const Tensor table = moveaxis(x, axis, -1);
+  const Shape others(table.shape().begin(), table.shape().end() - 1);
+  const Tensor columns = moveaxis(checked_early(places, x.extent(axis)), axis, -1);
+  if (std::equal(others.begin(), others.end(), columns.shape().begin())) {  // Neither is repeated.
+    const auto as_matrix = [&](const Tensor& y) {
+      return reshape(y, {element_count(others), y.extent(-1)});
+    };
+    return moveaxis(reshape(gather_columns(as_matrix(table), as_matrix(columns)), columns.shape()),
+                    -1, axis);
+  }
   Tensors grid;
   for (int64_t each = 0; each < x.rank(); ++each) {
     Shape shape(x.rank(), 1);
@@ -210,14 +232,23 @@ Tensors nonzero(const Tensor& x) {
   const BufferPtr buffer =
       buffer_of(cast(x, DType::boolean), [] { return "a mask decides the result's shape"; });
   const std::span is_set(buffer->data(Access::read), buffer->size());
+  const int64_t count = std::ssize(is_set) - std::ranges::count(is_set, std::byte{0});
   const Shape strides = dense_strides(x.shape());
   Tensors found;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    Shape places;
-    for (int64_t i = 0; i < is_set.size(); ++i) {
-      if (is_set[i] != std::byte{0}) places.push_back(i / strides[axis] % x.extent(axis));
+    const BufferPtr list = recycled_buffer(count * size_of(DType::i64));
+    auto* places = reinterpret_cast<int64_t*>(list->data());
+    const int64_t stride = strides[axis];
+    const int64_t extent = x.extent(axis);
+    // Each place is written, and kept only if it is set, because a branch would be mispredicted.
+    for (int64_t i = 0, taken = 0, place = 0, left = stride; taken < count; ++i) {
+      places[taken] = place;
+      taken += static_cast<int64_t>(is_set[i] != std::byte{0});
+      if (--left > 0) continue;
+      left = stride;
+      if (++place == extent) place = 0;
     }
-    found.push_back(tensor(places, {std::ssize(places)}));
+    found.push_back(constant({DType::i64, {count}}, list));
   }
   return found;
 }

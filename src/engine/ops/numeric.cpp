@@ -149,6 +149,8 @@ Tensor pow(const Operand& base, const Operand& exponent) {
         std::visit([](auto value) -> double { return value; }, exponent.scalar->value);
     if (number >= 0 && number <= kMostProducts && number == std::floor(number))
       return whole_power(x, static_cast<int>(number));
+    if (kind_of(type.dtype) == Kind::real && number == 0.5) return sqrt(x);
+    if (kind_of(type.dtype) == Kind::real && number == -1) return 1 / x;
   }
   const Tensor y = conform(exponent, type);
   return kind_of(type.dtype) == Kind::integer ? power_of_integers(x, y) : emit(op::pow, {x, y})[0];

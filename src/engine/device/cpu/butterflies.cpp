@@ -82,26 +82,33 @@ HWY_INLINE void butterfly(const std::array<Point<R>, P>& x, const std::complex<R
   }
 }
 
+// The points that are transformed, `step` reals apart.
+template <class R>
+struct Signal {
+  const R* first;
+  int64_t step, length;
+};
+
 // One round of butterflies, each of which joins `radix` transforms of `span` points.
 template <class R>
 struct Stage {
   int64_t radix, span;
   std::vector<std::complex<R>> roots;
   std::vector<std::complex<R>> twiddles;  // [span, radix - 1]
-  void (*start)(const Stage&, const R* in, int64_t stride, const int32_t* sources, R* out,
-                int64_t points);
+  void (*start)(const Stage&, const Signal<R>& in, const int32_t* sources, R* out, int64_t points);
   void (*join)(const Stage&, R* data, int64_t points);
 };
 
 // The first round gathers its points from the input, and needs no twiddles.
 template <int P, class R>
-void start_transforms(const Stage<R>& stage, const R* in, int64_t stride, const int32_t* sources,
-                      R* out, int64_t points) {
+void start_transforms(const Stage<R>& stage, const Signal<R>& in, const int32_t* sources, R* out,
+                      int64_t points) {
+  const auto [first, step, length] = in;
   constexpr int64_t kReals = Point<R>::kReals;
   for (const R* end = out + points * kReals; out < end; out += P * kReals, ++sources) {
     std::array<Point<R>, P> x;  // NOLINT(*-member-init)
     HWY_UNROLL(13)
-    for (int j = 0; j < P; ++j) x[j] = Point<R>::load(in + (*sources + j * stride) * kReals);
+    for (int j = 0; j < P; ++j) x[j] = Point<R>::load(first + (*sources + length / P * j) * step);
     butterfly<P>(x, stage.roots.data(), out, kReals);
   }
 }
@@ -159,15 +166,16 @@ class Butterflies {
   void operator()(const std::complex<R>* in, std::complex<R>* out, int64_t rows,
                   bool inverse) const {
     thread_local Workspace memory;
-    R* given = memory.reserve<R>(2 * length_ * kReals);
-    R* found = given + length_ * kReals;
+    R* given = memory.reserve<R>((2 * length_ + 1) * kReals);
+    R* found = given + (length_ + 1) * kReals;
+    // The inverse is the same transform, of the periodic signal read backwards.
+    const Signal<R> signal{inverse ? found - kReals : given, inverse ? -kReals : kReals, length_};
     for (int64_t first = 0; first < rows; first += kWidth) {
       const int64_t count = std::min(kWidth, rows - first);
       if (count < kWidth) std::fill_n(given, length_ * kReals, 0);
       copy_({in + first * length_, 2 * length_, count, 1, 2 * length_}, given, kWidth);
-      // The inverse is the same transform, of the points in reverse order.
-      for (int64_t i = 1; inverse && i < length_ - i; ++i) swap_points(given, i, length_ - i);
-      if (!stages_.empty()) transform(stages_.size() - 1, given, found, 0);
+      Point<R>::load(given).store(found - kReals);
+      if (!stages_.empty()) transform(stages_.size() - 1, signal, found, 0);
       copy_({stages_.empty() ? given : found, count, 2 * length_, 1, kWidth}, out + first * length_,
             2 * length_);
     }
@@ -178,15 +186,9 @@ class Butterflies {
   static constexpr int64_t kReals = Point<R>::kReals;
   static constexpr int64_t kCachedPoints = 16384 / (kReals * sizeof(R));
 
-  static HWY_INLINE void swap_points(R* data, int64_t one, int64_t other) {
-    const auto held = Point<R>::load(data + one * kReals);
-    Point<R>::load(data + other * kReals).store(data + one * kReals);
-    held.store(data + other * kReals);
-  }
-
   // Makes the transform of this level that starts at `first`. It goes depth first until the points
   // fit in the fastest cache.
-  void transform(size_t level, const R* in, R* out, int64_t first) const {
+  void transform(size_t level, const Signal<R>& in, R* out, int64_t first) const {
     const Stage<R>& stage = stages_[level];
     const int64_t points = stage.radix * stage.span;
     R* data = out + first * kReals;
@@ -195,7 +197,7 @@ class Butterflies {
       return stage.join(stage, data, points);
     }
     const Stage<R>& leaves = stages_[0];
-    leaves.start(leaves, in, length_ / leaves.radix, &sources_[first / leaves.radix], data, points);
+    leaves.start(leaves, in, &sources_[first / leaves.radix], data, points);
     for (size_t i = 1; i <= level; ++i) stages_[i].join(stages_[i], data, points);
   }
 
@@ -205,14 +207,42 @@ class Butterflies {
   MatrixCopy copy_ = find_matrix_copy(sizeof(R));
 };
 
-}  // namespace
-
-LaneTransform<float> float_lanes(int64_t length) {
-  return {Point<float>::kWidth, Butterflies<float>(length)};
+template <class R>
+LaneTransform<R> make_butterflies(int64_t length) {
+  return Butterflies<R>(length);
 }
 
-LaneTransform<double> double_lanes(int64_t length) {
-  return {Point<double>::kWidth, Butterflies<double>(length)};
+template <class R, class Z = std::complex<R>>
+void untangle_points(const Z* in, const Z* turns, Z* out, int64_t n, int64_t begin, int64_t end,
+                     bool inverse) {
+  const auto step = [=](auto d, int64_t k) HWY_ATTR {
+    hn::Vec<decltype(d)> a_re, a_im, b_re, b_im, t_re, t_im;
+    hn::LoadInterleaved2(d, reinterpret_cast<const R*>(in + k), a_re, a_im);
+    hn::LoadInterleaved2(d, reinterpret_cast<const R*>(in + n - k + 1 - hn::Lanes(d)), b_re, b_im);
+    hn::LoadInterleaved2(d, reinterpret_cast<const R*>(turns + k), t_re, t_im);
+    if constexpr (hn::MaxLanes(d) > 1) {
+      b_re = hn::Reverse(d, b_re);
+      b_im = hn::Reverse(d, b_im);
+    }
+    if (inverse) t_im = hn::Neg(t_im);
+    const auto scale = hn::Set(d, inverse ? 1 : 0.5);
+    const auto re = hn::NegMulAdd(t_im, a_im + b_im, hn::MulAdd(t_re, a_re - b_re, a_re + b_re));
+    const auto im = hn::MulAdd(t_im, a_re - b_re, hn::MulAdd(t_re, a_im + b_im, a_im - b_im));
+    hn::StoreInterleaved2(re * scale, im * scale, d, reinterpret_cast<R*>(out + k));
+  };
+  int64_t k = begin;
+  for (; k + Point<R>::kWidth <= end; k += Point<R>::kWidth) step(hn::ScalableTag<R>(), k);
+  for (; k < end; ++k) step(hn::CappedTag<R, 1>(), k);
+}
+
+}  // namespace
+
+FourierLoops<float> float_fourier_loops() {
+  return {Point<float>::kWidth, make_butterflies<float>, untangle_points<float>};
+}
+
+FourierLoops<double> double_fourier_loops() {
+  return {Point<double>::kWidth, make_butterflies<double>, untangle_points<double>};
 }
 
 }  // namespace proa::cpu_kernels::HWY_NAMESPACE
@@ -221,8 +251,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace proa::cpu_kernels {
 
-HWY_EXPORT(float_lanes);
-HWY_EXPORT(double_lanes);
+HWY_EXPORT(float_fourier_loops);
+HWY_EXPORT(double_fourier_loops);
 
 std::complex<double> root_of_unity(int64_t turns, int64_t period) {
   // Whole quarters are turned exactly, and leave a small angle.
@@ -234,13 +264,13 @@ std::complex<double> root_of_unity(int64_t turns, int64_t period) {
 }
 
 template <>
-LaneTransform<float> lane_transform(int64_t length) {
-  return HWY_DYNAMIC_DISPATCH(float_lanes)(length);
+FourierLoops<float> fourier_loops() {
+  return HWY_DYNAMIC_DISPATCH(float_fourier_loops)();
 }
 
 template <>
-LaneTransform<double> lane_transform(int64_t length) {
-  return HWY_DYNAMIC_DISPATCH(double_lanes)(length);
+FourierLoops<double> fourier_loops() {
+  return HWY_DYNAMIC_DISPATCH(double_fourier_loops)();
 }
 
 }  // namespace proa::cpu_kernels

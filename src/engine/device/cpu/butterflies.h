@@ -15,14 +15,27 @@ std::complex<double> root_of_unity(int64_t turns, int64_t period);
 
 // Transforms dense rows on the calling thread, with one row in each vector lane. `out` may be `in`.
 template <class R>
-struct LaneTransform {
+using LaneTransform = std::function<void(const std::complex<R>* in, std::complex<R>* out,
+                                         int64_t rows, bool inverse)>;
+
+template <class R>
+struct FourierLoops {
   using Z = std::complex<R>;
+
   int64_t lanes;
-  std::function<void(const Z* in, Z* out, int64_t rows, bool inverse)> run;
+
+  // `length` must be a product of kRadices.
+  LaneTransform<R> (*plan)(int64_t length);
+
+  // Goes between the transform of 2n reals and that of the n complex numbers that they make in
+  // pairs. With a = in[k] and b = conj(in[n - k]), it sets out[k] = (a + b + turns[k] (a - b)) / 2
+  // for k in [begin, end). The inverse takes conj(turns[k]), and does not halve.
+  void (*untangle)(const Z* in, const Z* turns, Z* out, int64_t n, int64_t begin, int64_t end,
+                   bool inverse);
 };
 
-// `length` must be a product of kRadices.
+// Returns the loops for float or double.
 template <class R>
-LaneTransform<R> lane_transform(int64_t length);
+FourierLoops<R> fourier_loops();
 
 }  // namespace proa::cpu_kernels

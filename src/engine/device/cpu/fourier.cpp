@@ -11,15 +11,13 @@
 #include "engine/device/cpu/matrix_copy.h"
 #include "engine/ops/complex.h"
 #include "engine/ops/elementwise.h"
+#include "engine/ops/real_fourier.h"
 
 namespace proa::cpu_kernels {
 namespace {
 
 // Up to this length, a vector's worth of rows stays in a core's own cache.
 constexpr int64_t kLongestInLanes = 4096;
-
-// This many rows fill the widest vectors.
-constexpr int64_t kRowsAtOnce = 16;
 
 bool has_only_radices(int64_t length) {
   for (const int64_t radix : kRadices) {
@@ -38,6 +36,33 @@ int64_t next_fast_length(int64_t least) {
   return best;
 }
 
+// Tables take longer to make than to use, so they are kept, and not by kernels, which may be many.
+template <class Plan>
+std::shared_ptr<const Plan> plan_for(int64_t length) {
+  constexpr int64_t kMostPoints = 1 << 22;
+  static std::recursive_mutex mutex;
+  static std::map<int64_t, std::shared_ptr<const Plan>> plans;
+  static int64_t points = 0;
+  const std::lock_guard lock(mutex);
+  if (const auto known = plans.find(length); known != plans.end()) return known->second;
+  if (points > kMostPoints) {
+    plans.clear();
+    points = 0;
+  }
+  std::shared_ptr<const Plan> plan = Plan::make(length);
+  points += length;
+  return plans[length] = std::move(plan);
+}
+
+// Memory for complex numbers, for as long as it is in scope.
+template <class Z>
+struct Points {
+  explicit Points(int64_t count) : buffer(recycled_buffer(count * sizeof(Z))) {}
+
+  BufferPtr buffer;
+  Z* data = reinterpret_cast<Z*>(buffer->data());
+};
+
 // The transform of rows of one length.
 template <class R>
 class FourierPlan {
@@ -46,12 +71,13 @@ class FourierPlan {
 
   virtual ~FourierPlan() = default;
 
-  // Tables take longer to make than to use, so they are kept, and not by kernels, which may be
-  // many.
-  static std::shared_ptr<const FourierPlan> of(int64_t length);
+  static std::unique_ptr<FourierPlan> make(int64_t length);
 
   // `out` may be `in`.
   virtual void run(const Z* in, Z* out, int64_t rows, bool inverse) const = 0;
+
+  // The rows that a task should have, to fill the vectors. A long row is itself shared by threads.
+  virtual int64_t rows_at_once() const = 0;
 
  protected:
   static void multiply(const Z* a, const Z* b, Z* out, int64_t count) {
@@ -71,18 +97,21 @@ class FourierPlan {
 template <class R, class Z = std::complex<R>>
 class ShortPlan final : public FourierPlan<R> {
  public:
-  explicit ShortPlan(int64_t length) : length_(length), lanes_(lane_transform<R>(length)) {}
+  explicit ShortPlan(int64_t length)
+      : length_(length), transform_(fourier_loops<R>().plan(length)) {}
+
+  int64_t rows_at_once() const override { return round_up(kLongestInLanes / length_, lanes_); }
 
   void run(const Z* in, Z* out, int64_t rows, bool inverse) const override {
-    parallel_ranges(rows, round_up(kGrain / length_, lanes_.lanes),
-                    [&](int64_t begin, int64_t end) {
-                      lanes_.run(in + begin * length_, out + begin * length_, end - begin, inverse);
-                    });
+    parallel_ranges(rows, rows_at_once(), [&](int64_t begin, int64_t end) {
+      transform_(in + begin * length_, out + begin * length_, end - begin, inverse);
+    });
   }
 
  private:
   int64_t length_;
-  LaneTransform<R> lanes_;
+  int64_t lanes_ = fourier_loops<R>().lanes;
+  LaneTransform<R> transform_;
 };
 
 // Bailey's six steps: a long row is a matrix, whose columns and then rows are transformed.
@@ -92,8 +121,8 @@ class LongPlan final : public FourierPlan<R> {
   explicit LongPlan(int64_t length) : height_(std::llround(std::sqrt(length))) {
     while (length % height_ != 0) --height_;
     width_ = length / height_;
-    columns_ = FourierPlan<R>::of(height_);
-    rows_ = FourierPlan<R>::of(width_);
+    columns_ = plan_for<FourierPlan<R>>(height_);
+    rows_ = plan_for<FourierPlan<R>>(width_);
     twiddles_.resize(length);
     parallel_for(width_, [&](int64_t column) {
       for (int64_t k = 0; k < height_; ++k)
@@ -101,11 +130,13 @@ class LongPlan final : public FourierPlan<R> {
     });
   }
 
+  int64_t rows_at_once() const override { return 1; }
+
   void run(const Z* in, Z* out, int64_t rows, bool inverse) const override {
     const int64_t length = height_ * width_;
     parallel_for(rows, [&](int64_t row) {
-      const BufferPtr buffer = recycled_buffer(length * sizeof(Z));
-      Z* between = reinterpret_cast<Z*>(buffer->data());
+      const Points<Z> matrix(length);
+      Z* const between = matrix.data;
       parallel_ranges(width_, kBand, [&](int64_t begin, int64_t end) {
         Z* band = between + begin * height_;
         copy_({in + row * length + begin, end - begin, height_, 1, width_}, band, height_);
@@ -113,8 +144,8 @@ class LongPlan final : public FourierPlan<R> {
         this->multiply(band, &twiddles_[begin * height_], band, (end - begin) * height_);
       });
       parallel_ranges(height_, kBand, [&](int64_t begin, int64_t end) {
-        const BufferPtr own = recycled_buffer((end - begin) * width_ * sizeof(Z));
-        Z* band = reinterpret_cast<Z*>(own->data());
+        const Points<Z> own((end - begin) * width_);
+        Z* const band = own.data;
         copy_({between + begin, end - begin, width_, 1, height_}, band, width_);
         rows_->run(band, band, end - begin, false);
         copy_({band, width_, end - begin, 1, width_}, out + row * length + begin, height_);
@@ -124,7 +155,7 @@ class LongPlan final : public FourierPlan<R> {
   }
 
  private:
-  static constexpr int64_t kBand = kRowsAtOnce;
+  static constexpr int64_t kBand = 16;  // This many rows fill the widest vectors.
 
   int64_t height_, width_;
   std::shared_ptr<const FourierPlan<R>> columns_, rows_;
@@ -140,7 +171,7 @@ class ChirpPlan final : public FourierPlan<R> {
   explicit ChirpPlan(int64_t length)
       : length_(length),
         padded_(next_fast_length(2 * length - 1)),
-        inner_(FourierPlan<R>::of(padded_)),
+        inner_(plan_for<FourierPlan<R>>(padded_)),
         chirp_(length),
         spectrum_(padded_) {
     for (int64_t k = 0, square = 0; k < length; square = (square + 2 * k++ + 1) % (2 * length)) {
@@ -152,26 +183,27 @@ class ChirpPlan final : public FourierPlan<R> {
     inner_->run(spectrum_.data(), spectrum_.data(), 1, false);
   }
 
+  int64_t rows_at_once() const override { return inner_->rows_at_once(); }
+
   void run(const Z* in, Z* out, int64_t rows, bool inverse) const override {
-    parallel_ranges(
-        rows, padded_ <= kLongestInLanes ? kRowsAtOnce : 1, [&](int64_t begin, int64_t end) {
-          const int64_t count = end - begin;
-          const BufferPtr buffer = recycled_buffer(count * padded_ * sizeof(Z));
-          Z* const work = reinterpret_cast<Z*>(buffer->data());
-          for (int64_t i = 0; i < count; ++i) {
-            this->multiply(in + (begin + i) * length_, chirp_.data(), work + i * padded_, length_);
-            std::fill_n(reinterpret_cast<R*>(work + i * padded_ + length_), 2 * (padded_ - length_),
-                        R{0});
-          }
-          inner_->run(work, work, count, false);
-          for (Z* row = work; row < work + count * padded_; row += padded_)
-            this->multiply(row, spectrum_.data(), row, padded_);
-          inner_->run(work, work, count, true);
-          for (int64_t i = 0; i < count; ++i) {
-            this->multiply(work + i * padded_, chirp_.data(), out + (begin + i) * length_, length_);
-            this->reverse_if(inverse, out + (begin + i) * length_, length_);
-          }
-        });
+    parallel_ranges(rows, rows_at_once(), [&](int64_t begin, int64_t end) {
+      const int64_t count = end - begin;
+      const Points<Z> padded(count * padded_);
+      Z* const work = padded.data;
+      for (int64_t i = 0; i < count; ++i) {
+        this->multiply(in + (begin + i) * length_, chirp_.data(), work + i * padded_, length_);
+        std::fill_n(reinterpret_cast<R*>(work + i * padded_ + length_), 2 * (padded_ - length_),
+                    R{0});
+      }
+      inner_->run(work, work, count, false);
+      for (Z* row = work; row < work + count * padded_; row += padded_)
+        this->multiply(row, spectrum_.data(), row, padded_);
+      inner_->run(work, work, count, true);
+      for (int64_t i = 0; i < count; ++i) {
+        this->multiply(work + i * padded_, chirp_.data(), out + (begin + i) * length_, length_);
+        this->reverse_if(inverse, out + (begin + i) * length_, length_);
+      }
+    });
   }
 
  private:
@@ -181,45 +213,89 @@ class ChirpPlan final : public FourierPlan<R> {
 };
 
 template <class R>
-std::shared_ptr<const FourierPlan<R>> FourierPlan<R>::of(int64_t length) {
-  constexpr int64_t kMostPoints = 1 << 23;
-  static std::recursive_mutex mutex;
-  static std::map<int64_t, std::shared_ptr<const FourierPlan>> plans;
-  static int64_t points = 0;
-  const std::lock_guard lock(mutex);
-  if (const auto known = plans.find(length); known != plans.end()) return known->second;
-  if (points > kMostPoints) {
-    plans.clear();
-    points = 0;
-  }
-  std::shared_ptr<const FourierPlan> plan;
-  if (!has_only_radices(length)) {
-    plan = std::make_shared<ChirpPlan<R>>(length);
-  } else if (length > kLongestInLanes) {
-    plan = std::make_shared<LongPlan<R>>(length);
-  } else {
-    plan = std::make_shared<ShortPlan<R>>(length);
-  }
-  points += length;
-  return plans[length] = plan;
+std::unique_ptr<FourierPlan<R>> FourierPlan<R>::make(int64_t length) {
+  if (!has_only_radices(length)) return std::make_unique<ChirpPlan<R>>(length);
+  if (length > kLongestInLanes) return std::make_unique<LongPlan<R>>(length);
+  return std::make_unique<ShortPlan<R>>(length);
 }
 
+// Transforms 2n reals as n complex numbers.
 template <class R, class Z = std::complex<R>>
+class RealPlan {
+ public:
+  static std::unique_ptr<RealPlan> make(int64_t half) { return std::make_unique<RealPlan>(half); }
+
+  explicit RealPlan(int64_t half)
+      : half_(half), inner_(plan_for<FourierPlan<R>>(half)), turns_(half) {
+    for (int64_t k = 0; k < half; ++k) turns_[k] = Z(root_of_unity(2 * k + half, 4 * half));
+  }
+
+  // The reals lie in pairs, so a row has n complex numbers on one side and n + 1 on the other.
+  void run(const Z* in, Z* out, int64_t rows, bool inverse) const {
+    parallel_ranges(rows, inner_->rows_at_once(), [&](int64_t begin, int64_t end) {
+      inverse ? backward(in + begin * (half_ + 1), out + begin * half_, end - begin)
+              : forward(in + begin * half_, out + begin * (half_ + 1), end - begin);
+    });
+  }
+
+ private:
+  void forward(const Z* in, Z* out, int64_t rows) const {
+    const Points<Z> paired(rows * half_);
+    inner_->run(in, paired.data, rows, false);
+    for (const Z* row = paired.data; rows > 0; --rows, row += half_, out += half_ + 1) {
+      untangle(row, out, false);
+      out[0] = row[0].real() + row[0].imag();
+      out[half_] = row[0].real() - row[0].imag();
+    }
+  }
+
+  void backward(const Z* in, Z* out, int64_t rows) const {
+    for (Z* row = out; row < out + rows * half_; row += half_, in += half_ + 1) {
+      untangle(in, row, true);
+      row[0] = {in[0].real() + in[half_].real(), in[0].real() - in[half_].real()};
+    }
+    inner_->run(out, out, rows, true);
+  }
+
+  void untangle(const Z* in, Z* out, bool inverse) const {
+    parallel_ranges(half_ - 1, kGrain, [&](int64_t begin, int64_t end) {
+      loops_.untangle(in, turns_.data(), out, half_, begin + 1, end + 1, inverse);
+    });
+  }
+
+  int64_t half_;
+  std::shared_ptr<const FourierPlan<R>> inner_;
+  std::vector<Z> turns_;
+  FourierLoops<R> loops_ = fourier_loops<R>();
+};
+
+template <class Plan, class R, class Z = std::complex<R>>
 Kernel transform_rows(int64_t rows, int64_t length, bool inverse) {
   return {[=](const Arguments& arguments) {
-            FourierPlan<R>::of(length)->run(arguments.in<Z>(0), arguments.out<Z>(0), rows, inverse);
-          },
-          {{0, 0}}};
+    plan_for<Plan>(length)->run(arguments.in<Z>(0), arguments.out<Z>(0), rows, inverse);
+  }};
 }
 
 Prepared prepare_fourier(const Call& call) {
   const TensorType& type = call.inputs[0];
   const int64_t length = type.shape.back();
-  const auto make = type.dtype == DType::c64 ? transform_rows<float> : transform_rows<double>;
+  const auto make = type.dtype == DType::c64 ? transform_rows<FourierPlan<float>, float>
+                                             : transform_rows<FourierPlan<double>, double>;
   return make(type.elements() / length, length, call.attributes[attr::inverse]);
 }
 
+Prepared prepare_real_fourier(const Call& call) {
+  const bool inverse = call.attributes[attr::inverse];
+  const TensorType& reals = inverse ? call.outputs[0] : call.inputs[0];
+  const int64_t length = reals.shape.back();
+  if (length % 2 != 0) return std::nullopt;
+  const auto make = reals.dtype == DType::f32 ? transform_rows<RealPlan<float>, float>
+                                              : transform_rows<RealPlan<double>, double>;
+  return make(reals.elements() / length, length / 2, inverse);
+}
+
 const Registration kFourierKernel{op::fourier, prepare_fourier};
+const Registration kRealFourierKernel{op::real_fourier, prepare_real_fourier};
 
 }  // namespace
 

@@ -1,8 +1,8 @@
-// Vectorized logarithms, sines and the like, from Highway's library. That holds only within a range
-// for each, and the C library takes the elements outside it.
+// Vectorized logarithms, sines and the like, most of them from Highway's library. Each holds only
+// for some operands, and the C library takes the other elements.
 #include <array>
 #include <cmath>
-#include <limits>
+#include <numbers>
 
 #include "engine/device/cpu/loops.h"
 #include "engine/ops/elementwise.h"
@@ -12,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "engine/device/cpu/function_loops.cpp"
 #include <hwy/foreach_target.h>
 
+// Highway's own headers must follow that one.
 #include <hwy/contrib/math/math-inl.h>
 
 #include "engine/device/cpu/simd-inl.h"
@@ -20,66 +21,105 @@ HWY_BEFORE_NAMESPACE();
 namespace proa::cpu_kernels::HWY_NAMESPACE {
 namespace {
 
-// Each function has a vector form, the open interval in which that holds, and a plain form.
-#define PROA_FUNCTION(NAME, LOW, HIGH, VECTOR, PLAIN)                         \
-  struct NAME {                                                               \
-    static constexpr double kLow = LOW, kHigh = HIGH;                         \
-    template <class D>                                                        \
-    static HWY_INLINE hn::Vec<D> vector([[maybe_unused]] D d, hn::Vec<D> x) { \
-      return VECTOR;                                                          \
-    }                                                                         \
-    template <class T>                                                        \
-    static T plain(T x) {                                                     \
-      return PLAIN;                                                           \
-    }                                                                         \
+template <class V>
+HWY_INLINE V every(V /*like*/, double value) {
+  return hn::Set(hn::DFromV<V>(), static_cast<hn::TFromV<V>>(value));
+}
+
+template <class V>
+HWY_INLINE auto between(double low, V x, double high) {
+  return hn::And(every(x, low) < x, x < every(x, high));
+}
+
+// The angle of the point (x, y), from that of its reflection into the right half of the plane.
+template <class V>
+HWY_INLINE V angle_of(V y, V x) {
+  const V acute = hn::Atan(hn::DFromV<V>(), hn::Abs(y / x));
+  return hn::CopySign(hn::IfThenElse(x < every(x, 0), every(x, std::numbers::pi) - acute, acute),
+                      y);
+}
+
+// A fused multiply-add makes this exact, even where the quotient was rounded up to a whole number.
+template <class V>
+HWY_INLINE V rest_of(V x, V y) {
+  const V rest = hn::NegMulAdd(hn::Floor(hn::Abs(x / y)), hn::Abs(y), hn::Abs(x));
+  return hn::CopySign(hn::IfThenElse(rest < every(x, 0), rest + hn::Abs(y), rest), x);
+}
+
+// Defines a function by its vector form, the test of where that holds, and its plain form.
+#define PROA_FUNCTION(NAME, OPERANDS, VECTOR, HOLDS, PLAIN)                       \
+  struct NAME {                                                                   \
+    static constexpr int kOperands = OPERANDS;                                    \
+    template <class D, class V>                                                   \
+    static HWY_INLINE V vector([[maybe_unused]] D d, V x, [[maybe_unused]] V y) { \
+      return VECTOR;                                                              \
+    }                                                                             \
+    template <class V>                                                            \
+    static HWY_INLINE auto holds(V x, [[maybe_unused]] V y) {                     \
+      return HOLDS;                                                               \
+    }                                                                             \
+    template <class T>                                                            \
+    static T plain(T x, [[maybe_unused]] T y) {                                   \
+      return PLAIN;                                                               \
+    }                                                                             \
   }
 
 // clang-format off
-PROA_FUNCTION(Exp,     -700,   700,   hn::Exp(d, x),                     std::exp(x));
-PROA_FUNCTION(Expm1,   -80,    80,    hn::CopySign(hn::Expm1(d, x), x),  std::expm1(x));
-PROA_FUNCTION(Log,     0,      1e38,  hn::Log(d, x),                     std::log(x));
-PROA_FUNCTION(Log1p,   -1,     1e38,  hn::Log1p(d, x),                   std::log1p(x));
-PROA_FUNCTION(Sin,     -39000, 39000, hn::IfThenElse(x == hn::Zero(d), x, hn::Sin(d, x)), std::sin(x));
-PROA_FUNCTION(Cos,     -39000, 39000, hn::Cos(d, x),                     std::cos(x));
-PROA_FUNCTION(Tanh,    -1e38,  1e38,  hn::Tanh(d, x),                    std::tanh(x));
-PROA_FUNCTION(Sqrt,    -1e38,  1e38,  hn::Sqrt(x),                       std::sqrt(x));
-PROA_FUNCTION(Floor,   -1e9,   1e9,   hn::CopySign(hn::Floor(x), x),     std::floor(x));
-PROA_FUNCTION(Round,   -1e6,   1e6,   hn::CopySign(hn::Round(x), x),     std::nearbyint(x));
-PROA_FUNCTION(Sigmoid, -700,   700,   hn::Set(d, 1) / (hn::Set(d, 1) + hn::Exp(d, hn::Neg(x))), 1 / (1 + std::exp(-x)));
+PROA_FUNCTION(Exp,   1, hn::Exp(d, x),                    between(-700, x, 700),     std::exp(x));
+PROA_FUNCTION(Expm1, 1, hn::CopySign(hn::Expm1(d, x), x), between(-80, x, 80),       std::expm1(x));
+PROA_FUNCTION(Log,   1, hn::Log(d, x),                    between(0, x, 1e38),       std::log(x));
+PROA_FUNCTION(Log1p, 1, hn::Log1p(d, x),                  between(-1, x, 1e38),      std::log1p(x));
+PROA_FUNCTION(Cos,   1, hn::Cos(d, x),                    between(-39000, x, 39000), std::cos(x));
+PROA_FUNCTION(Tanh,  1, hn::Tanh(d, x),                   between(-1e38, x, 1e38),   std::tanh(x));
+PROA_FUNCTION(Sqrt,  1, hn::Sqrt(x),                      between(-1e38, x, 1e38),   std::sqrt(x));
+PROA_FUNCTION(Floor, 1, hn::CopySign(hn::Floor(x), x),    between(-1e9, x, 1e9),     std::floor(x));
+PROA_FUNCTION(Round, 1, hn::CopySign(hn::Round(x), x),    between(-1e6, x, 1e6),     std::nearbyint(x));
+PROA_FUNCTION(Sin, 1, hn::IfThenElse(x == hn::Zero(d), x, hn::Sin(d, x)),
+              between(-39000, x, 39000), std::sin(x));
+PROA_FUNCTION(Sigmoid, 1, every(x, 1) / (every(x, 1) + hn::Exp(d, hn::Neg(x))),
+              between(-700, x, 700), 1 / (1 + std::exp(-x)));
+PROA_FUNCTION(Atan2, 2, angle_of(x, y), between(-1e38, x / y, 1e38), std::atan2(x, y));
+PROA_FUNCTION(Hypot, 2, hn::Sqrt(hn::MulAdd(x, x, y * y)),
+              hn::Or(between(1e-15, hn::Abs(x) + hn::Abs(y), 1e18), hn::Abs(x) + hn::Abs(y) == every(x, 0)),
+              std::hypot(x, y));
+PROA_FUNCTION(Fmod, 2, rest_of(x, y),
+              hn::And(between(-1e6, x / y, 1e6), between(-1e38, y, 1e38)), std::fmod(x, y));
 // clang-format on
 #undef PROA_FUNCTION
 
 template <class F, class T>
-HWY_INLINE void apply_to_vector(const T* in, T* out) {
+HWY_INLINE void apply_to_vector(const T* first, const T* second, T* out) {
   const hn::ScalableTag<T> d;
-  constexpr auto kLow = static_cast<T>(F::kLow);
-  constexpr auto kHigh = static_cast<T>(F::kHigh);
-  const auto x = hn::LoadU(d, in);
-  const auto is_inside = hn::And(x > hn::Set(d, kLow), x < hn::Set(d, kHigh));
-  const auto y = F::vector(d, hn::IfThenElseZero(is_inside, x));
-  if (HWY_LIKELY(hn::AllTrue(d, is_inside))) return hn::StoreU(y, d, out);
-  std::array<T, hn::MaxLanes(d)> given{};  // The result may replace the operand.
-  hn::StoreU(x, d, given.data());
-  hn::StoreU(y, d, out);
-  for (size_t i = 0; i < given.size(); ++i) {
-    if (!(given[i] > kLow && given[i] < kHigh)) out[i] = F::plain(given[i]);
-  }
+  const auto x = hn::LoadU(d, first);
+  const auto y = hn::LoadU(d, second);
+  const auto holds = F::holds(x, y);
+  const auto z = F::vector(d, hn::IfThenElseZero(holds, x), y);
+  if (HWY_LIKELY(hn::AllTrue(d, holds))) return hn::StoreU(z, d, out);
+  std::array<T, hn::MaxLanes(d)> patched{}, is_right{};  // The result may replace an operand.
+  hn::StoreU(z, d, patched.data());
+  hn::StoreU(hn::IfThenElseZero(holds, hn::Set(d, 1)), d, is_right.data());
+  for (size_t i = 0; i < patched.size(); ++i)
+    out[i] = is_right[i] != 0 ? patched[i] : F::plain(first[i], second[i]);
 }
 
+// The last elements are padded to a vector, so that a result does not depend on its place.
 template <class F, class T>
 void function_loop(const void* const* in, void* out, int64_t count) {
   constexpr int64_t kStep = hn::MaxLanes(hn::ScalableTag<T>());
   const auto* x = static_cast<const T*>(in[0]);
-  auto* y = static_cast<T*>(out);
+  const auto* y = static_cast<const T*>(in[F::kOperands - 1]);
+  auto* z = static_cast<T*>(out);
   int64_t i = 0;
-  for (; i + kStep <= count; i += kStep) apply_to_vector<F>(x + i, y + i);
+  for (; i + kStep <= count; i += kStep) apply_to_vector<F>(x + i, y + i, z + i);
   if (i == count) return;
-  std::array<T, kStep> rest{};
-  rest.fill(1);
-  std::copy(x + i, x + count, rest.begin());
-  const void* padded = rest.data();
-  function_loop<F, T>(&padded, rest.data(), kStep);
-  std::copy_n(rest.begin(), count - i, y + i);
+  std::array<T, kStep> last_x{}, last_y{};
+  for (int64_t lane = 0; lane < kStep; ++lane) {
+    last_x[lane] = x[std::min(i + lane, count - 1)];
+    last_y[lane] = y[std::min(i + lane, count - 1)];
+  }
+  const std::array<const void*, 2> padded{last_x.data(), last_y.data()};
+  function_loop<F, T>(padded.data(), last_x.data(), kStep);
+  std::copy_n(last_x.begin(), count - i, z + i);
 }
 
 template <class T>
@@ -91,6 +131,9 @@ Loop function_of(const Op* op) {
   if (op == &op::cos) return function_loop<Cos, T>;
   if (op == &op::floor) return function_loop<Floor, T>;
   if (op == &op::round) return function_loop<Round, T>;
+  if (op == &op::atan2) return function_loop<Atan2, T>;
+  if (op == &op::hypot) return function_loop<Hypot, T>;
+  if (op == &op::fmod && HWY_NATIVE_FMA) return function_loop<Fmod, T>;
   if constexpr (std::is_same_v<T, double>) {  // vector_loops.cpp has faster ones for floats.
     if (op == &op::exp) return function_loop<Exp, T>;
     if (op == &op::tanh) return function_loop<Tanh, T>;

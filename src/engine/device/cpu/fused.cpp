@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/threads.h"
+#include "engine/device/cpu/idioms.h"
 #include "engine/device/cpu/kernels.h"
 #include "engine/device/cpu/loops.h"
 #include "engine/device/cpu/strided.h"
@@ -53,9 +54,10 @@ class Region {
     for (size_t id = 0; id < slots.size(); ++id) {
       slots[id].element_size = size_of(body.values[id].type.dtype);
     }
-    for (const Instruction& instruction : body.code) add_step(body, instruction);
+    const std::vector<Shortcut> code = with_idioms(body);
+    for (const Shortcut& each : code) add_step(body, *each.instruction, each.loop);
     grain_ = round_up(grain_, row_);
-    for (size_t i = 0; i < steps_.size(); ++i) place(steps_[i], body.code[i], slots);
+    for (size_t i = 0; i < steps_.size(); ++i) place(steps_[i], code[i], slots);
   }
 
   // An output may replace an input that no later step reads, and that none reads out of order.
@@ -90,7 +92,7 @@ class Region {
   }
 
  private:
-  void add_step(const Graph& body, const Instruction& instruction) {
+  void add_step(const Graph& body, const Instruction& instruction, Loop idiom) {
     const Op& op = *instruction.op;
     const TensorType& result = body.type(instruction.outputs[0]);
     Step& step = steps_.emplace_back();
@@ -110,7 +112,9 @@ class Region {
       step.reader.emplace(
           result, op.layout(body.type(instruction.inputs[0]).shape, instruction.attributes));
     } else {
-      step.loop = find_loop(op, body.type(instruction.inputs.back()).dtype, result.dtype);
+      step.loop = idiom != nullptr
+                      ? idiom
+                      : find_loop(op, body.type(instruction.inputs.back()).dtype, result.dtype);
     }
     if (!step.reader || !step.reader->transposes()) return;
     const int64_t length = step.reader->row_length();
@@ -118,8 +122,8 @@ class Region {
     if (rows > 1) grain_ = round_up(std::max(kGrain, rows * length), length);
   }
 
-  void place(Step& step, const Instruction& instruction, std::vector<Slot>& slots) {
-    Slot& output = slots[instruction.outputs[0]];
+  void place(Step& step, const Shortcut& source, std::vector<Slot>& slots) {
+    Slot& output = slots[source.instruction->outputs[0]];
     step.is_whole = step.reader && (output.home == Slot::Home::output ||
                                     (step.reader->transposes() && grain_ <= kLargestBand));
     if (output.home == Slot::Home::tile) {
@@ -130,7 +134,7 @@ class Region {
                      output.element_size;
     }
     step.output = output;
-    for (const ValueId input : instruction.inputs) step.inputs.push_back(slots[input]);
+    for (const ValueId input : source.inputs) step.inputs.push_back(slots[input]);
   }
 
   bool needed_beyond(int64_t input, size_t last_step) const {
@@ -153,7 +157,7 @@ class Region {
       return list[slot.index] + element * slot.element_size;
     };
     if (step.loop != nullptr) {
-      std::array<const void*, 3> in{};
+      std::array<const void*, 4> in{};
       for (size_t i = 0; i < step.inputs.size(); ++i) in[i] = address(step.inputs[i], first);
       step.loop(in.data(), address(step.output, first), count);
     } else if (step.reader) {

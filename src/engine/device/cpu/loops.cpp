@@ -2,11 +2,10 @@
 // them.
 #include "engine/device/cpu/loops.h"
 
-#include <algorithm>
-#include <array>
-#include <cmath>
+#include <functional>
 
 #include "core/random.h"
+#include "engine/device/cpu/plain_functions.h"
 #include "engine/ops/extremes.h"
 #include "engine/ops/numeric.h"
 
@@ -20,71 +19,19 @@ HWY_BEFORE_NAMESPACE();
 namespace proa::cpu_kernels::HWY_NAMESPACE {
 namespace {
 
-// Integers wrap around, as in NumPy.
-template <class T>
-auto wrapping(T value) {
-  if constexpr (std::is_integral_v<T>) {
-    return static_cast<uint64_t>(value);
-  } else {
-    return value;
-  }
-}
-
-constexpr auto kNegative = [](auto x) { return -wrapping(x); };
-constexpr auto kAdd = [](auto x, auto y) { return wrapping(x) + wrapping(y); };
-constexpr auto kSubtract = [](auto x, auto y) { return wrapping(x) - wrapping(y); };
-constexpr auto kMultiply = [](auto x, auto y) { return wrapping(x) * wrapping(y); };
-constexpr auto kMaximum = [](auto x, auto y) { return x > y || std::isnan(x) ? x : y; };
-constexpr auto kMinimum = [](auto x, auto y) { return x < y || std::isnan(x) ? x : y; };
-constexpr auto kLess = [](auto x, auto y) { return x < y; };
-constexpr auto kEqual = [](auto x, auto y) { return x == y; };
-constexpr auto kDivide = [](auto x, auto y) { return x / y; };
-constexpr auto kExp = [](auto x) { return std::exp(x); };
-constexpr auto kLog = [](auto x) { return std::log(x); };
-constexpr auto kSqrt = [](auto x) { return std::sqrt(x); };
-constexpr auto kTanh = [](auto x) { return std::tanh(x); };
-constexpr auto kSigmoid = [](auto x) { return 1 / (1 + std::exp(-x)); };
-constexpr auto kErf = [](auto x) { return std::erf(x); };
-constexpr auto kSin = [](auto x) { return std::sin(x); };
-constexpr auto kCos = [](auto x) { return std::cos(x); };
-
-constexpr auto kExpm1 = [](auto x) { return std::expm1(x); };
-constexpr auto kLog1p = [](auto x) { return std::log1p(x); };
-constexpr auto kAsinh = [](auto x) { return std::asinh(x); };
-constexpr auto kFloor = [](auto x) { return std::floor(x); };
-constexpr auto kRound = [](auto x) { return std::nearbyint(x); };
-constexpr auto kPow = [](auto x, auto y) { return std::pow(x, y); };
-constexpr auto kFmod = [](auto x, auto y) { return std::fmod(x, y); };
-constexpr auto kAtan2 = [](auto x, auto y) { return std::atan2(x, y); };
-constexpr auto kHypot = [](auto x, auto y) { return std::hypot(x, y); };
-constexpr auto kCopysign = [](auto x, auto y) { return std::copysign(x, y); };
-constexpr auto kShiftLeft = [](int64_t x, int64_t y) { return wrapping(x) << (y & 63); };
-constexpr auto kShiftRight = [](int64_t x, int64_t y) { return x >> (y & 63); };
-
-// The processor would trap on the lowest number divided by -1.
-constexpr auto kQuotient = [](int64_t x, int64_t y) {
-  return y == 0 ? 0 : y == -1 ? -wrapping(x) : wrapping(x / y);
-};
-
-// The sum's last bit is worth one step of E4M3, so the addition does the rounding.
-constexpr auto kRoundFp8 = [](auto x) {
-  const float size = std::min(std::fabs(static_cast<float>(x)), 448.0F);
-  const uint32_t exponent = std::bit_cast<uint32_t>(std::max(size, 0x1p-6F)) & 0x7F800000;
-  const float shift = std::bit_cast<float>(exponent) * 0x1p20F;
-  return std::copysign(size + shift - shift, static_cast<float>(x));
-};
-
-// GCC's -O2 vectorizes a loop only if it knows its length, and that its result overlaps nothing.
+// GCC's -O2 vectorizes a loop only if it knows its length, and that no turn depends on another.
 template <class Out, class Element>
-HWY_INLINE void in_blocks(void* out, int64_t count, const Element& element) {
+HWY_INLINE void in_blocks(void* to, int64_t count, const Element& element) {
   constexpr int64_t kBlock = 64;
+  auto* out = static_cast<Out*>(to);
   int64_t first = 0;
   for (; first + kBlock <= count; first += kBlock) {
-    std::array<Out, kBlock> block;  // NOLINT(*-member-init)
-    for (int64_t i = 0; i < kBlock; ++i) block[i] = element(first + i);
-    std::memcpy(static_cast<Out*>(out) + first, block.data(), sizeof block);
+#if !HWY_COMPILER_CLANG
+#pragma GCC ivdep
+#endif
+    for (int64_t i = 0; i < kBlock; ++i) out[first + i] = element(first + i);
   }
-  for (; first < count; ++first) static_cast<Out*>(out)[first] = element(first);
+  for (; first < count; ++first) out[first] = element(first);
 }
 
 template <class In, class Out, auto Function>
@@ -126,7 +73,7 @@ Loop plain_loop(const Op* op, DType result) {
   if (op == &op::equal) return blocked_loop<T, bool, kEqual>;
   if constexpr (std::is_same_v<T, int64_t>) {
     if (op == &op::random_bits)
-      return loop<T, T, static_cast<uint64_t (*)(uint64_t, uint64_t)>(random_bits)>;
+      return blocked_loop<T, T, static_cast<uint64_t (*)(uint64_t, uint64_t)>(random_bits)>;
   }
   if constexpr (std::is_integral_v<T>) {
     if (op == &op::divide) return loop<T, T, kQuotient>;
@@ -145,7 +92,7 @@ Loop plain_loop(const Op* op, DType result) {
     if (op == &op::fmod) return loop<T, T, kFmod>;
     if (op == &op::atan2) return loop<T, T, kAtan2>;
     if (op == &op::hypot) return loop<T, T, kHypot>;
-    if (op == &op::copysign) return loop<T, T, kCopysign>;
+    if (op == &op::copysign) return blocked_loop<T, T, kCopysign>;
     if (op == &op::divide) return loop<T, T, kDivide>;
     if (op == &op::exp) return loop<T, T, kExp>;
     if (op == &op::log) return loop<T, T, kLog>;

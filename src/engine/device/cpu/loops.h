@@ -22,6 +22,11 @@ Loop find_loop(const Op& op, DType operand, DType result);
 Loop find_vector_loop(const Op& op, DType operand, DType result);
 Loop find_function_loop(const Op& op, DType dtype);
 
+// The functions of floats that idioms.h looks for. The last two are where(less(a, b), c, d) and
+// the like.
+enum class Idiom { abs, relu, minimum, where_less, where_equal };
+Loop find_idiom_loop(Idiom idiom);
+
 // Returns the loop of an op for which either type is complex.
 Loop find_complex_loop(const Op& op, DType operand, DType result);
 

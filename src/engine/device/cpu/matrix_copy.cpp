@@ -31,6 +31,7 @@ HWY_INLINE void copy_row(const Word* from, int64_t stride, int64_t count, Word* 
       Word word = 0;
       std::memcpy(&word, from, sizeof word);
       const auto repeated = hn::Set(d, word);
+      HWY_UNROLL(4)
       for (int64_t i = 0; i < count - kWords; i += kWords) hn::StoreU(repeated, d, out + i);
       return hn::StoreU(repeated, d, out + count - kWords);
     }

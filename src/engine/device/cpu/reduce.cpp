@@ -50,8 +50,29 @@ int64_t place_of_extreme(const T* values, int64_t count) {
   return first + first_place_of(best, values + first, std::min(kBlock, count - first));
 }
 
+// Short sums in the elements' type are joined in `Total`.
+template <class T, class Total>
+Total blocked_sum(const T* values, int64_t count) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kStep = hn::MaxLanes(d);
+  constexpr int64_t kBlock = 1024;
+  const auto at = [=](int64_t i) HWY_ATTR { return hn::LoadU(d, values + i); };
+  Total total = 0;
+  int64_t i = 0;
+  while (i + kStep <= count) {
+    const int64_t end = std::min(count, i + kBlock);
+    auto sums = hn::Zero(d);
+    for (; i + 4 * kStep <= end; i += 4 * kStep)
+      sums += (at(i) + at(i + kStep)) + (at(i + 2 * kStep) + at(i + 3 * kStep));
+    for (; i + kStep <= end; i += kStep) sums += at(i);
+    total += hn::GetLane(hn::SumOfLanes(d, sums));
+  }
+  for (; i < count; ++i) total += values[i];
+  return total;
+}
+
 float sum_of(const float* values, int64_t count) {
-  return static_cast<float>(sum_floats(values, count));
+  return static_cast<float>(blocked_sum<float, double>(values, count));
 }
 
 template <class T, auto Reduce>
@@ -69,11 +90,24 @@ RowReduction extremes_of(const Call& call) {
                                          : each_row<T, place_of_extreme<true, T>>;
 }
 
+RowReduction sums_of(DType dtype) {
+  switch (dtype) {
+    case DType::i64: return each_row<uint64_t, blocked_sum<uint64_t, uint64_t>>;
+    case DType::f32: return each_row<float, sum_of>;
+    case DType::f64: return each_row<double, blocked_sum<double, double>>;
+    default: return nullptr;
+  }
+}
+
 }  // namespace
+
+double sum_in_double(const float* values, int64_t count) {
+  return blocked_sum<float, double>(values, count);
+}
 
 RowReduction row_reduction(const Call& call) {
   const DType dtype = call.inputs[0].dtype;
-  if (&call.op == &op::sum) return dtype == DType::f32 ? each_row<float, sum_of> : nullptr;
+  if (&call.op == &op::sum) return sums_of(dtype);
   switch (dtype) {
     case DType::i32: return extremes_of<int32_t>(call);
     case DType::i64: return extremes_of<int64_t>(call);
@@ -91,6 +125,7 @@ namespace proa::cpu_kernels {
 namespace {
 
 HWY_EXPORT(row_reduction);
+HWY_EXPORT(sum_in_double);
 
 // Reduces the middle axis of [outer, length, inner]. If that makes few tasks, the axis is cut into
 // pieces, whose results are then reduced. The cuts depend only on the shape.
@@ -197,5 +232,10 @@ const Registration kMinKernel{op::min, prepare_reduce};
 const Registration kArgmaxKernel{op::argmax, prepare_argmax};
 
 }  // namespace
+
+double sum_floats(const float* values, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(sum_in_double)(values, count);
+}
+
 }  // namespace proa::cpu_kernels
 #endif

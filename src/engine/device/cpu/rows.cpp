@@ -6,9 +6,11 @@
 #include "core/threads.h"
 #include "engine/device/cpu/kernels.h"
 #include "engine/device/cpu/loops.h"
+#include "engine/device/cpu/matrix_copy.h"
 #include "engine/device/operands.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/elementwise.h"
+#include "engine/ops/gather_columns.h"
 #include "engine/ops/indexing.h"
 #include "engine/ops/movement.h"
 
@@ -19,7 +21,7 @@ int64_t row_bytes(const TensorType& type) {
   return inner_size(type, 1) * size_of(type.dtype);
 }
 
-[[noreturn]] void refuse_row(std::string_view op, int32_t index, int64_t rows) {
+[[noreturn]] void refuse_row(std::string_view op, int64_t index, int64_t rows) {
   throw IndexError("{}: index {} is outside the {} rows", op, index, rows);
 }
 
@@ -46,18 +48,25 @@ Prepared prepare_concat(const Call& call) {
   const int64_t axis = call.attributes[attr::axis];
   const TensorType& result = call.outputs[0];
   const int64_t rows = element_count({result.shape.begin(), result.shape.begin() + axis});
-  const int64_t total = inner_size(result, axis) * size_of(result.dtype);
+  const int64_t total = inner_size(result, axis);
+  const int64_t size = size_of(result.dtype);
+  const MatrixCopy copy = find_matrix_copy(size);
   Shape widths;
-  for (const TensorType& part : call.inputs) {
-    widths.push_back(inner_size(part, axis) * size_of(part.dtype));
-  }
+  for (const TensorType& part : call.inputs) widths.push_back(inner_size(part, axis));
+  // Few rows are each cut into shares, so that all threads take part.
+  const int64_t shares = std::clamp<int64_t>(total / (kGrain * std::ssize(widths)), 1, 64);
+  const int64_t band = std::max<int64_t>(kGrain / total, 1);
   return Kernel{[=](const Arguments& arguments) {
-    parallel_ranges(rows, 4 * kGrain / total, [&](int64_t begin, int64_t end) {
-      std::byte* out = arguments.out(0) + begin * total;
-      for (int64_t row = begin; row < end; ++row) {
-        for (size_t part = 0; part < widths.size(); out += widths[part++]) {
-          std::memcpy(out, arguments.in(part) + row * widths[part], widths[part]);
-        }
+    parallel_for(ceil_div(rows, band) * shares, [&](int64_t task) {
+      const int64_t row = task / shares * band;
+      std::byte* out = arguments.out(0) + row * total * size;
+      for (size_t part = 0; part < widths.size(); out += widths[part++] * size) {
+        const int64_t width = widths[part];
+        const int64_t begin = width * (task % shares) / shares;
+        const int64_t end = width * (task % shares + 1) / shares;
+        copy({arguments.in(part) + (row * width + begin) * size, std::min(band, rows - row),
+              end - begin, width, 1},
+             out + begin * size, total);
       }
     });
   }};
@@ -83,6 +92,33 @@ Prepared prepare_gather(const Call& call) {
   return Kernel{[=](const Arguments& arguments) {
     parallel_ranges(count, 4 * kGrain / bytes,
                     [&](int64_t begin, int64_t end) { copy(arguments, rows, bytes, begin, end); });
+  }};
+}
+
+template <int64_t Bytes>
+void gather_from_row(const std::byte* row, int64_t width, const int64_t* places, int64_t count,
+                     std::byte* out) {
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t place = places[i] + (places[i] < 0 ? width : 0);
+    if (place < 0 || place >= width) refuse_row("gather", places[i], width);
+    std::memcpy(out + i * Bytes, row + place * Bytes, Bytes);
+  }
+}
+
+Prepared prepare_gather_columns(const Call& call) {
+  const int64_t size = size_of(call.inputs[0].dtype);
+  if (size != 4 && size != 8) return std::nullopt;
+  const auto copy = size == 4 ? gather_from_row<4> : gather_from_row<8>;
+  const int64_t width = call.inputs[0].shape[1];
+  const int64_t taken = call.outputs[0].shape[1];
+  return Kernel{[=, count = call.outputs[0].elements()](const Arguments& arguments) {
+    parallel_ranges(count, kGrain, [&](int64_t at, int64_t end) {
+      for (int64_t run = 0; at < end; at += run) {
+        run = std::min(end - at, taken - at % taken);
+        copy(arguments.in(0) + at / taken * width * size, width, arguments.in<int64_t>(1) + at, run,
+             arguments.out(0) + at * size);
+      }
+    });
   }};
 }
 
@@ -133,6 +169,7 @@ Prepared prepare_scatter_add(const Call& call) {
 const Registration kIotaKernel{op::iota, prepare_iota};
 const Registration kConcatKernel{op::concat, prepare_concat};
 const Registration kGatherKernel{op::gather, prepare_gather};
+const Registration kGatherColumnsKernel{op::gather_columns, prepare_gather_columns};
 const Registration kScatterKernel{op::scatter, prepare_scatter};
 const Registration kScatterAddKernel{op::scatter_add, prepare_scatter_add};
 

@@ -26,35 +26,38 @@ bool StridedReader::repeats_every(int64_t period) const {
          (strides[1] == 0 || (extents[0] > 1 && period % extents[1] == 0));
 }
 
-const std::byte* StridedReader::address_of(const void* source, int64_t element) const {
-  const auto& [extents, strides] = axes_;
-  int64_t place = offset_;
-  for (size_t axis = extents.size() - 1; axis > 0; --axis) {
-    place += element % extents[axis] * strides[axis];
-    element /= extents[axis];
+// Divisions are what a short read costs, so this makes none that it can avoid.
+int64_t StridedReader::offset_of(int64_t index, int64_t first_axis, int64_t last_axis) const {
+  int64_t offset = 0;
+  for (int64_t axis = last_axis; axis > first_axis; --axis) {
+    offset += index % axes_.extents[axis] * axes_.strides[axis];
+    index /= axes_.extents[axis];
   }
-  return static_cast<const std::byte*>(source) + (place + element * strides[0]) * element_size_;
+  return offset + index * axes_.strides[first_axis];
 }
 
 void StridedReader::read(const void* source, int64_t first, int64_t count, void* out) const {
-  const auto& [extents, strides] = axes_;
-  const int64_t width = extents.back();
-  const auto copy = [&](int64_t element, int64_t rows, int64_t columns) {
-    copy_({address_of(source, element), rows, columns, axes_.strides[row_axis_],
-           axes_.strides.back()},
-          static_cast<std::byte*>(out) + (element - first) * element_size_, row_length_);
-  };
-  for (int64_t at = first, end = first + count; at < end;) {
-    if (end - at < row_length_ || at % row_length_ != 0) {
-      const int64_t run = std::min(end - at, width - at % width);
-      copy(at, 1, run);
+  const int64_t last_axis = std::ssize(axes_.extents) - 1;
+  const int64_t width = axes_.extents.back();
+  const int64_t height = axes_.extents[row_axis_];
+  int64_t row = first / row_length_;
+  int64_t column = first % row_length_;
+  for (auto* to = static_cast<std::byte*>(out); count > 0; column = 0) {
+    const int64_t end = std::min(row_length_, column + count);
+    const bool has_many = column == 0 && count >= 2 * row_length_;
+    const int64_t rows = has_many ? std::min(count / row_length_, height - row % height) : 1;
+    const int64_t start = offset_ + offset_of(row, 0, row_axis_);
+    for (int64_t at = column; at < end;) {
+      const int64_t run = std::min(end - at, width - (at < width ? at : at % width));
+      const int64_t offset = start + offset_of(at, row_axis_ + 1, last_axis);
+      copy_({static_cast<const std::byte*>(source) + offset * element_size_, rows, run,
+             axes_.strides[row_axis_], axes_.strides.back()},
+            to + (at - column) * element_size_, row_length_);
       at += run;
-      continue;
     }
-    const int64_t rows = std::min((end - at) / row_length_,
-                                  extents[row_axis_] - at / row_length_ % extents[row_axis_]);
-    for (int64_t column = 0; column < row_length_; column += width) copy(at + column, rows, width);
-    at += rows * row_length_;
+    to += rows * (end - column) * element_size_;
+    count -= rows * (end - column);
+    row += rows;
   }
 }
 

@@ -23,7 +23,7 @@ class StridedReader {
   void read(const void* source, int64_t first, int64_t count, void* out) const;
 
  private:
-  const std::byte* address_of(const void* source, int64_t element) const;
+  int64_t offset_of(int64_t index, int64_t first_axis, int64_t last_axis) const;
 
   MatrixCopy copy_;
   int64_t element_size_;

@@ -16,6 +16,8 @@ namespace {
 enum class Function {
   copy,
   negative,
+  abs,
+  relu,
   exp,
   sqrt,
   tanh,
@@ -43,24 +45,23 @@ HWY_INLINE hn::Vec<D> tanh(D d, hn::Vec<D> x) {
   return hn::CopySign(hn::IfThenElse(size < hn::Set(d, 0.3F), near, far), x);
 }
 
-// Abramowitz and Stegun's 7.1.26. It is exact to 1.5e-7, so Taylor's series takes over near zero.
+// A minimax fit of erf(x) / x as a ratio of polynomials in x^2, to a relative error of 2e-8 before
+// rounding. Beyond 3.92 the function rounds to 1.
 template <class D>
 HWY_INLINE hn::Vec<D> erf(D d, hn::Vec<D> x) {
-  const auto polynomial = [d](hn::Vec<D> at, std::initializer_list<float> highest_first) HWY_ATTR {
-    auto sum = hn::Zero(d);
-    for (const float coefficient : highest_first)
-      sum = hn::MulAdd(sum, at, hn::Set(d, coefficient));
+  const auto polynomial = [d](hn::Vec<D> at, float highest, auto... lower) HWY_ATTR {
+    auto sum = hn::Set(d, highest);
+    ((sum = hn::MulAdd(sum, at, hn::Set(d, lower))), ...);
     return sum;
   };
   const auto one = hn::Set(d, 1.0F);
-  const auto t = one / hn::MulAdd(hn::Abs(x), hn::Set(d, 0.3275911F), one);
-  const auto rest =
-      t * polynomial(t, {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F});
-  const auto far = hn::NegMulAdd(rest, exp(d, hn::Neg(x * x)), one);
-  const auto series = polynomial(
-      x * x, {1.0F / 9360, -1.0F / 1320, 1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1});
-  const auto near = series * x * hn::Set(d, 1.128379167F);
-  return hn::IfThenElse(hn::Abs(x) < hn::Set(d, 0.6F), near, hn::CopySign(far, x));
+  const auto size = hn::Abs(x);
+  const auto above = polynomial(x * x, 2.05008246e-6F, 2.84883572e-4F, 3.76565009e-3F,
+                                0.0527488254F, 0.190407217F, 1.12837911F);
+  const auto below = polynomial(x * x, 3.80917081e-5F, 1.16254366e-3F, 0.0149692828F, 0.114109427F,
+                                0.502076745F, 1.0F);
+  const auto ratio = size * above / below;
+  return hn::CopySign(hn::IfThenElse(hn::Or(size > hn::Set(d, 3.92F), ratio > one), one, ratio), x);
 }
 
 template <Function F, class D>
@@ -69,6 +70,8 @@ HWY_INLINE hn::Vec<D> evaluate(D d, hn::Vec<D> x, [[maybe_unused]] hn::Vec<D> y)
   [[maybe_unused]] const auto one = hn::Set(d, 1);
   if constexpr (F == copy) return x;
   if constexpr (F == negative) return hn::Neg(x);
+  if constexpr (F == abs) return hn::Abs(x);
+  if constexpr (F == relu) return hn::IfThenZeroElse(x <= hn::Zero(d), x);
   if constexpr (F == exp) return HWY_NAMESPACE::exp(d, x);
   if constexpr (F == sqrt) return hn::Sqrt(x);
   if constexpr (F == tanh) return HWY_NAMESPACE::tanh(d, x);
@@ -82,7 +85,22 @@ HWY_INLINE hn::Vec<D> evaluate(D d, hn::Vec<D> x, [[maybe_unused]] hn::Vec<D> y)
   if constexpr (F == minimum) return hn::IfThenElse(hn::Or(x < y, hn::IsNaN(x)), x, y);
 }
 
-// Stores floats as they are, or rounded as BFloat16 rounds them. Highway's DemoteTo truncates.
+// Does for any type what for_lanes does for floats. Most bodies are too short to hide a branch.
+template <class T, class Body>
+HWY_INLINE void for_lanes_of(int64_t count, const Body& body) {
+  const hn::ScalableTag<T> full;
+  constexpr int64_t kStep = hn::MaxLanes(full);
+  int64_t i = 0;
+  HWY_UNROLL(4)
+  for (; i + kStep <= count; i += kStep) body(full, i);
+  for (; i < count; ++i) body(hn::CappedTag<T, 1>(), i);
+}
+
+// Elsewhere Highway emulates float16, without its infinities or its rounding.
+constexpr bool kConvertsFloat16 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+
+// Stores floats as they are, or rounded as BFloat16 and Float16 round them. For bfloat16, Highway's
+// DemoteTo truncates.
 template <class D, class T>
 HWY_INLINE void store_as(D d, hn::Vec<D> x, T* to) {
   if constexpr (hwy::IsSame<T, hwy::bfloat16_t>()) {
@@ -94,6 +112,9 @@ HWY_INLINE void store_as(D d, hn::Vec<D> x, T* to) {
                                         hn::ShiftRight<16>(bits + hn::Set(words, 0x7FFF) + is_odd));
     hn::StoreU(hn::DemoteTo(halves, hn::BitCast(hn::RebindToSigned<D>(), rounded)), halves,
                reinterpret_cast<uint16_t*>(to));
+  } else if constexpr (hwy::IsSame<T, hwy::float16_t>()) {
+    const hn::Rebind<T, D> halves;
+    hn::StoreU(hn::DemoteTo(halves, x), halves, to);
   } else {
     hn::StoreU(x, d, to);
   }
@@ -104,18 +125,9 @@ void loop(const void* const* in, void* out, int64_t count) {
   const auto* x = static_cast<const In*>(in[0]);
   const auto* y = static_cast<const In*>(in[F >= Function::add ? 1 : 0]);
   auto* z = static_cast<Out*>(out);
-  for_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
+  for_lanes_of<float>(count, [=](auto d, int64_t i) HWY_ATTR {
     store_as(d, evaluate<F>(d, load(d, x + i), load(d, y + i)), z + i);
   });
-}
-
-// Does for any type what for_lanes does for floats.
-template <class T, class Body>
-HWY_INLINE void for_lanes_of(int64_t count, const Body& body) {
-  const hn::ScalableTag<T> full;
-  int64_t i = 0;
-  for (; i + hn::Lanes(full) <= count; i += hn::Lanes(full)) body(full, i);
-  for (; i < count; ++i) body(hn::CappedTag<T, 1>(), i);
 }
 
 // An element is `Parts` reals, on which the function acts alike.
@@ -164,7 +176,7 @@ template <bool IsLess>
 void comparison_loop(const void* const* in, void* out, int64_t count) {
   const auto* left = static_cast<const float*>(in[0]);
   const auto* right = static_cast<const float*>(in[1]);
-  for_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
+  for_lanes_of<float>(count, [=](auto d, int64_t i) HWY_ATTR {
     const hn::RebindToSigned<decltype(d)> words;
     const hn::Rebind<uint8_t, decltype(d)> bytes;
     const auto x = load(d, left + i);
@@ -179,13 +191,24 @@ void choice_loop(const void* const* in, void* out, int64_t count) {
   const auto* conditions = static_cast<const uint8_t*>(in[0]);
   const auto* x = static_cast<const float*>(in[1]);
   const auto* y = static_cast<const float*>(in[2]);
-  for_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
+  for_lanes_of<float>(count, [=](auto d, int64_t i) HWY_ATTR {
     const hn::RebindToSigned<decltype(d)> words;
     const hn::Rebind<uint8_t, decltype(d)> bytes;
     const auto flags = hn::PromoteTo(words, hn::LoadU(bytes, conditions + i));
     const auto chosen =
         hn::IfThenElse(hn::RebindMask(d, flags == hn::Zero(words)), load(d, y + i), load(d, x + i));
     hn::StoreU(chosen, d, static_cast<float*>(out) + i);
+  });
+}
+
+template <bool IsLess>
+void compared_choice_loop(const void* const* in, void* out, int64_t count) {
+  const auto operand = [in](int index) { return static_cast<const float*>(in[index]); };
+  const float *a = operand(0), *b = operand(1), *x = operand(2), *y = operand(3);
+  for_lanes_of<float>(count, [=](auto d, int64_t i) HWY_ATTR {
+    const auto holds = IsLess ? load(d, a + i) < load(d, b + i) : load(d, a + i) == load(d, b + i);
+    hn::StoreU(hn::IfThenElse(holds, load(d, x + i), load(d, y + i)), d,
+               static_cast<float*>(out) + i);
   });
 }
 
@@ -229,6 +252,10 @@ Loop cast_loop(DType from, DType to) {
   using enum DType;
   if (from == bf16 && to == f32) return loop<Function::copy, hwy::bfloat16_t, float>;
   if (from == f32 && to == bf16) return loop<Function::copy, float, hwy::bfloat16_t>;
+  if constexpr (kConvertsFloat16) {
+    if (from == f16 && to == f32) return loop<Function::copy, hwy::float16_t, float>;
+    if (from == f32 && to == f16) return loop<Function::copy, float, hwy::float16_t>;
+  }
   if (from == f32 && to == c64) return to_complex_loop<float>;
   return from == f64 && to == c128 ? to_complex_loop<double> : nullptr;
 }
@@ -238,6 +265,9 @@ Loop cast_loop(DType from, DType to) {
 Loop vector_loop(const Op* op, DType operand, DType result) {
   if (op == &op::cast) return cast_loop(operand, result);
   if (operand == DType::bf16) return of_floats<hwy::bfloat16_t>(op);
+  if constexpr (kConvertsFloat16) {
+    if (operand == DType::f16) return of_floats<hwy::float16_t>(op);
+  }
   if (operand == DType::f64) return of_doubles(op);
   if (operand == DType::c64) return of_complex<float>(op);
   if (operand == DType::c128) return of_complex<double>(op);
@@ -247,14 +277,14 @@ Loop vector_loop(const Op* op, DType operand, DType result) {
   return op == &op::where ? choice_loop : of_floats<float>(op);
 }
 
-double blocked_sum(const float* values, int64_t count) {
-  constexpr int64_t kBlock = 1024;  // Short float sums, joined in double.
-  double total = 0;
-  for (int64_t at = 0; at < count; at += kBlock) {
-    total += sum_lanes(std::min(kBlock, count - at),
-                       [=](auto d, int64_t i) HWY_ATTR { return load(d, values + at + i); });
+Loop idiom_loop(Idiom idiom) {
+  switch (idiom) {
+    case Idiom::abs: return loop<Function::abs, float, float>;
+    case Idiom::relu: return loop<Function::relu, float, float>;
+    case Idiom::minimum: return loop<Function::minimum, float, float>;
+    case Idiom::where_less: return compared_choice_loop<true>;
+    default: return compared_choice_loop<false>;
   }
-  return total;
 }
 
 }  // namespace proa::cpu_kernels::HWY_NAMESPACE
@@ -264,14 +294,14 @@ HWY_AFTER_NAMESPACE();
 namespace proa::cpu_kernels {
 
 HWY_EXPORT(vector_loop);
-HWY_EXPORT(blocked_sum);
+HWY_EXPORT(idiom_loop);
 
 Loop find_vector_loop(const Op& op, DType operand, DType result) {
   return HWY_DYNAMIC_DISPATCH(vector_loop)(&op, operand, result);
 }
 
-double sum_floats(const float* values, int64_t count) {
-  return HWY_DYNAMIC_DISPATCH(blocked_sum)(values, count);
+Loop find_idiom_loop(Idiom idiom) {
+  return HWY_DYNAMIC_DISPATCH(idiom_loop)(idiom);
 }
 
 }  // namespace proa::cpu_kernels
