@@ -19,6 +19,11 @@ namespace {
 // From this size up, memory comes straight from the system.
 constexpr int64_t kMapFrom = 1 << 18;
 
+// The most memory that waits for reuse, and the most that still does whenever more is mapped. Reuse
+// therefore adds little to the peak of a job that is growing.
+constexpr int64_t kMostSpareBytes = 256 << 20;
+constexpr int64_t kSpareBytesWhileGrowing = 32 << 20;
+
 using Mapping = std::span<std::byte>;
 
 [[noreturn]] void fail_to_allocate(int64_t size) {

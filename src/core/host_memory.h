@@ -14,9 +14,4 @@ std::shared_ptr<std::byte> allocate_on_host(int64_t size);
 // give new pages than most ops take to fill them.
 BufferPtr recycled_buffer(int64_t size);
 
-// The most memory that waits for reuse, and the most that still does once more has been mapped.
-// Reuse therefore adds no more than the second to a process's peak.
-inline constexpr int64_t kMostSpareBytes = 512 << 20;
-inline constexpr int64_t kSpareBytesWhileGrowing = 32 << 20;
-
 }  // namespace proa

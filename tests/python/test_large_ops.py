@@ -113,11 +113,11 @@ def test_sorting_is_stable(length):
 def test_fourier_transforms_of_any_length(dtype, tolerance):
     short = [(rows, length) for length in range(1, 70) for rows in (1, 19)]
     longer = [(37, n) for n in (400, 1001, 1009, 1024, 2053, 4096, 4116, 13**3 * 2)]
-    for shape in [*short, *longer, (1, 1 << 17), (1, 65537), (2, 3 * 10007)]:
+    for shape in [*short, *longer, (1, 1 << 17), (1, 65537), (2, 6 * 10007)]:
         z = drawn(shape, dtype)
-        for name, x in ("fft", z), ("ifft", z), ("fft", z.real), ("rfft", z.real):
-            wanted = getattr(np.fft, name)(x.astype(np.result_type(x, np.float64)))
-            found = getattr(proa.fft, name)(x).numpy()
+        for name, x in ("fft", z), ("ifft", z), ("rfft", z.real), ("irfft", z):
+            wanted = getattr(np.fft, name)(x.astype(np.result_type(x, np.float64)), shape[1])
+            found = getattr(proa.fft, name)(x, shape[1]).numpy()
             assert found.shape == wanted.shape
             error = np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
             assert error < tolerance, (name, shape)
@@ -138,6 +138,61 @@ def test_functions_over_all_sizes_of_number(name, dtype):
     flushed = 3e-38 if (name, dtype) == ("exp", "float32") else 0
     assert_allclose(found, wanted, rtol=5 * limits.eps, atol=flushed)
     assert_array_equal(np.signbit(found[wanted == 0]), np.signbit(wanted[wanted == 0]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_functions_of_two_numbers(dtype):
+    limits = np.finfo(dtype)
+    sizes = np.geomspace(float(limits.smallest_subnormal), float(limits.max) / 2, 150)
+    sizes = np.concatenate([sizes, np.arange(0, 9, 0.1), abs(drawn(99, dtype)), [np.inf, np.nan]])
+    y = np.concatenate([sizes, -sizes]).astype(dtype)
+    x = y[:, None]
+    for name in "arctan2", "hypot":
+        wanted = getattr(np, name)(x.astype(np.longdouble), y).astype(dtype)
+        found = getattr(proa, name)(x, y)
+        assert_allclose(found, wanted, 4 * limits.eps, limits.smallest_subnormal, err_msg=name)
+    assert_array_equal(proa.remainder(x, y), np.remainder(x, y))
+
+
+def test_functions_that_become_one_loop():
+    x, y = (with_special_values(drawn(1001, "float32", seed), 0.5)[::step] for seed, step in [(0, 1), (1, -1)])
+    a, b = proa.tensor(x), proa.tensor(y)
+    assert_array_equal(abs(a).numpy().view("uint32"), abs(x).view("uint32"))
+    assert_array_equal(proa.nn.relu(a), np.maximum(x, 0))
+    assert_array_equal(proa.minimum(a, b), np.minimum(x, y))
+    assert_array_equal(proa.clip(a, -1, 0.5), np.clip(x, -1, 0.5))
+    assert_array_equal(proa.where(a == b, 7, b), np.where(x == y, 7, y))
+    # These only resemble them, or need a value from within.
+    assert_array_equal(proa.where(a > 0, a, proa.maximum(b, 0)), np.where(x > 0, x, np.maximum(y, 0)))
+    assert_array_equal(proa.where(a > 0, a, proa.maximum(a, 1)), np.where(x > 0, x, np.maximum(x, 1)))
+    is_less = a < b
+    assert_array_equal(proa.where(is_less, b, 2), np.where(x < y, y, 2))
+    assert_array_equal(is_less, x < y)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_float16_is_converted_as_numpy_does_it():
+    narrow = np.arange(1 << 16, dtype="uint16").view("float16")
+    assert_array_equal(proa.astype(narrow, proa.float32), narrow.astype("float32"))
+    near_ties = narrow.astype("float32").view("uint32")[:, None] + np.uint32([0xFFF, 0x1000, 0x1001])
+    wide = near_ties.view("float32")
+    assert_array_equal(proa.astype(wide, proa.float16), wide.astype("float16"))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "int64"])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_joining_and_picking(shape, dtype):
+    x = drawn(shape, dtype)
+    assert_array_equal(proa.tensor(x)[x > 0], x[x > 0])
+    for axis, extent in enumerate(shape):
+        parts = [x, np.take(x, [], axis), np.take(x, [0], axis), x]
+        assert_array_equal(proa.concat(parts, axis), np.concatenate(parts, axis))
+        places = np.random.default_rng(0).integers(-extent, extent, shape)
+        assert_array_equal(proa.take_along_axis(x, places, axis), np.take_along_axis(x, places, axis))
+        for outside in extent, -extent - 1:
+            with pytest.raises(IndexError, match="outside"):
+                proa.eval(proa.take_along_axis(x, proa.full(shape, outside), axis))
 
 
 @pytest.mark.parametrize("dtype", WHOLE + REALS)

@@ -1,7 +1,12 @@
 // The ops beyond those of the language models: more functions, whole numbers and running sums.
+#include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "engine/check/tables.h"
+#include "engine/ops/extremes.h"
+#include "engine/ops/gather_columns.h"
+#include "engine/ops/softmax.h"
 #include "proa/ops.h"
 
 namespace proa {
@@ -68,11 +73,48 @@ void add_whole_numbers(Table& table) {
       -3);
 }
 
+void add_row_ops(Table& table) {
+  static constexpr int64_t kWidth = 53;
+  const Input matrix{{3, kWidth}, -3, 3};
+  const auto row_of = [](In x, At i) {
+    return std::span(x[0].values).subspan(i[0] * kWidth, kWidth);
+  };
+  for (const bool logarithmic : {false, true}) {
+    table.push_back({logarithmic ? "log_softmax" : "softmax",
+                     {matrix},
+                     [=](Args x) { return softmax(x[0], 1, logarithmic); },
+                     [=](In x, At i) {
+                       double total = 0;
+                       for (const double each : row_of(x, i))
+                         total += std::exp(each - x[0](i[0], i[1]));
+                       return logarithmic ? -std::log(total) : 1 / total;
+                     }});
+  }
+  table.push_back({"min",
+                   {matrix},
+                   [](Args x) { return smallest_along(x[0], {1}); },
+                   [=](In x, At i) { return std::ranges::min(row_of(x, i)); }});
+  table.push_back(
+      {"argmax",
+       {listed(DType::i32, {3, kWidth}, [](int64_t at) { return at * 7 % 31; }), {{3}}},
+       [](Args x) { return x[1] * cast(place_in_rows(x[0], false), x[1].dtype()) / 64; },
+       [=](In x, At i) {
+         const auto row = row_of(x, i);
+         return x[1](i[0]) * (std::ranges::max_element(row) - row.begin()) / 64;
+       }});
+  table.push_back(
+      {"gather_columns",
+       {matrix, listed(DType::i32, {3, 9}, [](int64_t at) { return at * 4 - kWidth; })},
+       [](Args x) { return gather_columns(x[0], cast(x[1], DType::i64)); },
+       [](In x, At i) { return x[0](i[0], std::llround(x[1](i[0], i[1]) + kWidth) % kWidth); }});
+}
+
 }  // namespace
 
 void add_numeric_ops(Table& table) {
   add_functions(table);
   add_whole_numbers(table);
+  add_row_ops(table);
   table.push_back({"cumulative_sum",
                    {{{301, 3}}},
                    [](Args x) { return cumulative_sum(x[0], 0); },

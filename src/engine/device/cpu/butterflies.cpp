@@ -14,7 +14,7 @@
 #define HWY_TARGET_INCLUDE "engine/device/cpu/butterflies.cpp"
 #include <hwy/foreach_target.h>
 
-#include "engine/device/cpu/simd-inl.h"
+#include "engine/device/cpu/complex-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace proa::cpu_kernels::HWY_NAMESPACE {
@@ -145,8 +145,8 @@ Stage<R> make_stage(int64_t radix, int64_t span, std::index_sequence<Index...> /
   return stage;
 }
 
-template <class R>
-class Butterflies {
+template <class R, class Z = std::complex<R>>
+class Butterflies final : public LaneTransform<R> {
  public:
   explicit Butterflies(int64_t length) : length_(length) {
     int64_t span = 1;
@@ -163,28 +163,57 @@ class Butterflies {
     }
   }
 
-  void operator()(const std::complex<R>* in, std::complex<R>* out, int64_t rows,
-                  bool inverse) const {
-    thread_local Workspace memory;
-    R* given = memory.reserve<R>((2 * length_ + 1) * kReals);
-    R* found = given + (length_ + 1) * kReals;
-    // The inverse is the same transform, of the periodic signal read backwards.
-    const Signal<R> signal{inverse ? found - kReals : given, inverse ? -kReals : kReals, length_};
-    for (int64_t first = 0; first < rows; first += kWidth) {
-      const int64_t count = std::min(kWidth, rows - first);
-      if (count < kWidth) std::fill_n(given, length_ * kReals, 0);
-      copy_({in + first * length_, 2 * length_, count, 1, 2 * length_}, given, kWidth);
-      Point<R>::load(given).store(found - kReals);
-      if (!stages_.empty()) transform(stages_.size() - 1, signal, found, 0);
-      copy_({stages_.empty() ? given : found, count, 2 * length_, 1, kWidth}, out + first * length_,
-            2 * length_);
-    }
+  void run(const Z* in, Z* out, int64_t rows, bool inverse) const override {
+    in_lanes(in, out, rows, length_,
+             [&](R* given, R* found) HWY_ATTR { transform(given, found, inverse); });
+  }
+
+  void convolve(const Z* in, Z* out, int64_t rows, std::span<const Z> chirp,
+                const Z* spectrum) const override {
+    const int64_t length = std::ssize(chirp);
+    in_lanes(in, out, rows, length, [&](R* given, R* found) HWY_ATTR {
+      multiply(given, chirp.data(), given, length);
+      std::fill(given + length * kReals, given + length_ * kReals, R{0});
+      transform(given, found, false);
+      multiply(found, spectrum, given, length_);
+      transform(given, found, true);
+      multiply(found, chirp.data(), found, length);
+    });
   }
 
  private:
   static constexpr int64_t kWidth = Point<R>::kWidth;
   static constexpr int64_t kReals = Point<R>::kReals;
   static constexpr int64_t kCachedPoints = 16384 / (kReals * sizeof(R));
+
+  // Moves rows of `length` into the lanes, calls work(given, found), and moves what it found back.
+  template <class Work>
+  void in_lanes(const Z* in, Z* out, int64_t rows, int64_t length, const Work& work) const {
+    thread_local Workspace memory;
+    R* given = memory.reserve<R>((2 * length_ + 1) * kReals);
+    R* found = given + (length_ + 1) * kReals;
+    for (int64_t first = 0; first < rows; first += kWidth) {
+      const int64_t count = std::min(kWidth, rows - first);
+      if (count < kWidth) std::fill_n(given, length * kReals, R{0});
+      copy_({in + first * length, 2 * length, count, 1, 2 * length}, given, kWidth);
+      work(given, found);
+      copy_({found, count, 2 * length, 1, kWidth}, out + first * length, 2 * length);
+    }
+  }
+
+  static void multiply(const R* in, const Z* factors, R* out, int64_t count) {
+    for (int64_t i = 0; i < count; ++i)
+      Point<R>::load(in + i * kReals).times(factors[i]).store(out + i * kReals);
+  }
+
+  // The inverse is the same transform, of the periodic signal read backwards.
+  void transform(R* in, R* out, bool inverse) const {
+    R* const end = in + length_ * kReals;
+    Point<R>::load(in).store(stages_.empty() ? out : end);
+    if (!stages_.empty())
+      transform(stages_.size() - 1, {inverse ? end : in, inverse ? -kReals : kReals, length_}, out,
+                0);
+  }
 
   // Makes the transform of this level that starts at `first`. It goes depth first until the points
   // fit in the fastest cache.
@@ -208,31 +237,33 @@ class Butterflies {
 };
 
 template <class R>
-LaneTransform<R> make_butterflies(int64_t length) {
-  return Butterflies<R>(length);
+std::unique_ptr<LaneTransform<R>> make_butterflies(int64_t length) {
+  return std::make_unique<Butterflies<R>>(length);
 }
 
 template <class R, class Z = std::complex<R>>
 void untangle_points(const Z* in, const Z* turns, Z* out, int64_t n, int64_t begin, int64_t end,
                      bool inverse) {
-  const auto step = [=](auto d, int64_t k) HWY_ATTR {
-    hn::Vec<decltype(d)> a_re, a_im, b_re, b_im, t_re, t_im;
-    hn::LoadInterleaved2(d, reinterpret_cast<const R*>(in + k), a_re, a_im);
-    hn::LoadInterleaved2(d, reinterpret_cast<const R*>(in + n - k + 1 - hn::Lanes(d)), b_re, b_im);
-    hn::LoadInterleaved2(d, reinterpret_cast<const R*>(turns + k), t_re, t_im);
-    if constexpr (hn::MaxLanes(d) > 1) {
-      b_re = hn::Reverse(d, b_re);
-      b_im = hn::Reverse(d, b_im);
-    }
-    if (inverse) t_im = hn::Neg(t_im);
-    const auto scale = hn::Set(d, inverse ? 1 : 0.5);
-    const auto re = hn::NegMulAdd(t_im, a_im + b_im, hn::MulAdd(t_re, a_re - b_re, a_re + b_re));
-    const auto im = hn::MulAdd(t_im, a_re - b_re, hn::MulAdd(t_re, a_im + b_im, a_im - b_im));
-    hn::StoreInterleaved2(re * scale, im * scale, d, reinterpret_cast<R*>(out + k));
-  };
+  const R scale = inverse ? 1 : 0.5;
   int64_t k = begin;
-  for (; k + Point<R>::kWidth <= end; k += Point<R>::kWidth) step(hn::ScalableTag<R>(), k);
-  for (; k < end; ++k) step(hn::CappedTag<R, 1>(), k);
+#if HWY_TARGET != HWY_SCALAR
+  const hn::ScalableTag<R> d;
+  constexpr int64_t kStep = hn::MaxLanes(d) / 2;
+  const auto conjugates = hn::OddEven(hn::Set(d, -0.0), hn::Zero(d));
+  const auto of_turns = inverse ? conjugates : hn::Zero(d);
+  for (; k + kStep <= end; k += kStep) {
+    const auto a = load_complex(in + k);
+    const auto b =
+        hn::Xor(hn::Reverse2(d, hn::Reverse(d, load_complex(in + n - k + 1 - kStep))), conjugates);
+    const auto turned = complex_product(d, a - b, hn::Xor(load_complex(turns + k), of_turns));
+    hn::StoreU((a + b + turned) * hn::Set(d, scale), d, reinterpret_cast<R*>(out + k));
+  }
+#endif
+  for (; k < end; ++k) {
+    const Z b = std::conj(in[n - k]);
+    out[k] =
+        (in[k] + b + complex_product(in[k] - b, inverse ? std::conj(turns[k]) : turns[k])) * scale;
+  }
 }
 
 }  // namespace

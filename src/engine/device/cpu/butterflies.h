@@ -3,7 +3,8 @@
 
 #include <array>
 #include <complex>
-#include <functional>
+#include <memory>
+#include <span>
 
 namespace proa::cpu_kernels {
 
@@ -15,8 +16,18 @@ std::complex<double> root_of_unity(int64_t turns, int64_t period);
 
 // Transforms dense rows on the calling thread, with one row in each vector lane. `out` may be `in`.
 template <class R>
-using LaneTransform = std::function<void(const std::complex<R>* in, std::complex<R>* out,
-                                         int64_t rows, bool inverse)>;
+class LaneTransform {
+ public:
+  using Z = std::complex<R>;
+
+  virtual ~LaneTransform() = default;
+  virtual void run(const Z* in, Z* out, int64_t rows, bool inverse) const = 0;
+
+  // Takes shorter rows, as long as `chirp`. It multiplies them by that, pads and transforms them,
+  // multiplies by `spectrum`, transforms back, and cuts and multiplies by `chirp` again.
+  virtual void convolve(const Z* in, Z* out, int64_t rows, std::span<const Z> chirp,
+                        const Z* spectrum) const = 0;
+};
 
 template <class R>
 struct FourierLoops {
@@ -25,7 +36,7 @@ struct FourierLoops {
   int64_t lanes;
 
   // `length` must be a product of kRadices.
-  LaneTransform<R> (*plan)(int64_t length);
+  std::unique_ptr<LaneTransform<R>> (*plan)(int64_t length);
 
   // Goes between the transform of 2n reals and that of the n complex numbers that they make in
   // pairs. With a = in[k] and b = conj(in[n - k]), it sets out[k] = (a + b + turns[k] (a - b)) / 2

@@ -78,21 +78,22 @@ class FourierPlan {
 
   // The rows that a task should have, to fill the vectors. A long row is itself shared by threads.
   virtual int64_t rows_at_once() const = 0;
-
- protected:
-  static void multiply(const Z* a, const Z* b, Z* out, int64_t count) {
-    static const Loop loop = find_loop(op::multiply, dtype_of<Z>(), dtype_of<Z>());
-    parallel_ranges(count, kGrain, [&](int64_t begin, int64_t end) {
-      const std::array<const void*, 2> in{a + begin, b + begin};
-      loop(in.data(), out + begin, end - begin);
-    });
-  }
-
-  // The inverse is the same transform, with all points but the first in reverse order.
-  static void reverse_if(bool inverse, Z* row, int64_t length) {
-    if (inverse) std::reverse(row + 1, row + length);
-  }
 };
+
+// The inverse is the same transform, with all points but the first in reverse order.
+template <class Z>
+void reverse_if(bool inverse, Z* row, int64_t length) {
+  if (inverse) std::reverse(row + 1, row + length);
+}
+
+template <class Z>
+void multiply_points(const Z* a, const Z* b, Z* out, int64_t count) {
+  static const Loop loop = find_loop(op::multiply, dtype_of<Z>(), dtype_of<Z>());
+  parallel_ranges(count, kGrain, [&](int64_t begin, int64_t end) {
+    const std::array<const void*, 2> in{a + begin, b + begin};
+    loop(in.data(), out + begin, end - begin);
+  });
+}
 
 template <class R, class Z = std::complex<R>>
 class ShortPlan final : public FourierPlan<R> {
@@ -104,14 +105,16 @@ class ShortPlan final : public FourierPlan<R> {
 
   void run(const Z* in, Z* out, int64_t rows, bool inverse) const override {
     parallel_ranges(rows, rows_at_once(), [&](int64_t begin, int64_t end) {
-      transform_(in + begin * length_, out + begin * length_, end - begin, inverse);
+      transform_->run(in + begin * length_, out + begin * length_, end - begin, inverse);
     });
   }
+
+  const LaneTransform<R>& in_lanes() const { return *transform_; }
 
  private:
   int64_t length_;
   int64_t lanes_ = fourier_loops<R>().lanes;
-  LaneTransform<R> transform_;
+  std::unique_ptr<LaneTransform<R>> transform_;
 };
 
 // Bailey's six steps: a long row is a matrix, whose columns and then rows are transformed.
@@ -141,7 +144,7 @@ class LongPlan final : public FourierPlan<R> {
         Z* band = between + begin * height_;
         copy_({in + row * length + begin, end - begin, height_, 1, width_}, band, height_);
         columns_->run(band, band, end - begin, false);
-        this->multiply(band, &twiddles_[begin * height_], band, (end - begin) * height_);
+        multiply_points(band, &twiddles_[begin * height_], band, (end - begin) * height_);
       });
       parallel_ranges(height_, kBand, [&](int64_t begin, int64_t end) {
         const Points<Z> own((end - begin) * width_);
@@ -150,7 +153,7 @@ class LongPlan final : public FourierPlan<R> {
         rows_->run(band, band, end - begin, false);
         copy_({band, width_, end - begin, 1, width_}, out + row * length + begin, height_);
       });
-      this->reverse_if(inverse, out + row * length, length);
+      reverse_if(inverse, out + row * length, length);
     });
   }
 
@@ -187,26 +190,28 @@ class ChirpPlan final : public FourierPlan<R> {
 
   void run(const Z* in, Z* out, int64_t rows, bool inverse) const override {
     parallel_ranges(rows, rows_at_once(), [&](int64_t begin, int64_t end) {
-      const int64_t count = end - begin;
-      const Points<Z> padded(count * padded_);
-      Z* const work = padded.data;
-      for (int64_t i = 0; i < count; ++i) {
-        this->multiply(in + (begin + i) * length_, chirp_.data(), work + i * padded_, length_);
-        std::fill_n(reinterpret_cast<R*>(work + i * padded_ + length_), 2 * (padded_ - length_),
-                    R{0});
+      if (const auto* in_cache = dynamic_cast<const ShortPlan<R>*>(inner_.get())) {
+        in_cache->in_lanes().convolve(in + begin * length_, out + begin * length_, end - begin,
+                                      chirp_, spectrum_.data());
+      } else {
+        convolve_long_row(in + begin * length_, out + begin * length_);
       }
-      inner_->run(work, work, count, false);
-      for (Z* row = work; row < work + count * padded_; row += padded_)
-        this->multiply(row, spectrum_.data(), row, padded_);
-      inner_->run(work, work, count, true);
-      for (int64_t i = 0; i < count; ++i) {
-        this->multiply(work + i * padded_, chirp_.data(), out + (begin + i) * length_, length_);
-        this->reverse_if(inverse, out + (begin + i) * length_, length_);
-      }
+      for (int64_t row = begin; row < end; ++row) reverse_if(inverse, out + row * length_, length_);
     });
   }
 
  private:
+  void convolve_long_row(const Z* in, Z* out) const {
+    const Points<Z> padded(padded_);
+    Z* const work = padded.data;
+    multiply_points(in, chirp_.data(), work, length_);
+    std::fill(work + length_, work + padded_, Z());
+    inner_->run(work, work, 1, false);
+    multiply_points(work, spectrum_.data(), work, padded_);
+    inner_->run(work, work, 1, true);
+    multiply_points(work, chirp_.data(), out, length_);
+  }
+
   int64_t length_, padded_;
   std::shared_ptr<const FourierPlan<R>> inner_;
   std::vector<Z> chirp_, spectrum_;

@@ -1,5 +1,6 @@
 // Runs a fused region a tile at a time through precompiled loops. A tile's intermediates stay in
 // L1, so the region costs one pass over memory, and users need no compiler.
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -24,11 +25,22 @@ constexpr int64_t kTile = 512;
 constexpr int64_t kBandRows = 32;
 constexpr int64_t kLargestBand = 1 << 19;
 
+// Operands of this size in all are unlikely to be in a cache.
+constexpr int64_t kUncachedBytes = 32 << 20;
+
 // Where a value of the region lives.
 struct Slot {
   enum class Home { tile, band, input, output } home = Home::tile;
   int64_t index = 0;  // This is an argument's index, or else an offset in bytes.
   int64_t element_size = 0;
+
+  bool operator==(const Slot&) const = default;
+};
+
+// Some bytes of an argument's tile.
+struct Stretch {
+  Slot slot;
+  int64_t begin, end;
 };
 
 struct Step {
@@ -37,8 +49,9 @@ struct Step {
   Loop loop = nullptr;                  // An elementwise op,
   std::optional<StridedReader> reader;  // or a movement op or a constant, or else a sum of rows.
   std::array<std::byte, 16> constant{};
-  bool once = false;      // Its tile is the same throughout a task.
-  bool is_whole = false;  // It makes a task's whole share of its result at the start.
+  bool once = false;                // Its tile is the same throughout a task.
+  bool is_whole = false;            // It makes a task's whole share of its result at the start.
+  std::vector<Stretch> prefetches;  // These are of the next tile.
 };
 
 class Region {
@@ -58,6 +71,7 @@ class Region {
     for (const Shortcut& each : code) add_step(body, *each.instruction, each.loop);
     grain_ = round_up(grain_, row_);
     for (size_t i = 0; i < steps_.size(); ++i) place(steps_[i], code[i], slots);
+    share_out_prefetches();
   }
 
   // An output may replace an input that no later step reads, and that none reads out of order.
@@ -83,6 +97,7 @@ class Region {
       std::byte* tiles = memory.reserve(tile_bytes_);
       for (int64_t first = begin; first < end; first += kTile) {
         for (const Step& step : steps_) {
+          if (first + 2 * kTile <= end) prefetch(step, arguments, first + kTile);
           if ((step.once || step.is_whole) && first != begin) continue;
           run(step, arguments, tiles, begin, first,
               step.is_whole ? end - begin : std::min(kTile, end - first));
@@ -137,6 +152,45 @@ class Region {
     for (const ValueId input : source.inputs) step.inputs.push_back(slots[input]);
   }
 
+  // Memory would otherwise be idle during the steps that work from tile to tile.
+  void share_out_prefetches() {
+    std::vector<Slot> streams;
+    int64_t bytes = 0;
+    const auto note = [&](const Slot& slot) {
+      if (slot.home < Slot::Home::input || std::ranges::count(streams, slot) > 0) return;
+      bytes += elements_ * streams.emplace_back(slot).element_size;
+    };
+    std::vector<Step*> per_tile;
+    for (Step& step : steps_) {
+      if (!step.once && !step.is_whole) per_tile.push_back(&step);
+      if (step.loop == nullptr) continue;
+      std::ranges::for_each(step.inputs, note);
+      note(step.output);
+    }
+    const int64_t count = std::ssize(per_tile);
+    if (bytes < kUncachedBytes || count < 2) return;
+    for (const Slot& slot : streams) {
+      const int64_t lines = kTile * slot.element_size / kCacheLine;
+      for (int64_t i = 0; i < count; ++i)
+        per_tile[i]->prefetches.push_back(
+            {slot, lines * i / count * kCacheLine, lines * (i + 1) / count * kCacheLine});
+    }
+  }
+
+  static std::byte* in_argument(const Slot& slot, const Arguments& arguments, int64_t element) {
+    const auto* list = slot.home == Slot::Home::input ? arguments.inputs : arguments.outputs;
+    return list[slot.index] + element * slot.element_size;
+  }
+
+  // GCC drops a call that only prefetches, unless it is inlined first.
+  [[gnu::always_inline]] static void prefetch(const Step& step, const Arguments& arguments,
+                                              int64_t first) {
+    for (const auto& [slot, begin, end] : step.prefetches) {
+      for (int64_t at = begin; at < end; at += kCacheLine)
+        __builtin_prefetch(in_argument(slot, arguments, first) + at);
+    }
+  }
+
   bool needed_beyond(int64_t input, size_t last_step) const {
     for (size_t i = 0; i < steps_.size(); ++i) {
       for (const Slot& slot : steps_[i].inputs) {
@@ -153,8 +207,7 @@ class Region {
       if (slot.home == Slot::Home::tile) return tiles + slot.index;
       if (slot.home == Slot::Home::band)
         return tiles + slot.index + (element - begin) * slot.element_size;
-      const auto* list = slot.home == Slot::Home::input ? arguments.inputs : arguments.outputs;
-      return list[slot.index] + element * slot.element_size;
+      return in_argument(slot, arguments, element);
     };
     if (step.loop != nullptr) {
       std::array<const void*, 4> in{};

@@ -39,23 +39,33 @@ HWY_INLINE void copy_row(const Word* from, int64_t stride, int64_t count, Word* 
   gather_words(from, stride, count, out);
 }
 
-// The side of the squares that are transposed in 128-bit registers, which every target interleaves
-// alike.
+// Squares of this side are transposed within 128 bits, which every target interleaves alike. A
+// wider vector takes two squares, side by side.
 template <class Word>
 constexpr int64_t kSide = HWY_TARGET == HWY_SCALAR ? 1 : 16 / sizeof(Word);
+template <class Word>
+constexpr int64_t kBreadth = kSide<Word> * (kSide<Word> > 1 && HWY_MAX_BYTES > 16 ? 2 : 1);
 
 template <class Word>
-HWY_INLINE void transpose_square(const Word* from, [[maybe_unused]] int64_t stride, Word* out,
-                                 [[maybe_unused]] int64_t out_stride) {
+HWY_INLINE void transpose_squares(const Word* from, [[maybe_unused]] int64_t stride, Word* out,
+                                  [[maybe_unused]] int64_t out_stride) {
   constexpr int64_t kCount = kSide<Word>;
   if constexpr (kCount == 1) {
     std::memcpy(out, from, sizeof(Word));
   } else {
 #if HWY_TARGET != HWY_SCALAR
-    const hn::FixedTag<Word, kCount> d;
-    hn::Vec<decltype(d)> lines[kCount], zipped[kCount];  // NOLINT(modernize-avoid-c-arrays)
+    const hn::FixedTag<Word, kCount> narrow;
+    const hn::FixedTag<Word, kBreadth<Word>> d;
+    std::array<hn::Vec<decltype(d)>, kCount> lines, zipped;
     HWY_UNROLL(16)
-    for (int64_t i = 0; i < kCount; ++i) lines[i] = hn::LoadU(d, from + i * stride);
+    for (int64_t i = 0; i < kCount; ++i) {
+      const auto left = hn::LoadU(narrow, from + i * stride);
+      if constexpr (kBreadth<Word> == kCount) {
+        lines[i] = left;
+      } else {
+        lines[i] = hn::Combine(d, hn::LoadU(narrow, from + (kCount + i) * stride), left);
+      }
+    }
     HWY_UNROLL(4)
     for (int64_t done = 1; done < kCount; done *= 2) {
       HWY_UNROLL(8)
@@ -84,10 +94,10 @@ void transpose_words(const StridedMatrix& matrix, Word* out, int64_t out_stride)
     const int64_t end = std::min(columns, first + kLine);
     for (int64_t i = 0; i < rows; i += kStep) {
       const int64_t row = std::min(i, rows - kStep);
-      for (int64_t j = first; j < end; j += kStep) {
-        const int64_t column = std::min(j, columns - kStep);
-        transpose_square(from + column * stride + row, stride, out + row * out_stride + column,
-                         out_stride);
+      for (int64_t j = first; j < end; j += kBreadth<Word>) {
+        const int64_t column = std::min(j, columns - kBreadth<Word>);
+        transpose_squares(from + column * stride + row, stride, out + row * out_stride + column,
+                          out_stride);
       }
     }
   }
@@ -97,7 +107,7 @@ template <class Word>
 void copy_words(const StridedMatrix& matrix, void* to, int64_t out_stride) {
   const auto [data, rows, columns, row_stride, column_stride] = matrix;
   auto* out = static_cast<Word*>(to);
-  if (row_stride == 1 && column_stride > 1 && std::min(rows, columns) >= kSide<Word>)
+  if (row_stride == 1 && column_stride > 1 && rows >= kSide<Word> && columns >= kBreadth<Word>)
     return transpose_words(matrix, out, out_stride);
   const auto* from = static_cast<const Word*>(data);
   for (int64_t row = 0; row < rows; ++row)

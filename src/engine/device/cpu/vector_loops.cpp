@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "engine/device/cpu/vector_loops.cpp"
 #include <hwy/foreach_target.h>
 
-#include "engine/device/cpu/simd-inl.h"
+#include "engine/device/cpu/complex-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace proa::cpu_kernels::HWY_NAMESPACE {
@@ -143,25 +143,17 @@ void partwise_loop(const void* const* in, void* out, int64_t count) {
 
 template <class R>
 void complex_product_loop(const void* const* in, void* out, int64_t count) {
-  const auto* x = static_cast<const R*>(in[0]);
-  const auto* y = static_cast<const R*>(in[1]);
-  auto* z = static_cast<R*>(out);
+  const auto* x = static_cast<const std::complex<R>*>(in[0]);
+  const auto* y = static_cast<const std::complex<R>*>(in[1]);
+  auto* z = static_cast<std::complex<R>*>(out);
   int64_t i = 0;
 #if HWY_TARGET != HWY_SCALAR
-  const auto step = [=](auto d, int64_t at) HWY_ATTR {
-    const auto a = hn::LoadU(d, x + at);
-    const auto b = hn::LoadU(d, y + at);
-    const auto crossed = hn::Reverse2(d, a) * hn::DupEven(hn::Reverse2(d, b));
-    hn::StoreU(hn::MulAdd(a, hn::DupEven(b), hn::OddEven(crossed, hn::Neg(crossed))), d, z + at);
-  };
-  const hn::ScalableTag<R> full;
-  for (; i + hn::Lanes(full) <= 2 * count; i += hn::Lanes(full)) step(full, i);
+  const hn::ScalableTag<R> d;
+  for (; i + hn::Lanes(d) / 2 <= count; i += hn::Lanes(d) / 2)
+    hn::StoreU(complex_product(d, load_complex(x + i), load_complex(y + i)), d,
+               reinterpret_cast<R*>(z + i));
 #endif
-  for (; i < 2 * count; i += 2) {
-    const R real = x[i] * y[i] - x[i + 1] * y[i + 1];
-    z[i + 1] = x[i] * y[i + 1] + x[i + 1] * y[i];
-    z[i] = real;
-  }
+  for (; i < count; ++i) z[i] = complex_product(x[i], y[i]);
 }
 
 template <class R>
