@@ -155,6 +155,22 @@ def test_functions_of_two_numbers(dtype):
     assert_array_equal(proa.remainder(x, y), np.remainder(x, y))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_well_known_values_are_exact(dtype):
+    for name, x, wanted in [
+        ("cos", [0, np.pi, 2 * np.pi], [1, -1, 1]),
+        ("sin", [0, np.pi / 2, -np.pi / 2], [0, 1, -1]),
+        ("exp", [0], [1]),
+        ("log", [1, 2], [0, np.log(2)]),
+        ("log2", [2, 8, 1024], [1, 3, 10]),
+        ("arctan", [0, 1, -1], [0, np.pi / 4, -np.pi / 4]),
+        ("tanh", [0, 50], [0, 1]),
+        ("erf", [0, 6, -6], [0, 1, -1]),
+        ("sigmoid", [0, 50], [0.5, 1]),
+    ]:
+        assert_array_equal(getattr(proa, name)(np.array(x, dtype)), np.array(wanted, dtype), name)
+
+
 def test_functions_that_become_one_loop():
     x, y = (with_special_values(drawn(1001, "float32", seed), 0.5)[::step] for seed, step in [(0, 1), (1, -1)])
     a, b = proa.tensor(x), proa.tensor(y)

@@ -31,10 +31,54 @@ HWY_INLINE auto between(double low, V x, double high) {
   return hn::And(every(x, low) < x, x < every(x, high));
 }
 
-// The angle of the point (x, y), from that of its reflection into the right half of the plane.
+// Taylor's series in `square`: 1 / First! - square / (First + 2)! + ..., up to the term with Last.
+template <int First, int Last, class V>
+HWY_INLINE V alternating_series(V square) {
+  constexpr double kFactorial = [] {
+    double product = 1;
+    for (int i = 2; i <= First; ++i) product *= i;
+    return product;
+  }();
+  if constexpr (First + 2 > Last) {
+    return every(square, 1 / kFactorial);
+  } else {
+    return hn::NegMulAdd(square, alternating_series<First + 2, Last>(square),
+                         every(square, 1 / kFactorial));
+  }
+}
+
+// sin(x + Quarters pi / 2), with fused multiply-adds. Highway's cosine of 0 is not 1.
+template <int Quarters, class D, class V>
+HWY_INLINE V sine_of(D d, V x) {
+  constexpr bool kIsFloat = sizeof(hn::TFromV<V>) == 4;
+  constexpr int kTerms = kIsFloat ? 10 : 17;
+  constexpr auto kHalfPi =
+      kIsFloat ? std::array{0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50}
+               : std::array{0x1.921fb54442d18p0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
+  // Adding this rounds to a whole number of quarter turns, and leaves that in the low bits.
+  const V magic = every(x, kIsFloat ? 0x1.8p23 : 0x1.8p52);
+  const V biased = hn::MulAdd(x, every(x, 2 / std::numbers::pi), magic);
+  const V turns = biased - magic;
+  V rest = hn::NegMulAdd(turns, every(x, kHalfPi[0]), x);
+  rest = hn::NegMulAdd(turns, every(x, kHalfPi[1]), rest);
+  rest = hn::NegMulAdd(turns, every(x, kHalfPi[2]), rest);
+  const V square = rest * rest;
+  const V sine = hn::NegMulAdd(rest * square, alternating_series<3, kTerms>(square), rest);
+  const hn::RebindToUnsigned<D> words;
+  const auto quadrant = hn::BitCast(words, biased) + hn::Set(words, Quarters);
+  const V size = hn::IfThenElse(hn::RebindMask(d, hn::TestBit(quadrant, hn::Set(words, 1))),
+                                alternating_series<0, kTerms>(square), sine);
+  return hn::IfThenElse(hn::RebindMask(d, hn::TestBit(quadrant, hn::Set(words, 2))), hn::Neg(size),
+                        size);
+}
+
+// The angle of the point (x, y), from that of its reflection into the right half of the plane. The
+// library is one bit off on the diagonal.
 template <class V>
 HWY_INLINE V angle_of(V y, V x) {
-  const V acute = hn::Atan(hn::DFromV<V>(), hn::Abs(y / x));
+  const V slope = hn::Abs(y / x);
+  const V acute = hn::IfThenElse(slope == every(x, 1), every(x, std::numbers::pi / 4),
+                                 hn::Atan(hn::DFromV<V>(), slope));
   return hn::CopySign(hn::IfThenElse(x < every(x, 0), every(x, std::numbers::pi) - acute, acute),
                       y);
 }
@@ -69,12 +113,12 @@ PROA_FUNCTION(Exp,   1, hn::Exp(d, x),                    between(-700, x, 700),
 PROA_FUNCTION(Expm1, 1, hn::CopySign(hn::Expm1(d, x), x), between(-80, x, 80),       std::expm1(x));
 PROA_FUNCTION(Log,   1, hn::Log(d, x),                    between(0, x, 1e38),       std::log(x));
 PROA_FUNCTION(Log1p, 1, hn::Log1p(d, x),                  between(-1, x, 1e38),      std::log1p(x));
-PROA_FUNCTION(Cos,   1, hn::Cos(d, x),                    between(-39000, x, 39000), std::cos(x));
+PROA_FUNCTION(Cos,   1, sine_of<1>(d, x),                 between(-39000, x, 39000), std::cos(x));
 PROA_FUNCTION(Tanh,  1, hn::Tanh(d, x),                   between(-1e38, x, 1e38),   std::tanh(x));
 PROA_FUNCTION(Sqrt,  1, hn::Sqrt(x),                      between(-1e38, x, 1e38),   std::sqrt(x));
 PROA_FUNCTION(Floor, 1, hn::CopySign(hn::Floor(x), x),    between(-1e9, x, 1e9),     std::floor(x));
 PROA_FUNCTION(Round, 1, hn::CopySign(hn::Round(x), x),    between(-1e6, x, 1e6),     std::nearbyint(x));
-PROA_FUNCTION(Sin, 1, hn::IfThenElse(x == hn::Zero(d), x, hn::Sin(d, x)),
+PROA_FUNCTION(Sin, 1, hn::IfThenElse(x == hn::Zero(d), x, sine_of<0>(d, x)),
               between(-39000, x, 39000), std::sin(x));
 PROA_FUNCTION(Sigmoid, 1, every(x, 1) / (every(x, 1) + hn::Exp(d, hn::Neg(x))),
               between(-700, x, 700), 1 / (1 + std::exp(-x)));
@@ -127,8 +171,8 @@ Loop function_of(const Op* op) {
   if (op == &op::expm1) return function_loop<Expm1, T>;
   if (op == &op::log) return function_loop<Log, T>;
   if (op == &op::log1p) return function_loop<Log1p, T>;
-  if (op == &op::sin) return function_loop<Sin, T>;
-  if (op == &op::cos) return function_loop<Cos, T>;
+  if (op == &op::sin && HWY_NATIVE_FMA) return function_loop<Sin, T>;
+  if (op == &op::cos && HWY_NATIVE_FMA) return function_loop<Cos, T>;
   if (op == &op::floor) return function_loop<Floor, T>;
   if (op == &op::round) return function_loop<Round, T>;
   if (op == &op::atan2) return function_loop<Atan2, T>;
