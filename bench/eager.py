@@ -32,7 +32,7 @@ def seconds(process: subprocess.Popen[str], work: str) -> float:
 
 
 def rows() -> list[tuple[str, float, str, float]]:
-    """Returns the work, Proa's seconds, the peer and its seconds, as medians of interleaved runs."""
+    """Returns the work, Proa's seconds, the peer and its seconds: medians of interleaved runs."""
     threads = os.environ.get("PROA_NUM_THREADS", str(len(os.sched_getaffinity(0))))
     found = []
     with (

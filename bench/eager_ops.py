@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ class Row(NamedTuple):
 SPELLINGS = {
     "x + y": ("x + y",),
     "x * row + column": ("x * row + column",),
+    "x - column": ("x - column",),
+    "relu": ("nn.relu(x)",),
+    "clip": ("ops.clip(x, -1, 1)",),
     "exp": ("ops.exp(x)",),
     "sin": ("ops.sin(x)",),
     "gelu": ("nn.gelu(x)",),
@@ -35,6 +39,8 @@ SPELLINGS = {
     "max of rows": ("x.max(1)", "x.amax(1)"),
     "min of columns": ("x.min(0)", "x.amin(0)"),
     "argmax": ("x.argmax(1)",),
+    "product of rows": ("x.prod(1)",),
+    "flip": ("ops.flip(x, (1,))",),
     "transpose": ("x.T", "x.T.contiguous()"),
     "concat": ("ops.concat([x, y], 1)",),
     "cumsum": ("ops.cumsum(x, 1)",),
@@ -64,16 +70,14 @@ def operands(shape: tuple[int, int]) -> dict[str, np.ndarray]:
 
 def prepared(framework: str, row: Row) -> Callable[[], Any]:
     """Returns a function that computes the row's result, and drops it."""
+    ops = import_module(framework)
     if framework == "proa":
-        import proa as ops
-
         functions, code = ops.nn, f"ops.eval({row.proa})"
     else:
-        import torch as ops
-
         functions, code = ops.nn.functional, row.torch or row.proa
     names = {name: ops.tensor(array) for name, array in operands(row.shape).items()}
-    return eval(f"lambda: {code}", names | {"ops": ops, "nn": functions})
+    run: Callable[[], Any] = eval(f"lambda: {code}", names | {"ops": ops, "nn": functions})
+    return run
 
 
 def seconds(run: Callable[[], Any]) -> float:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import platform
 import subprocess
 import sys
 
@@ -172,7 +173,10 @@ def test_well_known_values_are_exact(dtype):
 
 
 def test_functions_that_become_one_loop():
-    x, y = (with_special_values(drawn(1001, "float32", seed), 0.5)[::step] for seed, step in [(0, 1), (1, -1)])
+    x, y = (
+        with_special_values(drawn(1001, "float32", seed), 0.5)[::step]
+        for seed, step in [(0, 1), (1, -1)]
+    )
     a, b = proa.tensor(x), proa.tensor(y)
     assert_array_equal(abs(a).numpy().view("uint32"), abs(x).view("uint32"))
     assert_array_equal(proa.nn.relu(a), np.maximum(x, 0))
@@ -180,8 +184,12 @@ def test_functions_that_become_one_loop():
     assert_array_equal(proa.clip(a, -1, 0.5), np.clip(x, -1, 0.5))
     assert_array_equal(proa.where(a == b, 7, b), np.where(x == y, 7, y))
     # These only resemble them, or need a value from within.
-    assert_array_equal(proa.where(a > 0, a, proa.maximum(b, 0)), np.where(x > 0, x, np.maximum(y, 0)))
-    assert_array_equal(proa.where(a > 0, a, proa.maximum(a, 1)), np.where(x > 0, x, np.maximum(x, 1)))
+    assert_array_equal(
+        proa.where(a > 0, a, proa.maximum(b, 0)), np.where(x > 0, x, np.maximum(y, 0))
+    )
+    assert_array_equal(
+        proa.where(a > 0, a, proa.maximum(a, 1)), np.where(x > 0, x, np.maximum(x, 1))
+    )
     is_less = a < b
     assert_array_equal(proa.where(is_less, b, 2), np.where(x < y, y, 2))
     assert_array_equal(is_less, x < y)
@@ -191,7 +199,9 @@ def test_functions_that_become_one_loop():
 def test_float16_is_converted_as_numpy_does_it():
     narrow = np.arange(1 << 16, dtype="uint16").view("float16")
     assert_array_equal(proa.astype(narrow, proa.float32), narrow.astype("float32"))
-    near_ties = narrow.astype("float32").view("uint32")[:, None] + np.uint32([0xFFF, 0x1000, 0x1001])
+    near_ties = narrow.astype("float32").view("uint32")[:, None] + np.uint32(
+        [0xFFF, 0x1000, 0x1001]
+    )
     wide = near_ties.view("float32")
     assert_array_equal(proa.astype(wide, proa.float16), wide.astype("float16"))
 
@@ -205,7 +215,9 @@ def test_joining_and_picking(shape, dtype):
         parts = [x, np.take(x, [], axis), np.take(x, [0], axis), x]
         assert_array_equal(proa.concat(parts, axis), np.concatenate(parts, axis))
         places = np.random.default_rng(0).integers(-extent, extent, shape)
-        assert_array_equal(proa.take_along_axis(x, places, axis), np.take_along_axis(x, places, axis))
+        assert_array_equal(
+            proa.take_along_axis(x, places, axis), np.take_along_axis(x, places, axis)
+        )
         for outside in extent, -extent - 1:
             with pytest.raises(IndexError, match="outside"):
                 proa.eval(proa.take_along_axis(x, proa.full(shape, outside), axis))
@@ -232,8 +244,16 @@ def test_bfloat16_arithmetic_rounds_float32s():
         assert_array_equal(getattr(proa, name)(x, y).astype(proa.float32), wanted, name)
 
 
-@pytest.mark.skipif("PROA_ISA" in os.environ, reason="This is the run that the test starts.")
-def test_without_vectors():
-    command = [sys.executable, "-m", "pytest", "-qx", __file__, "-k", "17 or fourier or functions"]
-    run = subprocess.run(command, env=os.environ | {"PROA_ISA": "scalar"}, capture_output=True)
+@pytest.mark.parametrize("isa", ["scalar"] + ["sse4"] * (platform.machine() == "x86_64"))
+def test_on_older_instruction_sets(isa):
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qx",
+        __file__,
+        "-k",
+        "(17 or fourier or functions or known) and not older",
+    ]
+    run = subprocess.run(command, env=os.environ | {"PROA_ISA": isa}, capture_output=True)
     assert run.returncode == 0, run.stdout.decode()

@@ -80,10 +80,10 @@ std::vector<Shortcut> with_idioms(const Graph& body) {
   std::vector<bool> is_needed(body.values.size());
   for (const ValueId id : body.outputs) is_needed[id] = true;
   std::vector<Shortcut> steps;
-  for (auto instruction = body.code.rbegin(); instruction != body.code.rend(); ++instruction) {
-    if (!is_needed[instruction->outputs[0]]) continue;
-    for (const ValueId id : steps.emplace_back(matcher.shortcut_for(*instruction)).inputs)
-      is_needed[id] = true;
+  for (size_t i = body.code.size(); i-- > 0;) {
+    if (!is_needed[body.code[i].outputs[0]]) continue;
+    steps.push_back(matcher.shortcut_for(body.code[i]));
+    for (const ValueId id : steps.back().inputs) is_needed[id] = true;
   }
   std::ranges::reverse(steps);
   return steps;
