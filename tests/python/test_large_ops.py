@@ -39,7 +39,8 @@ def test_permutes_and_slices(shape, dtype):
         turned, other = x.transpose(axes), drawn(x.transpose(axes).shape, dtype, 1)
         assert_array_equal(proa.permute_dims(x, axes), turned)
         assert_array_equal(proa.permute_dims(x, axes) + other, turned + other)
-    for index in np.s_[..., 1:], np.s_[..., :1], np.s_[1:]:
+    stepped = np.s_[..., ::-1], np.s_[..., ::2], np.s_[..., 1::2], np.s_[::-3], np.s_[:: 2**62]
+    for index in np.s_[..., 1:], np.s_[..., :1], np.s_[1:], *stepped:
         assert_array_equal(proa.tensor(x)[index], x[index])
         assert_array_equal(-proa.tensor(x)[index], -x[index])
 
@@ -72,11 +73,17 @@ def test_extremes_and_their_first_places(shape, dtype):
 
 @pytest.mark.parametrize("dtype", ["int64", "float32", "float64", "complex64"])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_sums_of_whole_numbers_are_exact(shape, dtype):
+def test_sums_and_products_of_whole_numbers_are_exact(shape, dtype):
     x = drawn(shape, "int8").astype(dtype)
     for axis in range(x.ndim):
         assert_array_equal(proa.sum(x, axis), x.sum(axis))
         assert_array_equal(proa.cumsum(x, axis), x.cumsum(axis))
+        factors = np.where(x.real % 2, -1, 1) * (
+            1 + (np.cumsum(x.real > 20, axis) < 9) * (x.real > 20)
+        )
+        factors = factors.astype(dtype)
+        assert_array_equal(proa.prod(factors, axis), factors.prod(axis))
+        assert_array_equal(proa.cumprod(factors, axis), factors.cumprod(axis))
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)

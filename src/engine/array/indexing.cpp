@@ -7,6 +7,7 @@
 #include "engine/ops/gather_columns.h"
 #include "engine/ops/movement.h"
 #include "engine/ops/pointwise.h"
+#include "engine/ops/stepped_slice.h"
 #include "engine/transforms/values.h"
 #include "proa/array.h"
 
@@ -89,7 +90,12 @@ Tensor sliced(const Tensor& x, int64_t axis, const Slice& range) {
   };
   const int64_t begin = bound(range.begin, rises ? least : most);
   const int64_t end = bound(range.end, rises ? most : least);
-  if (range.step != 1) return take(x, arange(begin, end, range.step, DType::i64), axis);
+  if (range.step != 1) {
+    const bool is_empty = rises ? begin >= end : begin <= end;
+    return stepped_slice(x, axis, begin,
+                         is_empty ? 0 : (end - begin - (rises ? 1 : -1)) / range.step + 1,
+                         range.step);
+  }
   return end - begin == extent ? x : slice(x, axis, begin, std::max(begin, end));
 }
 

@@ -1,9 +1,8 @@
 // The array API's reductions, beyond the engine's sum and maximum.
-#include <algorithm>
-
 #include "engine/ops/extremes.h"
 #include "engine/ops/movement.h"
 #include "engine/ops/pointwise.h"
+#include "engine/ops/products.h"
 #include "proa/array.h"
 
 namespace proa {
@@ -29,27 +28,15 @@ Tensor min(const Tensor& x, const Shape& axes) {
   return smallest_along(x, axes);
 }
 
-// The product is taken by halves, which keeps the derivatives right where a factor is zero.
 Tensor prod(const Tensor& x, const Shape& axes) {
   const Shape shape = sum(x, axes).shape();
   Tensor rest = widened(x);
-  for (const int64_t axis : axes) {
-    while (rest.extent(axis) != 1) {
-      const int64_t half = std::max<int64_t>(ceil_div(rest.extent(axis), 2), 1);
-      const Tensors halves =
-          split(pad(rest, axis, 0, 2 * half - rest.extent(axis), 1), axis, {half, half});
-      rest = halves[0] * halves[1];
-    }
-  }
+  for (const int64_t axis : axes) rest = expand_dims(product_along(rest, axis), axis);
   return narrowed(reshape(rest, shape), x);
 }
 
 Tensor cumulative_prod(const Tensor& x, int64_t axis) {
-  const int64_t extent = x.extent(axis);
-  Tensor products = widened(x);
-  for (int64_t span = 1; span < extent; span *= 2)
-    products = products * pad(slice(products, axis, 0, extent - span), axis, span, 0, 1);
-  return narrowed(products, x);
+  return narrowed(moveaxis(running_product(moveaxis(widened(x), axis, -1)), -1, axis), x);
 }
 
 Tensor any(const Tensor& x, const Shape& axes) {

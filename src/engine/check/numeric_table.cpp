@@ -1,12 +1,15 @@
 // The ops beyond those of the language models: more functions, whole numbers and running sums.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <span>
 
 #include "engine/check/tables.h"
 #include "engine/ops/extremes.h"
 #include "engine/ops/gather_columns.h"
+#include "engine/ops/products.h"
 #include "engine/ops/softmax.h"
+#include "engine/ops/stepped_slice.h"
 #include "proa/ops.h"
 
 namespace proa {
@@ -102,6 +105,21 @@ void add_row_ops(Table& table) {
          const auto row = row_of(x, i);
          return x[1](i[0]) * (std::ranges::max_element(row) - row.begin()) / 64;
        }});
+  const auto product_of = [](std::span<const double> row) {
+    return std::accumulate(row.begin(), row.end(), 1.0, std::multiplies());
+  };
+  table.push_back({"product",
+                   {{{3, kWidth}, 0.9, 1.1}},
+                   [](Args x) { return product_along(x[0], 1); },
+                   [=](In x, At i) { return product_of(row_of(x, i)); }});
+  table.push_back({"running_product",
+                   {{{3, kWidth}, 0.9, 1.1}},
+                   [](Args x) { return running_product(x[0]); },
+                   [=](In x, At i) { return product_of(row_of(x, i).first(i[1] + 1)); }});
+  table.push_back({"stepped_slice",
+                   {matrix},
+                   [](Args x) { return stepped_slice(x[0], 1, 50, 41, -1); },
+                   [](In x, At i) { return x[0](i[0], 50 - i[1]); }});
   table.push_back(
       {"gather_columns",
        {matrix, listed(DType::i32, {3, 9}, [](int64_t at) { return at * 4 - kWidth; })},

@@ -35,6 +35,14 @@ HWY_INLINE void copy_row(const Word* from, int64_t stride, int64_t count, Word* 
       for (int64_t i = 0; i < count - kWords; i += kWords) hn::StoreU(repeated, d, out + i);
       return hn::StoreU(repeated, d, out + count - kWords);
     }
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (sizeof(Word) >= 4) {
+      for (; stride == -1 && count >= kWords; count -= kWords, from -= kWords, out += kWords)
+        hn::StoreU(hn::Reverse(d, hn::LoadU(d, from + 1 - kWords)), d, out);
+      for (; stride == 2 && count > kWords; count -= kWords, from += 2 * kWords, out += kWords)
+        hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, from + kWords), hn::LoadU(d, from)), d, out);
+    }
+#endif
   }
   gather_words(from, stride, count, out);
 }

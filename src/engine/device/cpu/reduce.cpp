@@ -1,9 +1,10 @@
-// The CPU's sums and extremes along an axis, and the places of extremes.
+// The CPU's sums, products and extremes along an axis, and the places of extremes.
 #include "engine/ops/reduce.h"
 
 #include <array>
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "core/threads.h"
 #include "engine/device/cpu/kernels.h"
@@ -11,6 +12,7 @@
 #include "engine/device/operands.h"
 #include "engine/ops/elementwise.h"
 #include "engine/ops/extremes.h"
+#include "engine/ops/products.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/device/cpu/reduce.cpp"
@@ -75,6 +77,21 @@ float sum_of(const float* values, int64_t count) {
   return static_cast<float>(blocked_sum<float, double>(values, count));
 }
 
+template <class T>
+T product_of(const T* values, int64_t count) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kStep = hn::MaxLanes(d);
+  auto products = hn::Set(d, 1);
+  int64_t i = 0;
+  for (; i + 2 * kStep <= count; i += 2 * kStep)
+    products *= hn::LoadU(d, values + i) * hn::LoadU(d, values + i + kStep);
+  std::array<T, kStep> lanes{};
+  hn::StoreU(products, d, lanes.data());
+  return std::accumulate(values + i, values + count,
+                         std::reduce(lanes.begin(), lanes.end(), T{1}, std::multiplies()),
+                         std::multiplies());
+}
+
 template <class T, auto Reduce>
 void each_row(const void* in, int64_t rows, int64_t length, void* out) {
   using Result = decltype(Reduce(nullptr, 0));
@@ -108,6 +125,10 @@ double sum_in_double(const float* values, int64_t count) {
 RowReduction row_reduction(const Call& call) {
   const DType dtype = call.inputs[0].dtype;
   if (&call.op == &op::sum) return sums_of(dtype);
+  if (&call.op == &op::product) {
+    if (dtype == DType::f32) return each_row<float, product_of<float>>;
+    return dtype == DType::f64 ? each_row<double, product_of<double>> : nullptr;
+  }
   switch (dtype) {
     case DType::i32: return extremes_of<int32_t>(call);
     case DType::i64: return extremes_of<int64_t>(call);
@@ -127,6 +148,12 @@ namespace {
 HWY_EXPORT(row_reduction);
 HWY_EXPORT(sum_in_double);
 
+const Op& pairwise(const Op& reduction) {
+  if (&reduction == &op::sum) return op::add;
+  if (&reduction == &op::product) return op::multiply;
+  return &reduction == &op::max ? op::maximum : op::min;
+}
+
 // Reduces the middle axis of [outer, length, inner]. If that makes few tasks, the axis is cut into
 // pieces, whose results are then reduced. The cuts depend only on the shape.
 class Reduction {
@@ -137,10 +164,7 @@ class Reduction {
         inner_(inner_size(call.inputs[0], call.attributes[attr::axis] + 1)),
         outer_(call.outputs[0].elements() / inner_),
         spans_(ceil_div(inner_ * size_, kSpanBytes)),
-        combine_(find_loop(&call.op == &op::sum   ? op::add
-                           : &call.op == &op::max ? op::maximum
-                                                  : op::min,
-                           call.inputs[0].dtype, call.inputs[0].dtype)),
+        combine_(find_loop(pairwise(call.op), call.inputs[0].dtype, call.inputs[0].dtype)),
         of_rows_(inner_ == 1 ? HWY_DYNAMIC_DISPATCH(row_reduction)(call) : nullptr) {
     const int64_t wanted = ceil_div(kEnoughTasks, outer_ * spans_);
     piece_ = std::max({ceil_div(length_, wanted), kShortestPiece, 4 * kGrain / inner_});
@@ -209,6 +233,7 @@ class Reduction {
 };
 
 Prepared prepare_reduce(const Call& call) {
+  if (&call.op == &op::product && call.inputs[0].elements() == 0) return std::nullopt;
   const Reduction reduction(call);
   return Kernel{reduction, {}, reduction.scratch_bytes()};
 }
@@ -227,6 +252,7 @@ Prepared prepare_argmax(const Call& call) {
 }
 
 const Registration kSumKernel{op::sum, prepare_reduce};
+const Registration kProductKernel{op::product, prepare_reduce};
 const Registration kMaxKernel{op::max, prepare_reduce};
 const Registration kMinKernel{op::min, prepare_reduce};
 const Registration kArgmaxKernel{op::argmax, prepare_argmax};

@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#include "core/threads.h"
+#include "engine/device/cpu/kernels.h"
+#include "engine/ops/stepped_slice.h"
+
 namespace proa::cpu_kernels {
 
 StridedReader::StridedReader(const TensorType& result, const Layout& layout)
@@ -60,5 +64,25 @@ void StridedReader::read(const void* source, int64_t first, int64_t count, void*
     row += rows;
   }
 }
+
+namespace {
+
+Prepared prepare_stepped_slice(const Call& call) {
+  const TensorType& result = call.outputs[0];
+  const int64_t axis = call.attributes[attr::axis];
+  Layout layout{0, dense_strides(call.inputs[0].shape)};
+  layout.offset = call.attributes[attr::begin] * layout.strides[axis];
+  if (result.shape[axis] > 1) layout.strides[axis] *= call.attributes[attr::step];
+  return Kernel{[reader = StridedReader(result, layout), count = result.elements(),
+                 size = size_of(result.dtype)](const Arguments& arguments) {
+    parallel_ranges(count, kGrain, [&](int64_t begin, int64_t end) {
+      reader.read(arguments.in(0), begin, end - begin, arguments.out(0) + begin * size);
+    });
+  }};
+}
+
+const Registration kSteppedSliceKernel{op::stepped_slice, prepare_stepped_slice};
+
+}  // namespace
 
 }  // namespace proa::cpu_kernels
