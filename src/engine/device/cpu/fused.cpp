@@ -1,9 +1,11 @@
 // Runs a fused region a tile at a time through precompiled loops. A tile's intermediates stay in
 // L1, so the region costs one pass over memory, and users need no compiler.
+#include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "core/threads.h"
+#include "engine/device/cpu/idioms.h"
 #include "engine/device/cpu/kernels.h"
 #include "engine/device/cpu/loops.h"
 #include "engine/device/cpu/strided.h"
@@ -18,11 +20,27 @@ namespace {
 
 constexpr int64_t kTile = 512;
 
+// A transpose is read a band of rows at a time, so that it uses each cache line whole. This is
+// the band's height, unless it would then hold more than so many elements.
+constexpr int64_t kBandRows = 32;
+constexpr int64_t kLargestBand = 1 << 19;
+
+// Operands of this size in all are unlikely to be in a cache.
+constexpr int64_t kUncachedBytes = 32 << 20;
+
 // Where a value of the region lives.
 struct Slot {
-  enum class Home { tile, input, output } home = Home::tile;
-  int64_t index = 0;  // This is an argument's index, or a tile's offset in bytes.
+  enum class Home { tile, band, input, output } home = Home::tile;
+  int64_t index = 0;  // This is an argument's index, or else an offset in bytes.
   int64_t element_size = 0;
+
+  bool operator==(const Slot&) const = default;
+};
+
+// Some bytes of an argument's tile.
+struct Stretch {
+  Slot slot;
+  int64_t begin, end;
 };
 
 struct Step {
@@ -31,7 +49,9 @@ struct Step {
   Loop loop = nullptr;                  // An elementwise op,
   std::optional<StridedReader> reader;  // or a movement op or a constant, or else a sum of rows.
   std::array<std::byte, 16> constant{};
-  bool once = false;  // Its tile is the same throughout a task.
+  bool once = false;                // Its tile is the same throughout a task.
+  bool is_whole = false;            // It makes a task's whole share of its result at the start.
+  std::vector<Stretch> prefetches;  // These are of the next tile.
 };
 
 class Region {
@@ -46,11 +66,12 @@ class Region {
     }
     for (size_t id = 0; id < slots.size(); ++id) {
       slots[id].element_size = size_of(body.values[id].type.dtype);
-      if (slots[id].home != Slot::Home::tile) continue;
-      slots[id].index = tile_bytes_;
-      tile_bytes_ += kTile * slots[id].element_size;
     }
-    for (const Instruction& instruction : body.code) add_step(body, instruction, slots);
+    const std::vector<Shortcut> code = with_idioms(body);
+    for (const Shortcut& each : code) add_step(body, *each.instruction, each.loop);
+    grain_ = round_up(grain_, row_);
+    for (size_t i = 0; i < steps_.size(); ++i) place(steps_[i], code[i], slots);
+    share_out_prefetches();
   }
 
   // An output may replace an input that no later step reads, and that none reads out of order.
@@ -71,25 +92,25 @@ class Region {
   }
 
   void operator()(const Arguments& arguments) const {
-    parallel_ranges(elements_, round_up(kGrain, row_), [&](int64_t begin, int64_t end) {
+    parallel_ranges(elements_, grain_, [&](int64_t begin, int64_t end) {
       thread_local Workspace memory;
       std::byte* tiles = memory.reserve(tile_bytes_);
       for (int64_t first = begin; first < end; first += kTile) {
         for (const Step& step : steps_) {
-          if (step.once && first != begin) continue;
-          run(step, arguments, tiles, first, std::min(kTile, end - first));
+          if (first + 2 * kTile <= end) prefetch(step, arguments, first + kTile);
+          if ((step.once || step.is_whole) && first != begin) continue;
+          run(step, arguments, tiles, begin, first,
+              step.is_whole ? end - begin : std::min(kTile, end - first));
         }
       }
     });
   }
 
  private:
-  void add_step(const Graph& body, const Instruction& instruction, const std::vector<Slot>& slots) {
+  void add_step(const Graph& body, const Instruction& instruction, Loop idiom) {
     const Op& op = *instruction.op;
     const TensorType& result = body.type(instruction.outputs[0]);
     Step& step = steps_.emplace_back();
-    step.output = slots[instruction.outputs[0]];
-    for (const ValueId input : instruction.inputs) step.inputs.push_back(slots[input]);
     if (&op == &op::sum) {
       row_ = body.type(instruction.inputs[0]).shape.back();
       elements_ = result.elements() * row_;
@@ -106,10 +127,68 @@ class Region {
       step.reader.emplace(
           result, op.layout(body.type(instruction.inputs[0]).shape, instruction.attributes));
     } else {
-      step.loop = find_loop(op, body.type(instruction.inputs.back()).dtype, result.dtype);
+      step.loop = idiom != nullptr
+                      ? idiom
+                      : find_loop(op, body.type(instruction.inputs.back()).dtype, result.dtype);
     }
-    step.once =
-        step.reader && step.reader->repeats_every(kTile) && step.output.home == Slot::Home::tile;
+    if (!step.reader || !step.reader->transposes()) return;
+    const int64_t length = step.reader->row_length();
+    const int64_t rows = std::min(kBandRows, kLargestBand / length);
+    if (rows > 1) grain_ = round_up(std::max(kGrain, rows * length), length);
+  }
+
+  void place(Step& step, const Shortcut& source, std::vector<Slot>& slots) {
+    Slot& output = slots[source.instruction->outputs[0]];
+    step.is_whole = step.reader && (output.home == Slot::Home::output ||
+                                    (step.reader->transposes() && grain_ <= kLargestBand));
+    if (output.home == Slot::Home::tile) {
+      step.once = step.reader && step.reader->repeats_every(kTile);
+      if (step.is_whole) output.home = Slot::Home::band;
+      output.index = tile_bytes_;
+      tile_bytes_ += round_up(step.is_whole ? std::min(grain_, elements_) : kTile, kTile) *
+                     output.element_size;
+    }
+    step.output = output;
+    for (const ValueId input : source.inputs) step.inputs.push_back(slots[input]);
+  }
+
+  // Memory would otherwise be idle during the steps that work from tile to tile.
+  void share_out_prefetches() {
+    std::vector<Slot> streams;
+    int64_t bytes = 0;
+    const auto note = [&](const Slot& slot) {
+      if (slot.home < Slot::Home::input || std::ranges::count(streams, slot) > 0) return;
+      bytes += elements_ * streams.emplace_back(slot).element_size;
+    };
+    std::vector<Step*> per_tile;
+    for (Step& step : steps_) {
+      if (!step.once && !step.is_whole) per_tile.push_back(&step);
+      if (step.loop == nullptr) continue;
+      std::ranges::for_each(step.inputs, note);
+      note(step.output);
+    }
+    const int64_t count = std::ssize(per_tile);
+    if (bytes < kUncachedBytes || count < 2) return;
+    for (const Slot& slot : streams) {
+      const int64_t lines = kTile * slot.element_size / kCacheLine;
+      for (int64_t i = 0; i < count; ++i)
+        per_tile[i]->prefetches.push_back(
+            {slot, lines * i / count * kCacheLine, lines * (i + 1) / count * kCacheLine});
+    }
+  }
+
+  static std::byte* in_argument(const Slot& slot, const Arguments& arguments, int64_t element) {
+    const auto* list = slot.home == Slot::Home::input ? arguments.inputs : arguments.outputs;
+    return list[slot.index] + element * slot.element_size;
+  }
+
+  // GCC drops a call that only prefetches, unless it is inlined first.
+  [[gnu::always_inline]] static void prefetch(const Step& step, const Arguments& arguments,
+                                              int64_t first) {
+    for (const auto& [slot, begin, end] : step.prefetches) {
+      for (int64_t at = begin; at < end; at += kCacheLine)
+        __builtin_prefetch(in_argument(slot, arguments, first) + at);
+    }
   }
 
   bool needed_beyond(int64_t input, size_t last_step) const {
@@ -122,15 +201,16 @@ class Region {
     return false;
   }
 
-  void run(const Step& step, const Arguments& arguments, std::byte* tiles, int64_t first,
-           int64_t count) const {
+  void run(const Step& step, const Arguments& arguments, std::byte* tiles, int64_t begin,
+           int64_t first, int64_t count) const {
     const auto address = [&](const Slot& slot, int64_t element) {
       if (slot.home == Slot::Home::tile) return tiles + slot.index;
-      const auto* list = slot.home == Slot::Home::input ? arguments.inputs : arguments.outputs;
-      return list[slot.index] + element * slot.element_size;
+      if (slot.home == Slot::Home::band)
+        return tiles + slot.index + (element - begin) * slot.element_size;
+      return in_argument(slot, arguments, element);
     };
     if (step.loop != nullptr) {
-      std::array<const void*, 3> in{};
+      std::array<const void*, 4> in{};
       for (size_t i = 0; i < step.inputs.size(); ++i) in[i] = address(step.inputs[i], first);
       step.loop(in.data(), address(step.output, first), count);
     } else if (step.reader) {
@@ -156,6 +236,7 @@ class Region {
   std::vector<Step> steps_;
   int64_t elements_ = 0;
   int64_t row_ = 1;  // A task takes whole rows.
+  int64_t grain_ = kGrain;
   int64_t tile_bytes_ = 0;
 };
 
