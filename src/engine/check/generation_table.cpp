@@ -106,8 +106,9 @@ void add_draws(Table& table) {
 }
 
 // Each run of the inputs reaches 127, so that rounding them changes nothing. The first row and the
-// first output are as large as they can be.
-void add_integer_product(Table& table, QuantFormat quant_format, int64_t depth, int64_t block) {
+// first output are as large as they can be. The second of the two groups has only the last row.
+void add_integer_product(Table& table, QuantFormat quant_format, int64_t rows, int64_t depth,
+                         int64_t block) {
   const int64_t per_byte = codes_per_byte(quant_format);
   const auto input = [=](int64_t i) {
     return i < depth || i % kInputRun == 5 ? -127 : i * 53 % 255 - 127;
@@ -118,7 +119,7 @@ void add_integer_product(Table& table, QuantFormat quant_format, int64_t depth, 
     return x[4] + grouped_matmul(cast(x[0], x[4].dtype()) / 0x1p14, weights, x[2], true);
   };
   const auto reference = [=](In x, At i) {
-    const int64_t group = i[0] < 8 ? 0 : 1;
+    const int64_t group = i[0] < rows - 1 ? 0 : 1;
     double total = 0;
     for (int64_t k = 0; k < depth; ++k) {
       const auto byte = static_cast<int>(x[1](group, i[1], k / per_byte));
@@ -127,12 +128,12 @@ void add_integer_product(Table& table, QuantFormat quant_format, int64_t depth, 
     }
     return x[4](i[0], i[1]) + total / 0x1p14;
   };
-  table.push_back({fmt::format("integer_product_{}_{}", 8 / per_byte, depth),
-                   {listed(DType::i32, {9, depth}, input),
+  table.push_back({fmt::format("integer_product_{}_{}x{}", 8 / per_byte, rows, depth),
+                   {listed(DType::i32, {rows, depth}, input),
                     listed(DType::u8, {2, 37, depth / per_byte}, code),
-                    listed(DType::i32, {3}, [](int64_t i) { return i == 0 ? 0 : 7 + i; }),
-                    {{2, 37, depth / block}, 0.5, 2, DType::bf16},
-                    {{9, 37}}},
+                    listed(DType::i32, {3}, [=](int64_t i) { return i == 0 ? 0 : rows - 2 + i; }),
+                    {{2, 37, ceil_div(depth, block)}, 0.5, 2, DType::bf16},
+                    {{rows, 37}}},
                    apply,
                    reference,
                    false});
@@ -146,9 +147,13 @@ void add_generation_ops(Table& table) {
   add_paged_attention(table, DType::bf16, 32, 0);
   add_paged_attention(table, DType::u8, 16, 5);
   add_draws(table);
-  add_integer_product(table, QuantFormat::whole4, 160, 32);
-  add_integer_product(table, QuantFormat::whole4, 64, 64);
-  add_integer_product(table, QuantFormat::whole8, 96, 96);
+  for (const int64_t rows : {3, 9}) {
+    add_integer_product(table, QuantFormat::whole4, rows, 160, 32);
+    add_integer_product(table, QuantFormat::whole4, rows, 64, 64);
+    add_integer_product(table, QuantFormat::whole8, rows, 96, 96);
+  }
+  add_integer_product(table, QuantFormat::whole4, 3, 288, 96);
+  add_integer_product(table, QuantFormat::whole8, 3, 160, 64);
 }
 
 }  // namespace proa

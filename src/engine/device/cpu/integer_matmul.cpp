@@ -1,6 +1,9 @@
 // Products of integer weights with inputs that are quantized to 8 bits, in blocks of 32. The
-// weights stay as their file has them. A panel of them is transposed so that each SIMD lane is one
-// output, which leaves no horizontal sums and lets the panel serve every token.
+// weights stay as their file has them. For many tokens, a panel of them is transposed so that each
+// SIMD lane is one output, which leaves no horizontal sums and lets the panel serve every token.
+// For a few, transposing would take longer than reading the weights, so those take dot products.
+#include <sys/auxv.h>
+
 #include <cstring>
 
 #include "core/threads.h"
@@ -18,7 +21,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace proa::cpu_kernels::HWY_NAMESPACE {
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
 namespace {
 
 using Ints = hn::RebindToSigned<Full>;
@@ -28,42 +31,79 @@ constexpr int64_t kWidth = 2 * kLanes;  // Outputs in a panel.
 // The registers hold the sums of this many tokens.
 constexpr int kMostTokens = kLanes == 16 ? 6 : 3;
 
-// Highway 1.0 has none of these instructions, and no target that enables the VNNI ones.
-#define PROA_INSTRUCTION(NAME, TEXT)                                  \
-  HWY_INLINE Words NAME(Words a, Words b) {                           \
-    Words out;                                                        \
-    asm(TEXT " %2, %1, %0" : "=v"(out.raw) : "v"(a.raw), "v"(b.raw)); \
-    return out;                                                       \
-  }
-PROA_INSTRUCTION(byte_pairs, "vpmaddubsw")
-PROA_INSTRUCTION(short_pairs, "vpmaddwd")
-PROA_INSTRUCTION(add_shorts, "vpaddw")
-#undef PROA_INSTRUCTION
+// Highway 1.0 has none of these instructions, and no target that enables VNNI or Arm's dot
+// products. The first two add neighbouring products into lanes that are twice as wide.
+#if HWY_ARCH_X86
+HWY_INLINE Words byte_pairs(Words a, Words b) {
+  asm("vpmaddubsw %2, %1, %0" : "=v"(a.raw) : "v"(a.raw), "v"(b.raw));
+  return a;
+}
+HWY_INLINE Words short_pairs(Words a, Words b) {
+  asm("vpmaddwd %2, %1, %0" : "=v"(a.raw) : "v"(a.raw), "v"(b.raw));
+  return a;
+}
+HWY_INLINE Words add_byte_dots(Words a, Words b, Words sum) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+}
+HWY_INLINE Words add_short_dots(Words a, Words b, Words sum) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+}
+#else
+HWY_INLINE Words byte_pairs(Words a, Words b) {
+  const int8x16_t x = vreinterpretq_s8_s32(a.raw);
+  const int8x16_t y = vreinterpretq_s8_s32(b.raw);
+  return Words(vreinterpretq_s32_s16(
+      vpaddq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(y)), vmull_high_s8(x, y))));
+}
+HWY_INLINE Words short_pairs(Words a, Words b) {
+  const int16x8_t x = vreinterpretq_s16_s32(a.raw);
+  const int16x8_t y = vreinterpretq_s16_s32(b.raw);
+  return Words(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+}
+HWY_INLINE Words add_byte_dots(Words a, Words b, Words sum) {
+  asm(".arch armv8.2-a+crypto+dotprod\n sdot %0.4s, %1.16b, %2.16b"
+      : "+w"(sum.raw)
+      : "w"(a.raw), "w"(b.raw));
+  return sum;
+}
+HWY_INLINE Words add_short_dots(Words a, Words b, Words sum) {
+  return sum + short_pairs(a, b);
+}
+#endif
 
 // A word of codes becomes two words, of its even codes and of its odd ones, each widened to twice
 // its bits. The inputs are stored in the same order and width.
-template <int Bits, bool HasVnni>
+template <int Bits, bool HasDots>
 struct Arithmetic {
   using Input = std::conditional_t<Bits == 4, int8_t, int16_t>;
   static constexpr int kBits = Bits;
   static constexpr int64_t kWordsInRun = kInputRun * sizeof(Input) / 4;
   static constexpr int32_t kMask = Bits == 4 ? 0x0F0F0F0F : 0x00FF00FF;
   // A run's sums fit in 16 bits: they are at most 32 * 8 * 127.
-  static constexpr bool kSumsShorts = Bits == 4 && !HasVnni;
+  static constexpr bool kSumsShorts = Bits == 4 && !HasDots;
 
-  static HWY_INLINE Words multiply_add(Words codes, Words inputs, Words sum) {
-    if constexpr (kSumsShorts) return add_shorts(sum, byte_pairs(codes, inputs));
-    if constexpr (!HasVnni) return sum + short_pairs(codes, inputs);
-    if constexpr (Bits == 4) {
-      asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(codes.raw), "v"(inputs.raw));
-    } else {
-      asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(codes.raw), "v"(inputs.raw));
-    }
-    return sum;
+  static HWY_INLINE Words even(Words codes) { return codes & hn::Set(Ints(), kMask); }
+
+  static HWY_INLINE Words odd(Words codes) {
+    const hn::Repartition<uint16_t, Ints> halves;
+    const Words shifted = hn::BitCast(Ints(), hn::ShiftRight<Bits>(hn::BitCast(halves, codes)));
+    return Bits == 8 ? shifted : even(shifted);
   }
 
-  static HWY_INLINE Vector total(Words sum) {
-    return hn::ConvertTo(Full(), kSumsShorts ? short_pairs(sum, hn::Set(Ints(), 0x00010001)) : sum);
+  static HWY_INLINE Words multiply_add(Words codes, Words inputs, Words sum) {
+    const hn::Repartition<int16_t, Ints> shorts;
+    if constexpr (kSumsShorts) {
+      return hn::BitCast(Ints(),
+                         hn::BitCast(shorts, sum) + hn::BitCast(shorts, byte_pairs(codes, inputs)));
+    }
+    if constexpr (!HasDots) return sum + short_pairs(codes, inputs);
+    return Bits == 4 ? add_byte_dots(codes, inputs, sum) : add_short_dots(codes, inputs, sum);
+  }
+
+  static HWY_INLINE Words total(Words sum) {
+    return kSumsShorts ? short_pairs(sum, hn::Set(Ints(), 0x00010001)) : sum;
   }
 };
 
@@ -88,21 +128,21 @@ void round_run(const float* x, float unit, Run<Math>& run) {
   const hn::Rebind<typename Math::Input, Full> narrow;
   std::array<typename Math::Input, kInputRun> rounded;
   Words sum = hn::Zero(Ints());
-  constexpr int kInWord = 32 / Math::kBits;
-  static constexpr auto kOrder = [] {
-    std::array<int32_t, kLanes> order{};
-    for (int i = 0; i < kLanes; ++i)
-      order[i] = i / kInWord * kInWord + i % (kInWord / 2) * 2 + i % kInWord / (kInWord / 2);
-    return order;
-  }();
   for (int64_t i = 0; i < kInputRun; i += kLanes) {
-    const Vector ordered =
-        hn::TableLookupLanes(load(d, x + i), hn::SetTableIndices(d, kOrder.data()));
-    const Words whole = hn::NearestInt(ordered * hn::Set(d, 1 / step));
+    const Words whole = hn::NearestInt(load(d, x + i) * hn::Set(d, 1 / step));
     hn::StoreU(hn::DemoteTo(narrow, whole), narrow, rounded.data() + i);
     sum += whole;
   }
-  std::memcpy(run.words.data(), rounded.data(), sizeof(rounded));
+  static constexpr std::array<uint8_t, 16> kEvenFirst =
+      Math::kBits == 4
+          ? std::to_array<uint8_t>({0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15})
+          : std::to_array<uint8_t>({0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15});
+  const hn::Full128<uint8_t> bytes;
+  for (size_t i = 0; i < sizeof(rounded); i += kEvenFirst.size()) {
+    const auto plain = hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(rounded.data()) + i);
+    hn::StoreU(hn::TableLookupBytes(plain, hn::LoadU(bytes, kEvenFirst.data())), bytes,
+               reinterpret_cast<uint8_t*>(run.words.data()) + i);
+  }
   run.offset = -hn::GetLane(hn::SumOfLanes(Ints(), sum)) * (1 << (Math::kBits - 1));
   if (Math::kSumsShorts) run.offset &= 0xFFFF;
   run.scale = step * unit + hn::GetLane(hn::SumOfLanes(d, nothing));
@@ -155,8 +195,8 @@ void multiply_panel(const Panel& panel, const Run<Math>* inputs, const Destinati
       const Vector scale = hn::Set(d, inputs[t * runs].scale);
       HWY_UNROLL(2)
       for (int v = 0; v < 2; ++v)
-        totals[t][v] =
-            hn::MulAdd(Math::total(sums[t][v]), scale * load(d, scales + v * kLanes), totals[t][v]);
+        totals[t][v] = hn::MulAdd(hn::ConvertTo(d, Math::total(sums[t][v])),
+                                  scale * load(d, scales + v * kLanes), totals[t][v]);
     }
     if (--left > 0) continue;
     left = panel.runs_in_block;
@@ -171,10 +211,10 @@ void multiply_panel(const Panel& panel, const Run<Math>* inputs, const Destinati
   }
 }
 
-template <class Math>
-class Product {
+// What both ways of multiplying know of a call.
+class IntegerProduct {
  public:
-  explicit Product(const Call& call)
+  explicit IntegerProduct(const Call& call)
       : rows_(call.inputs[0].shape[0]),
         runs_(call.inputs[0].shape[1] / kInputRun),
         groups_(call.inputs[1].shape[0]),
@@ -182,9 +222,54 @@ class Product {
         row_words_(call.inputs[1].shape[2] / 4),
         blocks_(call.inputs[3].shape[2]),
         runs_in_block_(call.attributes[attr::block] / kInputRun),
-        scale_type_(call.inputs[3].dtype),
         unit_(step_of(call.attributes[attr::quant_format])),
+        scale_type_(call.inputs[3].dtype),
         addend_(addend_index(call)) {}
+
+  // With this few tokens for each matrix, transposing it would not pay.
+  bool suits_dots() const { return rows_ <= 2 * groups_ && row_words_ >= kLanes; }
+
+ protected:
+  Destination destination(const Arguments& arguments) const {
+    return {arguments.out<float>(0), columns_, addend_ < 0 ? nullptr : arguments.in<float>(addend_),
+            columns_};
+  }
+
+  // Calls task(its group, its first column) for each panel of a group that has tokens.
+  template <class Task>
+  void for_each_panel(const int32_t* offsets, int64_t width, const Task& task) const {
+    const int64_t panels = ceil_div(columns_, width);
+    parallel_for(groups_ * panels, [&](int64_t index) {
+      const int64_t group = index / panels;
+      if (offsets[group] < offsets[group + 1]) task(group, index % panels * width);
+    });
+  }
+
+  // Copies the scales of some outputs as floats, and fetches those of as many more.
+  void widen_scales(const Arguments& arguments, int64_t first, int64_t width, float* to) const {
+    const auto from = [&](const auto* all) HWY_ATTR {
+      const auto* own = all + first * blocks_;
+      for (int64_t i = 0; i < width * blocks_; i += kCacheLine / sizeof(*all))
+        __builtin_prefetch(own + width * blocks_ + i, 0, 2);
+      pack(own, 0, 1, width * blocks_, to, 0);
+    };
+    if (scale_type_ == DType::f32) from(arguments.in<float>(3));
+    if (scale_type_ == DType::bf16) from(arguments.in<hwy::bfloat16_t>(3));
+    if (scale_type_ == DType::f16) from(arguments.in<hwy::float16_t>(3));
+  }
+
+  int64_t rows_, runs_, groups_, columns_, row_words_, blocks_, runs_in_block_;
+  float unit_;
+
+ private:
+  DType scale_type_;
+  int addend_;
+};
+
+template <class Math>
+class PanelProduct : IntegerProduct {
+ public:
+  using IntegerProduct::IntegerProduct;
 
   int64_t scratch_bytes() const { return rows_ * runs_ * static_cast<int64_t>(sizeof(Run<Math>)); }
 
@@ -196,11 +281,8 @@ class Product {
       for (int64_t i = begin; i < end; ++i)
         round_run(arguments.in<float>(0) + i * kInputRun, unit_, inputs[i]);
     });
-    const int64_t panels = ceil_div(columns_, kWidth);
-    parallel_for(groups_ * panels, [&](int64_t task) {
-      const int64_t group = task / panels;
-      if (offsets[group] < offsets[group + 1]) multiply(arguments, group, task % panels * kWidth);
-    });
+    for_each_panel(offsets, kWidth,
+                   [&](int64_t group, int64_t column) { multiply(arguments, group, column); });
   }
 
  private:
@@ -209,18 +291,13 @@ class Product {
       return std::array{multiply_panel<Math, Index + 1>...};
     }(std::make_index_sequence<kMostTokens>());
     const int64_t width = std::min(kWidth, columns_ - column);
-    const Destination all{arguments.out<float>(0), columns_,
-                          addend_ < 0 ? nullptr : arguments.in<float>(addend_), columns_};
     const int64_t end = arguments.in<int32_t>(2)[group + 1];
     int64_t row = arguments.in<int32_t>(2)[group];
     const auto* inputs = reinterpret_cast<const Run<Math>*>(arguments.scratch);
-    if (end - row == 1 && width == kWidth && row_words_ >= kLanes)
-      return multiply_one(arguments, group * columns_ + column, inputs + row * runs_,
-                          all.at(row, column));
     const Panel panel = turn(arguments, group * columns_ + column, width);
     while (row < end) {
       const int64_t count = ceil_div(end - row, ceil_div(end - row, kMostTokens));
-      const Destination to = all.at(row, column);
+      const Destination to = destination(arguments).at(row, column);
       HWY_ALIGN float whole[kMostTokens * kWidth];
       kTiles[count - 1](panel, inputs + row * runs_,
                         width == kWidth ? to : Destination{whole, kWidth});
@@ -241,7 +318,6 @@ class Product {
         std::memcpy(copy + i * padded, codes + i * row_words_, row_words_ * 4);
       codes = copy;
     }
-    const Words mask = hn::Set(Ints(), Math::kMask);
     for (int64_t half = 0; half < kWidth; half += kLanes) {
       for (int64_t next = 0; next < padded; next += kLanes) {
         const int64_t word = std::min(next, padded - kLanes);  // The last square may overlap.
@@ -251,8 +327,8 @@ class Product {
         int32_t* to = words + 2 * word * kWidth + half;
         HWY_UNROLL(16) for (int64_t i = 0; i < kLanes; ++i) {
           const Words both = hn::BitCast(Ints(), square[i]);
-          hn::Store(both & mask, Ints(), to + 2 * i * kWidth);
-          hn::Store(hn::ShiftRight<Math::kBits>(both) & mask, Ints(), to + (2 * i + 1) * kWidth);
+          hn::Store(Math::even(both), Ints(), to + 2 * i * kWidth);
+          hn::Store(Math::odd(both), Ints(), to + (2 * i + 1) * kWidth);
         }
       }
     }
@@ -262,75 +338,153 @@ class Product {
   const float* turn_scales(const Arguments& arguments, int64_t first, int64_t width) const {
     thread_local Workspace memory;
     auto* scales = memory.reserve<float>(2 * (blocks_ + kLanes) * kWidth);
-    const auto from = [&](const auto* all) HWY_ATTR {
-      const auto* own = all + first * blocks_;
-      for (int64_t i = 0; i < kWidth * blocks_; i += kCacheLine / sizeof(*all))
-        __builtin_prefetch(own + kWidth * blocks_ + i, 0, 2);
-      // From a copy, whole squares can be read past a row's end.
-      float* copy = scales + (blocks_ + kLanes) * kWidth;
-      pack(own, 0, 1, width * blocks_, blocks_ == 1 ? scales : copy, 0);
-      if (blocks_ > 1) transpose(copy, blocks_, kWidth, round_up(blocks_, kLanes), scales, kWidth);
-    };
-    if (scale_type_ == DType::f32) from(arguments.in<float>(3));
-    if (scale_type_ == DType::bf16) from(arguments.in<hwy::bfloat16_t>(3));
-    if (scale_type_ == DType::f16) from(arguments.in<hwy::float16_t>(3));
+    // From a copy, whole squares can be read past a row's end.
+    float* copy = scales + (blocks_ + kLanes) * kWidth;
+    widen_scales(arguments, first, width, blocks_ == 1 ? scales : copy);
+    if (blocks_ > 1) transpose(copy, blocks_, kWidth, round_up(blocks_, kLanes), scales, kWidth);
     return scales;
   }
+};
 
-  // One token uses each square once, so that stays in registers.
-  void multiply_one(const Arguments& arguments, int64_t first, const Run<Math>* inputs,
-                    const Destination& to) const {
-    constexpr int64_t kStoredWords = Math::kWordsInRun / 2;  // Of a run.
-    constexpr int64_t kRunsInSquare = kLanes / kStoredWords;
-    const Full d;
-    const Words mask = hn::Set(Ints(), Math::kMask);
-    const float* codes = arguments.in<float>(1) + first * row_words_;
-    const float* all_scales = turn_scales(arguments, first, kWidth);
-    Prefetcher ahead{reinterpret_cast<const char*>(codes + kWidth * row_words_)};
-    for (int64_t half = 0; half < kWidth; half += kLanes) {
-      Vector total = to.addend != nullptr ? load(d, to.addend + half) : hn::Zero(d);
-      const float* scales = all_scales + half;
-      for (int64_t done = 0, left = runs_in_block_; done < runs_; done += kRunsInSquare) {
-        const int64_t start = std::min(done, runs_ - kRunsInSquare);
-        const auto square =
-            transposed_square(codes + half * row_words_ + start * kStoredWords, row_words_);
-        HWY_UNROLL(4) for (int64_t r = 0; r < kRunsInSquare; ++r) {
-          if (start + r < done) continue;
-          ahead.advance<kLanes * kStoredWords * 4 / kCacheLine>();
-          const Run<Math>& run = inputs[start + r];
-          Words sum = hn::Set(Ints(), run.offset);
-          HWY_UNROLL(8) for (int64_t i = 0; i < kStoredWords; ++i) {
-            const Words both = hn::BitCast(Ints(), square[r * kStoredWords + i]);
-            sum = Math::multiply_add(both & mask, hn::Set(Ints(), run.words[2 * i]), sum);
-            sum = Math::multiply_add(hn::ShiftRight<Math::kBits>(both) & mask,
-                                     hn::Set(Ints(), run.words[2 * i + 1]), sum);
-          }
-          total = hn::MulAdd(Math::total(sum), hn::Set(d, run.scale) * load(d, scales), total);
-          if (--left > 0) continue;
-          left = runs_in_block_;
-          scales += kWidth;
-        }
-      }
-      hn::StoreU(total, d, to.out + half);
+// Each lane sums one word of a row's codes, and so lies within one run and one block.
+template <class Math>
+class DotProducts : IntegerProduct {
+ public:
+  explicit DotProducts(const Call& call) : IntegerProduct(call) {
+    const int64_t block_words = runs_in_block_ * kStoredWords;
+    for (int64_t next = 0; next < row_words_; next += kLanes) {
+      Step& step = steps_.emplace_back();
+      step.word = std::min(next, row_words_ - kLanes);  // The last vector may overlap.
+      step.block = step.word / block_words;
+      for (int64_t i = 0; i < std::ssize(step.scale_bytes); ++i)
+        step.scale_bytes[i] = ((step.word + i / 4) / block_words - step.block) * 4 + i % 4;
     }
   }
 
-  int64_t rows_, runs_, groups_, columns_, row_words_, blocks_, runs_in_block_;
-  DType scale_type_;
-  float unit_;
-  int addend_;
+  int64_t scratch_bytes() const {
+    return rows_ * std::ssize(steps_) * static_cast<int64_t>(sizeof(Inputs));
+  }
+
+  void operator()(const Arguments& arguments) const {
+    const auto* offsets = arguments.in<int32_t>(2);
+    check_offsets(offsets, groups_, rows_);
+    auto* inputs = reinterpret_cast<Inputs*>(arguments.scratch);
+    parallel_for(offsets[groups_], [&](int64_t row) {
+      spread(arguments.in<float>(0) + row * runs_ * kInputRun, inputs + row * steps_.size());
+    });
+    for_each_panel(offsets, kOutputs, [&](int64_t group, int64_t column) {
+      multiply(arguments, group, column, inputs);
+    });
+  }
+
+ private:
+  static constexpr int64_t kStoredWords = Math::kWordsInRun / 2;  // Of a run.
+  static constexpr int64_t kOutputs = 32;                         // In a task.
+  static constexpr int kTogether = 4;  // Outputs that share each load of the inputs.
+  static constexpr int64_t kBytesAhead = 4096;
+
+  // Where one vector of codes lies in its row. It spans at most four blocks, whose scales a shuffle
+  // of bytes deals out to the lanes.
+  struct Step {
+    int64_t word, block;
+    std::array<uint8_t, 4 * kLanes> scale_bytes;
+  };
+
+  // What one vector of codes is multiplied with. `bias` is what the codes' middle value adds.
+  struct Inputs {
+    std::array<int32_t, kLanes> even, odd, bias;
+    std::array<float, kLanes> scale;
+  };
+
+  static HWY_INLINE Words dots(Words codes, const Inputs& x) {
+    const Words sum =
+        Math::multiply_add(Math::even(codes), hn::LoadU(Ints(), x.even.data()), hn::Zero(Ints()));
+    return Math::total(Math::multiply_add(Math::odd(codes), hn::LoadU(Ints(), x.odd.data()), sum));
+  }
+
+  void spread(const float* x, Inputs* inputs) const {
+    thread_local Workspace memory;
+    auto* runs = memory.reserve<Run<Math>>(runs_);
+    for (int64_t i = 0; i < runs_; ++i) round_run(x + i * kInputRun, unit_, runs[i]);
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      HWY_UNROLL(16) for (size_t lane = 0; lane < kLanes; ++lane) {
+        const size_t word = steps_[i].word + lane;
+        const Run<Math>& run = runs[word / kStoredWords];
+        inputs[i].even[lane] = run.words[word % kStoredWords * 2];
+        inputs[i].odd[lane] = run.words[word % kStoredWords * 2 + 1];
+        inputs[i].scale[lane] = word < i * kLanes ? 0 : run.scale;
+      }
+    }
+    const Words middle =
+        hn::Set(Ints(), static_cast<int32_t>(Math::kBits == 4 ? 0x88888888 : 0x80808080));
+    for (Inputs& each : std::span(inputs, steps_.size()))
+      hn::StoreU(dots(middle, each), Ints(), each.bias.data());
+  }
+
+  void multiply(const Arguments& arguments, int64_t group, int64_t column,
+                const Inputs* inputs) const {
+    thread_local Workspace memory;
+    const int64_t first = group * columns_ + column;
+    const int64_t width = std::min(kOutputs, columns_ - column);
+    auto* scales = memory.reserve<float>(kOutputs * blocks_ + kLanes);
+    widen_scales(arguments, first, width, scales);
+    const auto* offsets = arguments.in<int32_t>(2);
+    for (int64_t row = offsets[group]; row < offsets[group + 1]; ++row) {
+      std::array<float, kOutputs> results;
+      for (int64_t i = 0; i < width;) {
+        const bool is_whole = i + kTogether <= width;
+        (this->*(is_whole ? &DotProducts::sum_rows<kTogether> : &DotProducts::sum_rows<1>))(
+            arguments.in<int32_t>(1) + (first + i) * row_words_, scales + i * blocks_,
+            inputs + row * steps_.size(), &results[i]);
+        i += is_whole ? kTogether : 1;
+      }
+      copy_part(results.data(), 0, 1, width, destination(arguments).at(row, column));
+    }
+  }
+
+  template <int Count>
+  void sum_rows(const int32_t* codes, const float* scales, const Inputs* x, float* out) const {
+    const Full d;
+    const hn::Repartition<uint8_t, Full> bytes;
+    Vector totals[Count];
+    HWY_UNROLL(4) for (Vector& total : totals) total = hn::Zero(d);
+    Prefetcher ahead{reinterpret_cast<const char*>(codes) + kBytesAhead};
+    for (const Step& step : steps_) {
+      ahead.advance<Count * kLanes * 4 / kCacheLine>();
+      const auto places = hn::LoadU(bytes, step.scale_bytes.data());
+      HWY_UNROLL(4) for (int i = 0; i < Count; ++i) {
+        const Words sums = dots(hn::LoadU(Ints(), codes + i * row_words_ + step.word), *x) -
+                           hn::LoadU(Ints(), x->bias.data());
+        const auto four = hn::BitCast(bytes, hn::LoadDup128(d, scales + i * blocks_ + step.block));
+        const Vector scale = hn::BitCast(d, hn::TableLookupBytes(four, places));
+        totals[i] = hn::MulAdd(hn::ConvertTo(d, sums), scale * load(d, x->scale.data()), totals[i]);
+      }
+      ++x;
+    }
+    HWY_UNROLL(4)
+    for (int i = 0; i < Count; ++i) out[i] = hn::GetLane(hn::SumOfLanes(d, totals[i]));
+  }
+
+  std::vector<Step> steps_;
 };
+
+template <class Math>
+Kernel kernel_with(const Call& call) {
+  const auto kernel = [&](const auto& product) {
+    return Kernel{product, over_addend(call), product.scratch_bytes()};
+  };
+  return IntegerProduct(call).suits_dots() ? kernel(DotProducts<Math>(call))
+                                           : kernel(PanelProduct<Math>(call));
+}
 
 template <int Bits>
 Kernel kernel_for(const Call& call) {
-  const auto make = [&]<class Math>(Math) {
-    const Product<Math> product(call);
-    return Kernel{product, over_addend(call), product.scratch_bytes()};
-  };
-#if HWY_TARGET <= HWY_AVX3
-  if (__builtin_cpu_supports("avx512vnni") != 0) return make(Arithmetic<Bits, true>());
+#if HWY_ARCH_ARM_A64
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) return kernel_with<Arithmetic<Bits, true>>(call);
+#elif HWY_TARGET <= HWY_AVX3
+  if (__builtin_cpu_supports("avx512vnni") != 0) return kernel_with<Arithmetic<Bits, true>>(call);
 #endif
-  return make(Arithmetic<Bits, false>());
+  return kernel_with<Arithmetic<Bits, false>>(call);
 }
 
 }  // namespace
