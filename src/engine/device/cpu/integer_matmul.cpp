@@ -46,10 +46,6 @@ HWY_INLINE Words add_byte_dots(Words a, Words b, Words sum) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   return sum;
 }
-HWY_INLINE Words add_short_dots(Words a, Words b, Words sum) {
-  asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  return sum;
-}
 #else
 HWY_INLINE Words byte_pairs(Words a, Words b) {
   const int8x16_t x = vreinterpretq_s8_s32(a.raw);
@@ -68,28 +64,29 @@ HWY_INLINE Words add_byte_dots(Words a, Words b, Words sum) {
       : "w"(a.raw), "w"(b.raw));
   return sum;
 }
-HWY_INLINE Words add_short_dots(Words a, Words b, Words sum) {
-  return sum + short_pairs(a, b);
-}
 #endif
 
-// A word of codes becomes two words, of its even codes and of its odd ones, each widened to twice
-// its bits. The inputs are stored in the same order and width.
+// A word of codes becomes two parts, of its even codes and of its odd ones, each widened to twice
+// its bits. The inputs are stored in the same order and width. Dot products take bytes as they are.
 template <int Bits, bool HasDots>
 struct Arithmetic {
-  using Input = std::conditional_t<Bits == 4, int8_t, int16_t>;
   static constexpr int kBits = Bits;
+  static constexpr int kParts = Bits == 8 && HasDots ? 1 : 2;
+  using Input = std::conditional_t<Bits * kParts == 8, int8_t, int16_t>;
   static constexpr int64_t kWordsInRun = kInputRun * sizeof(Input) / 4;
-  static constexpr int32_t kMask = Bits == 4 ? 0x0F0F0F0F : 0x00FF00FF;
+  // Arm multiplies signed bytes, so there the middle value is taken from the codes themselves.
+  static constexpr bool kIsSigned = HWY_ARCH_ARM_A64 && kParts == 1;
+  static constexpr int32_t kMiddle = kIsSigned ? 0 : 1 << (Bits - 1);
+  static constexpr auto kZeros = static_cast<int32_t>(Bits == 4 ? 0x88888888 : 0x80808080);
   // A run's sums fit in 16 bits: they are at most 32 * 8 * 127.
   static constexpr bool kSumsShorts = Bits == 4 && !HasDots;
 
-  static HWY_INLINE Words even(Words codes) { return codes & hn::Set(Ints(), kMask); }
-
-  static HWY_INLINE Words odd(Words codes) {
+  static HWY_INLINE Words part(Words codes, int index) {
+    if constexpr (kParts == 1) return kIsSigned ? codes ^ hn::Set(Ints(), kZeros) : codes;
     const hn::Repartition<uint16_t, Ints> halves;
-    const Words shifted = hn::BitCast(Ints(), hn::ShiftRight<Bits>(hn::BitCast(halves, codes)));
-    return Bits == 8 ? shifted : even(shifted);
+    if (index == 1) codes = hn::BitCast(Ints(), hn::ShiftRight<Bits>(hn::BitCast(halves, codes)));
+    if (index == 1 && Bits == 8) return codes;
+    return codes & hn::Set(Ints(), Bits == 4 ? 0x0F0F0F0F : 0x00FF00FF);
   }
 
   static HWY_INLINE Words multiply_add(Words codes, Words inputs, Words sum) {
@@ -98,8 +95,7 @@ struct Arithmetic {
       return hn::BitCast(Ints(),
                          hn::BitCast(shorts, sum) + hn::BitCast(shorts, byte_pairs(codes, inputs)));
     }
-    if constexpr (!HasDots) return sum + short_pairs(codes, inputs);
-    return Bits == 4 ? add_byte_dots(codes, inputs, sum) : add_short_dots(codes, inputs, sum);
+    return HasDots ? add_byte_dots(codes, inputs, sum) : sum + short_pairs(codes, inputs);
   }
 
   static HWY_INLINE Words total(Words sum) {
@@ -140,10 +136,11 @@ void round_run(const float* x, float unit, Run<Math>& run) {
   const hn::Full128<uint8_t> bytes;
   for (size_t i = 0; i < sizeof(rounded); i += kEvenFirst.size()) {
     const auto plain = hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(rounded.data()) + i);
-    hn::StoreU(hn::TableLookupBytes(plain, hn::LoadU(bytes, kEvenFirst.data())), bytes,
+    const auto ordered = hn::TableLookupBytes(plain, hn::LoadU(bytes, kEvenFirst.data()));
+    hn::StoreU(Math::kParts == 2 ? ordered : plain, bytes,
                reinterpret_cast<uint8_t*>(run.words.data()) + i);
   }
-  run.offset = -hn::GetLane(hn::SumOfLanes(Ints(), sum)) * (1 << (Math::kBits - 1));
+  run.offset = -hn::GetLane(hn::SumOfLanes(Ints(), sum)) * Math::kMiddle;
   if (Math::kSumsShorts) run.offset &= 0xFFFF;
   run.scale = step * unit + hn::GetLane(hn::SumOfLanes(d, nothing));
 }
@@ -324,11 +321,10 @@ class PanelProduct : IntegerProduct {
         ahead.advance<(kLanes * kLanes * 4 / kCacheLine * 5 + 7) / 8>();
         const std::array<Vector, kLanes> square =
             transposed_square(codes + half * padded + word, padded);
-        int32_t* to = words + 2 * word * kWidth + half;
-        HWY_UNROLL(16) for (int64_t i = 0; i < kLanes; ++i) {
-          const Words both = hn::BitCast(Ints(), square[i]);
-          hn::Store(Math::even(both), Ints(), to + 2 * i * kWidth);
-          hn::Store(Math::odd(both), Ints(), to + (2 * i + 1) * kWidth);
+        int32_t* to = words + Math::kParts * word * kWidth + half;
+        HWY_UNROLL(32) for (int i = 0; i < Math::kParts * kLanes; ++i) {
+          const Words whole = hn::BitCast(Ints(), square[i / Math::kParts]);
+          hn::Store(Math::part(whole, i % Math::kParts), Ints(), to + i * kWidth);
         }
       }
     }
@@ -378,8 +374,8 @@ class DotProducts : IntegerProduct {
   }
 
  private:
-  static constexpr int64_t kStoredWords = Math::kWordsInRun / 2;  // Of a run.
-  static constexpr int64_t kOutputs = 32;                         // In a task.
+  static constexpr int64_t kStoredWords = Math::kWordsInRun / Math::kParts;  // Of a run.
+  static constexpr int64_t kOutputs = 32;                                    // In a task.
   static constexpr int kTogether = 4;  // Outputs that share each load of the inputs.
   static constexpr int64_t kBytesAhead = 4096;
 
@@ -392,14 +388,17 @@ class DotProducts : IntegerProduct {
 
   // What one vector of codes is multiplied with. `bias` is what the codes' middle value adds.
   struct Inputs {
-    std::array<int32_t, kLanes> even, odd, bias;
+    std::array<std::array<int32_t, kLanes>, Math::kParts> parts;
+    std::array<int32_t, kLanes> bias;
     std::array<float, kLanes> scale;
   };
 
   static HWY_INLINE Words dots(Words codes, const Inputs& x) {
-    const Words sum =
-        Math::multiply_add(Math::even(codes), hn::LoadU(Ints(), x.even.data()), hn::Zero(Ints()));
-    return Math::total(Math::multiply_add(Math::odd(codes), hn::LoadU(Ints(), x.odd.data()), sum));
+    Words sum = hn::Zero(Ints());
+    HWY_UNROLL(2)
+    for (int i = 0; i < Math::kParts; ++i)
+      sum = Math::multiply_add(Math::part(codes, i), hn::LoadU(Ints(), x.parts[i].data()), sum);
+    return Math::total(sum);
   }
 
   void spread(const float* x, Inputs* inputs) const {
@@ -410,15 +409,14 @@ class DotProducts : IntegerProduct {
       HWY_UNROLL(16) for (size_t lane = 0; lane < kLanes; ++lane) {
         const size_t word = steps_[i].word + lane;
         const Run<Math>& run = runs[word / kStoredWords];
-        inputs[i].even[lane] = run.words[word % kStoredWords * 2];
-        inputs[i].odd[lane] = run.words[word % kStoredWords * 2 + 1];
+        HWY_UNROLL(2)
+        for (int part = 0; part < Math::kParts; ++part)
+          inputs[i].parts[part][lane] = run.words[word % kStoredWords * Math::kParts + part];
         inputs[i].scale[lane] = word < i * kLanes ? 0 : run.scale;
       }
     }
-    const Words middle =
-        hn::Set(Ints(), static_cast<int32_t>(Math::kBits == 4 ? 0x88888888 : 0x80808080));
     for (Inputs& each : std::span(inputs, steps_.size()))
-      hn::StoreU(dots(middle, each), Ints(), each.bias.data());
+      hn::StoreU(dots(hn::Set(Ints(), Math::kZeros), each), Ints(), each.bias.data());
   }
 
   void multiply(const Arguments& arguments, int64_t group, int64_t column,

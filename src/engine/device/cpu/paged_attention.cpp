@@ -81,15 +81,15 @@ class BatchSlot {
     const int64_t row = sizes_.groups * std::max(sizes_.size, sizes_.value_size);
     auto* weights = memory.reserve<float>(queries * part_ + kBlock * row);
     float* decoded = weights + queries * part_;
-    each_block(1, begin, end, decoded, [&](const float* k, int64_t at, int64_t keys) HWY_ATTR {
-      for (int64_t i = 0; i < queries; ++i) score(i, k, keys, weights + i * part_ + at);
-    });
+    each_block(1, begin, end, decoded,
+               [&](int64_t query, const float* k, int64_t at, int64_t keys)
+                   HWY_ATTR { score(query, k, keys, weights + query * part_ + at); });
     for (int64_t i = 0; i < queries; ++i)
       weigh(i, begin, end, weights + i * part_, partial(part, i));
-    each_block(2, begin, end, decoded, [&](const float* v, int64_t at, int64_t keys) HWY_ATTR {
-      for (int64_t i = 0; i < queries; ++i)
-        mix(i, v, keys, weights + i * part_ + at, partial(part, i));
-    });
+    each_block(2, begin, end, decoded,
+               [&](int64_t query, const float* v, int64_t at, int64_t keys) HWY_ATTR {
+                 mix(query, v, keys, weights + query * part_ + at, partial(part, query));
+               });
   }
 
   void join() const {
@@ -132,17 +132,31 @@ class BatchSlot {
            ((index_ * kParts + part) * sizes_.places * sizes_.heads + query) * sizes_.partial();
   }
 
-  // Calls visit(rows as floats, their place from `begin`, their count) on runs within a page.
+  int64_t row_of(int64_t key) const {
+    const int64_t page = arguments_.in<int32_t>(3)[index_ * sizes_.pages + key / sizes_.page_size];
+    if (page < 0 || page * sizes_.page_size >= sizes_.rows)
+      throw InputError("paged_attention: page {} is outside the pool", page);
+    return page * sizes_.page_size + key % sizes_.page_size;
+  }
+
+  // Calls visit(query, rows as floats, their place from `begin`, their count) on runs within a
+  // page. Meanwhile it fetches the next run, since the hardware cannot foresee a page.
   template <class Visit>
   void each_block(int input, int64_t begin, int64_t end, float* decoded, const Visit& visit) const {
+    const int64_t queries = count_ * sizes_.heads;
+    const int64_t row_bytes =
+        sizes_.groups * (input == 1 ? sizes_.size : sizes_.value_size) * size_of(sizes_.dtype);
+    const int64_t lines = ceil_div(kBlock * row_bytes, queries * kCacheLine);
     for (int64_t key = begin; key < end;) {
-      const int64_t within = key % sizes_.page_size;
-      const int64_t keys = std::min({kBlock, sizes_.page_size - within, end - key});
-      const int64_t page =
-          arguments_.in<int32_t>(3)[index_ * sizes_.pages + key / sizes_.page_size];
-      if (page < 0 || page * sizes_.page_size >= sizes_.rows)
-        throw InputError("paged_attention: page {} is outside the pool", page);
-      visit(floats(input, page * sizes_.page_size + within, keys, decoded), key - begin, keys);
+      const int64_t keys = std::min({kBlock, sizes_.page_size - key % sizes_.page_size, end - key});
+      const float* rows = floats(input, row_of(key), keys, decoded);
+      const std::byte* ahead =
+          arguments_.in(input) + row_of(std::min(key + keys, end - 1)) * row_bytes;
+      for (int64_t query = 0; query < queries; ++query) {
+        for (int64_t i = 0; key + keys < end && i < lines; ++i, ahead += kCacheLine)
+          __builtin_prefetch(ahead, 0, 2);
+        visit(query, rows, key - begin, keys);
+      }
       key += keys;
     }
   }
