@@ -42,11 +42,7 @@ class Input {
     tensors.merge(changed);
   }
 
-  std::vector<float> read(const std::string& name) const {
-    std::vector<float> values = to_vector<float>(tensors.at(name).make());
-    model.stored.release(name);
-    return values;
-  }
+  Tensor read(const std::string& name) const { return tensors.at(name).make(); }
 
   std::string path;
   Model model;
@@ -101,7 +97,8 @@ void require_same_tensors(const Input& a, const Input& b) {
                        to_string(tensor.type.shape), a.path, to_string(other->second.type.shape),
                        b.path);
     }
-    if (kind_of(tensor.type.dtype) != Kind::real && a.read(name) != b.read(name))
+    if (kind_of(tensor.type.dtype) != Kind::real &&
+        to_vector<int64_t>(a.read(name)) != to_vector<int64_t>(b.read(name)))
       throw InputError("{} and {} differ in {}, a table that cannot be merged", a.path, b.path,
                        name);
   }
@@ -161,22 +158,19 @@ void merge_models(const Recipe& recipe) {
 
   std::vector<TensorSource> merged;
   for (const auto& [name, own] : first.tensors) {
-    const auto make = [&, &name = name, &shape = own.type.shape] {
+    const auto make = [&, &name = name, dtype = own.type.dtype] {
       show_status("merging " + name);
-      std::vector<std::vector<float>> values;
-      values.reserve(count);
+      Tensors values;
       for (size_t i = 0; i < count; ++i) values.push_back(inputs[i].read(name));
-      const bool has_base = inputs.size() > count;
-      const std::vector<float> base = has_base ? inputs.back().read(name) : std::vector<float>();
-      return tensor(blend(std::move(values), has_base ? &base : nullptr, recipe,
-                          named_key(recipe.seed, name)),
-                    shape);
+      const Tensor base = inputs.size() > count ? inputs.back().read(name) : Tensor();
+      Tensor result = blend(values, base, dtype, recipe, named_key(recipe.seed, name));
+      for (const Input& input : inputs) input.model.stored.release(name);
+      return result;
     };
     merged.push_back(kind_of(own.type.dtype) == Kind::real ? source_of(own.name, own.type, make)
                                                            : own);
   }
   write_model_weights(staged.path(), merged, std::llround(recipe.export_size * 1e9));
-  require_finite(read_model_weights(staged.path()), "model_path_list");
   write_config(first, staged.path());
   save_companions(first.model.source, first.model.source.tokenizer_folder(), {}, staged.path());
   staged.commit();

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import tensor_files
-from commands import ROOT, copy, edit_json, eval_loss, read_json, refusal, succeed, weights
+from commands import ROOT, copy, edit_json, edit_tensors, eval_loss, read_json, refusal, run, succeed, weights
 from model_cases import FIXTURES, assert_close, expected
 
 BASE = FIXTURES / "llama"
@@ -74,6 +74,39 @@ def test_ties(by, rescale, tuned, tmp_path):
             term *= total / abs(term).sum() if rescale else 1
         wanted = weights(BASE)[name] + elected(terms, [1, 2, 4], by)
         np.testing.assert_allclose(found, wanted, 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize("method", ["slerp", "ties"])
+def test_a_tensor_that_several_threads_share(method, tmp_path):
+    random, name = np.random.default_rng(0), "model.embed_tokens.weight"
+    folders = [copy(FIXTURES / "llama_tied", tmp_path / each) for each in "abc"]
+    tables = random.normal(size=(3, 60_001, weights(folders[0])[name].shape[1])).astype("f4")
+    for folder, table in zip(folders, tables, strict=True):
+        edit_tensors(folder / "model.safetensors", {name: table})
+        edit_json(folder / "config.json", vocab_size=len(table))
+    keys = dict(merge_method=method, base_model_path=folders[0], reserve_p=0.4)
+    found = merge(folders[1:], tmp_path / "out", **keys)[name]
+    terms = tables[1:].astype(float) - tables[0]
+    if method == "slerp":
+        angle = np.arccos(np.vdot(*terms) / np.prod(np.linalg.norm(terms, axis=(1, 2))))
+        change = terms.sum(0) * np.sin(angle / 2) / np.sin(angle)
+    else:
+        for term in terms:
+            sizes = abs(term).astype("f4")
+            is_kept = sizes >= np.quantile(sizes, 0.6, method="higher")
+            term *= is_kept * abs(term).sum() / abs(term[is_kept]).sum()
+        change = elected(terms, [1, 1])
+    np.testing.assert_allclose(found, tables[0] + change, 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize("method", ["linear", "ties", "della"])
+def test_a_weight_that_is_not_finite_is_refused(method, tuned, tmp_path):
+    broken, name = copy(tuned[0], tmp_path), "model.norm.weight"
+    edit_tensors(broken / "model.safetensors", {name: weights(broken)[name] * np.nan})
+    keys = dict(merge_method=method, base_model_path=BASE, output_path=tmp_path / "out")
+    result = run("merge", model_path_list=f"{tuned[1]},{broken}", **keys)
+    assert result.returncode != 0 and f"{name} is not finite" in result.stderr
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize(
