@@ -22,48 +22,74 @@ class Encoder {
       : inputs_(inputs), per_byte_(codes_per_byte(quant_format)) {
     const std::span<const float> levels = levels_of(quant_format);
     for (size_t i = 1; i < levels.size(); ++i) borders_.push_back((levels[i - 1] + levels[i]) / 2);
+    for (size_t cell = 0; cell < least_codes_.size(); ++cell) {
+      const float below = (static_cast<float>(cell) - 0.5F) / kCellsInUnit - kReach;
+      least_codes_[cell] = std::ranges::lower_bound(borders_, below) - borders_.begin();
+    }
+    borders_.push_back(INFINITY);
   }
 
   int64_t row_bytes() const { return inputs_ / per_byte_; }
   int64_t row_scales() const { return ceil_div(inputs_, kQuantizedBlock); }
 
-  // The codes start as zeros.
   template <class T>
   void encode(const Source& matrix, int64_t row, uint8_t* codes, T* scales) const {
-    std::array<float, kQuantizedBlock> values;
     for (int64_t first = 0; first < inputs_; first += kQuantizedBlock) {
       const int64_t count = std::min(kQuantizedBlock, inputs_ - first);
-      float absmax = 0;
-      for (int64_t i = 0; i < count; ++i) {
-        T value;  // A file need not align it.
-        std::memcpy(
-            &value,
-            matrix.first + (row * matrix.output_step + (first + i) * matrix.input_step) * sizeof(T),
-            sizeof(T));
-        values[i] = convert<float>(value);
-        if (std::fabs(values[i]) > absmax || std::isnan(values[i])) absmax = std::fabs(values[i]);
-      }
+      const char* from =
+          matrix.first + (row * matrix.output_step + first * matrix.input_step) * sizeof(T);
+      std::array<T, kQuantizedBlock> stored{};  // A file need not align them.
+      const int64_t run = matrix.input_step == 1 ? count : 1;
+      for (int64_t i = 0; i < count; i += run)
+        std::memcpy(&stored[i], from + i * matrix.input_step * sizeof(T), run * sizeof(T));
+      Block values;
+      for (int64_t i = 0; i < kQuantizedBlock; ++i) values[i] = convert<float>(stored[i]);
+      const float absmax = largest_magnitude(values);
       *scales++ = convert<T>(absmax);
-      for (int64_t i = 0; i < count; i += per_byte_, ++codes) {
-        for (int64_t place = 0; place < per_byte_; ++place) {
-          *codes |= nearest(values[i + place] * (1 / absmax)) << (4 * place);
-        }
-      }
+      const auto found = nearest(values, 1 / absmax);
+      if (per_byte_ == 1) std::memcpy(codes, found.data(), count);
+      for (int64_t i = 0; per_byte_ == 2 && i < count; i += 2)
+        codes[i / 2] = found[i] | found[i + 1] << 4;
+      codes += count / per_byte_;
     }
   }
 
  private:
-  // A binary search without branches, which weights would defeat. A tie takes the lower level.
-  size_t nearest(float value) const {
-    size_t code = 0;
-    for (size_t step = (borders_.size() + 1) / 2; step > 0; step /= 2) {
-      code += step * static_cast<size_t>(value > borders_[code + step - 1]);
+  using Block = std::array<float, kQuantizedBlock>;
+
+  // Values within kReach of zero are cut into cells, which are so narrow that each has at most one
+  // border in it or in the half of a cell below it.
+  static constexpr int kReach = 2;
+  static constexpr int kCellsInUnit = 256;
+
+  // Magnitudes sort as their bits do, with NaN above all.
+  static float largest_magnitude(const Block& values) {
+    int32_t bits = 0;
+    for (const float value : values)
+      bits = std::max(bits, std::bit_cast<int32_t>(std::fabs(value)));
+    return std::bit_cast<float>(bits);
+  }
+
+  // A tie takes the lower level, and NaN the lowest. There is no branch, which weights would
+  // defeat.
+  std::array<uint8_t, kQuantizedBlock> nearest(Block values, float factor) const {
+    std::array<int32_t, kQuantizedBlock> cells;
+    for (int64_t i = 0; i < kQuantizedBlock; ++i)
+      values[i] = std::min<float>(std::max<float>(-kReach, values[i] * factor), kReach);
+    for (int64_t i = 0; i < kQuantizedBlock; ++i)
+      cells[i] = static_cast<int32_t>((values[i] + kReach) * kCellsInUnit);
+    std::array<uint8_t, kQuantizedBlock> codes;
+    const float* borders = borders_.data();
+    for (int64_t i = 0; i < kQuantizedBlock; ++i) {
+      const uint8_t least = least_codes_[cells[i]];
+      codes[i] = least + static_cast<int>(values[i] > borders[least]);
     }
-    return code;
+    return codes;
   }
 
   int64_t inputs_, per_byte_;
-  std::vector<float> borders_;  // Halfway between levels.
+  std::vector<float> borders_;                                        // Halfway between levels.
+  std::array<uint8_t, 2 * kReach * kCellsInUnit + 1> least_codes_{};  // For each cell.
 };
 
 // A piece is one matrix, a stack of them, or a part of one expert's.

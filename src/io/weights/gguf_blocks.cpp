@@ -15,25 +15,40 @@ namespace {
 constexpr int kRun = 32;
 using Run = std::span<const float, kRun>;
 
-int code_of(float value, float step, int low, int high) {
-  return step == 0 ? 0 : std::clamp(static_cast<int>(std::lround(value / step)), low, high);
+// Halves round away from zero. Unlike std::lround and comparisons of floats, this vectorizes.
+inline int code_of(float value, float step, int low, int high) {
+  const float steps = value / (step == 0 ? INFINITY : step);
+  const auto size = std::bit_cast<float>(
+      std::min(std::bit_cast<int32_t>(std::fabs(steps)), std::bit_cast<int32_t>(256.0F)));
+  const auto whole = static_cast<int>(std::copysign(size + 0x1.fffffep-2F, steps));
+  return std::min(std::max(whole, low), high);
 }
 
 float rounded(float value) {
   return convert<float>(convert<Float16>(value));
 }
 
+// Magnitudes sort as their bits do, and a maximum of integers vectorizes.
+float largest_magnitude(Run values) {
+  int32_t bits = 0;
+  for (const float value : values) bits = std::max(bits, std::bit_cast<int32_t>(std::fabs(value)));
+  return std::bit_cast<float>(bits);
+}
+
 float most_extreme(Run values) {
-  return *std::ranges::max_element(values, {}, [](float value) { return std::fabs(value); });
+  const float largest = largest_magnitude(values);
+  return *std::ranges::find_if(values, [=](float value) { return !(std::fabs(value) < largest); });
 }
 
 // x = step * code
 struct Q8 {
   explicit Q8(const float* first) {
     const Run values(first, kRun);
-    step = convert<Float16>(std::fabs(most_extreme(values)) / 127);
-    for (int i = 0; i < kRun; ++i)
-      codes[i] = static_cast<int8_t>(code_of(values[i], convert<float>(step), -127, 127));
+    step = convert<Float16>(largest_magnitude(values) / 127);
+    const auto wide = convert<float>(step);
+    std::array<int, kRun> whole;
+    for (int i = 0; i < kRun; ++i) whole[i] = code_of(values[i], wide, -127, 127);
+    for (int i = 0; i < kRun; ++i) codes[i] = static_cast<int8_t>(whole[i]);
   }
 
   float value(int i) const { return convert<float>(step) * static_cast<float>(codes[i]); }
@@ -47,9 +62,10 @@ struct Q8 {
 struct Q4 {
   explicit Q4(const float* first) {
     const Run values(first, kRun);
+    const float extreme = most_extreme(values);
     float least_error = INFINITY;
     for (const float reach : {8.0F, 7.5F, 8.5F, 7.0F}) {
-      const float tried = rounded(most_extreme(values) / -reach);
+      const float tried = rounded(extreme / -reach);
       float error = 0;
       for (const float value : values) {
         const float miss = value - tried * static_cast<float>(code_of(value, tried, -8, 7));
