@@ -51,10 +51,11 @@ Predictor::Shaped::Shaped(const BatchShape& shape, Predictor& owner)
             if (!outputs) outputs = Variable(all.type());
             return Updates{{outputs, all}};
           },
-          {.device = &owner.device_}) {}
+          owner.compiling_) {}
 
-Predictor::Predictor(const std::string& model, Device& device)
-    : model_(locate_model(model, "", ModelParts::all), Weights::stored), device_(device) {
+Predictor::Predictor(const std::string& model, Device& device, bool bf16)
+    : model_(locate_model(model, "", ModelParts::all), Weights::stored),
+      compiling_{.device = &device, .precision = bf16 ? DType::bf16 : DType::f32} {
   if (task() == Task::text_generation)
     throw InputError("{} generates text; use proa generate", model);
   if (medium_of(task()) != Medium::text) return;
@@ -185,7 +186,7 @@ std::vector<Prediction> Predictor::tag(std::span<const PredictInput> inputs, int
 
 std::vector<Prediction> Predictor::transcribe(std::span<const PredictInput> inputs,
                                               const PredictSettings& settings) {
-  if (!transcriber_) transcriber_.emplace(model_, device_, settings.batch_size);
+  if (!transcriber_) transcriber_.emplace(model_, compiling_, settings.batch_size);
   // A long recording takes much memory while it is decoded, so they are read one at a time.
   Outputs recordings;
   for (const PredictInput& input : inputs)

@@ -14,8 +14,9 @@ namespace proa {
 // A loaded model, with the programs that it has compiled so far. Calls must not overlap.
 class Predictor {
  public:
-  // `model` is a folder or a Hub id, of a whole model or of an adapter.
-  Predictor(const std::string& model, Device& device);
+  // `model` is a folder or a Hub id, of a whole model or of an adapter. With `bf16`, products
+  // round their operands to bfloat16.
+  Predictor(const std::string& model, Device& device, bool bf16);
 
   Task task() const { return spec_.head.task; }
   const LabelSet& labels() const { return spec_.head.labels; }
@@ -50,7 +51,7 @@ class Predictor {
 
   Model model_;
   const ModelSpec& spec_ = model_.network.spec();
-  Device& device_;
+  CompileOptions compiling_;
   std::optional<InputBuilder> builder_;
   std::optional<Transcriber> transcriber_;
   MediaBuffers media_buffers_;

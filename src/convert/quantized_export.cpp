@@ -100,8 +100,20 @@ class Quantizer {
     if (stderr_is_terminal()) show_status("");
   }
 
+  // For a model that takes no calibration, and whose layers may lie in several stacks.
+  void code_all() {
+    for (const auto& [name, layer] : coded_) {
+      code(*layer);
+      release_pages(model_.stored.entries_of(*layer->weight));
+    }
+  }
+
   void write(const fs::path& folder) {
     std::vector<std::string> kept{"lm_head"};
+    // transformers has these names for an embedder's pooler and Whisper's head, but the files
+    // don't.
+    if (model_.source.task() != Task::text_generation)
+      kept.insert(kept.end(), {"pooler.dense", "proj_out"});
     TensorSources tensors;
     for (const SavedTensor& tensor : files_.tensors) {
       if (const auto found = replacements_.find(tensor.name); found != replacements_.end()) {
@@ -136,7 +148,8 @@ class Quantizer {
   bool can_code(const Linear& layer) const {
     const Parameter& weight = *layer.weight;
     const bool is_stack = layer.kind == Linear::Kind::stack;
-    if ((layer.kind != Linear::Kind::module && !is_stack) || weight.in_by_out || weight.in_mtp_head)
+    if ((layer.kind != Linear::Kind::module && !is_stack) || weight.in_by_out ||
+        weight.in_mtp_head || weight.in_head)
       return false;
     const Shape& shape = model_.stored.entries_of(weight)[0]->shape;
     if (shape.size() != 2) return false;
@@ -254,7 +267,11 @@ ExportReport export_quantized(const QuantizedExport& job) {
     const fs::path scratch = staged.path() / "layers";
     fs::create_directory(scratch);
     Quantizer quantizer(job, scratch);
-    quantizer.code_layers(job.calibration);
+    if (job.source.task() == Task::text_generation) {
+      quantizer.code_layers(job.calibration);
+    } else {
+      quantizer.code_all();
+    }
     quantizer.write(staged.path());
     fs::remove_all(scratch);
     save_companions(job.source, job.tokenizer_folder, job.chat_template, staged.path());
@@ -264,6 +281,7 @@ ExportReport export_quantized(const QuantizedExport& job) {
     if (file.path().extension() == ".safetensors")
       report.bytes += static_cast<int64_t>(file.file_size());
   }
+  if (job.evaluation.empty()) return report;
   Model original(as_exported(job.source), Weights::stored);
   Model written({.folder = report.path}, Weights::stored);
   report.fidelity = compare_models(original, written, job.evaluation);

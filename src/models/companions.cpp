@@ -50,6 +50,16 @@ void save_companions(const ModelSource& source, const fs::path& tokenizer_folder
   copy(source.folder, kColumnsFile);
   copy(source.adapter, kColumnsFile);
   save_processor_files(source, folder);
+  // These say how an embedding is pooled. A model that was given another head must not have them.
+  if (const auto head =
+          fs::exists(source.folder / "modules.json") ? source.find_head() : std::nullopt;
+      head && head->task == Task::embedding) {
+    fs::create_directories(folder / "1_Pooling");
+    for (const char* name : {"modules.json", "1_Pooling/config.json", "sentence_bert_config.json",
+                             "config_sentence_transformers.json"}) {
+      copy(source.folder, name);
+    }
+  }
   for (const char* name :
        {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
         "vocab.json", "merges.txt", "vocab.txt", "tokenizer.model"}) {

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import tensor_files
-from commands import copy, edit_json, eval_loss, printed, read_json, refusal, succeed, weights
+from commands import ROOT, copy, edit_json, eval_loss, printed, read_json, refusal, succeed, weights
 from layouts import make_model
+from wide_task_models import TASK_MODELS, widened
 
 SIZES = dict(hidden_size=64, intermediate_size=160, moe_intermediate_size=32, head_dim=16)
 SIZES |= dict(num_hidden_layers=2, initializer_range=0.1)
@@ -118,6 +119,24 @@ def test_a_quantized_model_takes_an_adapter_and_is_quantized_again(keys, tmp_pat
     assert np.log(report["perplexity"]) == pytest.approx(loss, 0.02)
 
 
+@pytest.mark.parametrize("kind", ["weight_only_int4", "a8w8", "a8w8_fp8"])
+@pytest.mark.parametrize("name", TASK_MODELS)
+def test_a_model_for_a_task_predicts_as_its_decoded_weights_do(name, kind, tmp_path):
+    model, folder = widened(name, tmp_path), tmp_path / "out"
+    edit_json(model / "config.json", dtype="bfloat16")
+    succeed("export", model_name_or_path=model, export_path=folder, quant_type=kind)
+    coded = [key for key in weights(folder) if "_scale" in key]
+    assert len(coded) >= 12 and not any("classifier" in key for key in coded)
+    plain = decoded_model(folder, tmp_path)
+    tolerance = 2e-2 if kind == "a8w8" else 1e-4  # That rounds its inputs too.
+    if name == "encoders/bert-embedder":
+        found, wanted = (printed("predict", each, "a good film")[0] for each in (folder, plain))
+        assert found["embedding"] == pytest.approx(wanted["embedding"], abs=tolerance)
+    else:
+        rows = ROOT / "tests/fixtures" / name / "rows.jsonl"
+        assert eval_loss(folder, rows) == pytest.approx(eval_loss(plain, rows), tolerance)
+
+
 def test_refusals(keys, tmp_path):
     def refused(**more):
         return refusal("export", **keys | more, export_path=tmp_path / "out")
@@ -129,4 +148,6 @@ def test_refusals(keys, tmp_path):
     assert '"gpt2"; none of its layers' in refused(
         **make_model(tmp_path, "gpt2"), quant_type="a8w8"
     )
+    encoder = widened("tasks/bert", tmp_path)
+    assert "calibration" in refused(model_name_or_path=encoder, quant_type="a8w4", do_gptq=True)
     assert not list(tmp_path.glob("out*"))

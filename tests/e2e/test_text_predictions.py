@@ -59,6 +59,26 @@ def test_embeddings(case):
     np.testing.assert_allclose(found, expected(FIXTURES / case, "embeddings"), atol=1e-5)
 
 
+@pytest.mark.parametrize("case", EMBEDDERS)
+@pytest.mark.parametrize("command", ["export", "merge"])
+def test_an_embedder_that_is_written_again_keeps_its_pooling(case, command, tmp_path):
+    model, out = FIXTURES / case, tmp_path / "out"
+    if command == "export":
+        succeed(command, model_name_or_path=model, export_path=out)
+    else:
+        succeed(command, model_path_list=f"{model},{model}", output_path=out)
+    found = [line["embedding"] for line in predict(out, *TEXTS)]
+    np.testing.assert_allclose(found, expected(model, "embeddings"), atol=1e-5)
+
+
+def test_embeddings_in_bfloat16():
+    found = [line["embedding"] for line in predict(EMBEDDER, *TEXTS, "--bf16")]
+    np.testing.assert_allclose(found, expected(EMBEDDER, "embeddings"), atol=2**-5)
+    with serving(EMBEDDER, "--bf16") as server:
+        served = server.ask("/v1/embeddings", {"input": TEXTS})[1]["data"]
+    np.testing.assert_allclose([each["embedding"] for each in served], found, atol=1e-5)
+
+
 def test_entities():
     for text, line, wanted in zip(
         TEXTS, predict(TAGGER, *TEXTS), expected(TAGGER, "entities"), strict=True

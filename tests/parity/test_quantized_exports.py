@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from commands import eval_loss, succeed, write_rows
+import transformers
+from commands import eval_loss, read_json, succeed, write_rows
 from layouts import make_model
 from transformers import AutoModelForCausalLM
+from wide_task_models import TASK_MODELS, widened
 
 # For each kind, the most that rounding changes a matrix of normal weights by.
 KINDS = dict(weight_only_int4=0.12, weight_only_int8=0.01, a8w4=0.12, a8w8=0.01, a8w8_fp8=0.04)
@@ -37,3 +39,14 @@ def test_it_has_the_weights_and_the_loss(family, widths, kind, tmp_path):
             assert (found[name] - wanted).norm() <= KINDS[kind] * wanted.norm(), name
     if kind not in ("a8w4", "a8w8"):  # Each rounds activations in its own way.
         assert loss.item() == pytest.approx(eval_loss(out, rows), rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", TASK_MODELS)
+def test_a_model_for_a_task_loads_whole(name, kind, tmp_path):
+    model, out = widened(name, tmp_path), tmp_path / "export"
+    succeed("export", model_name_or_path=model, quant_type=kind, export_path=out)
+    network = getattr(transformers, read_json(model / "config.json")["architectures"][0])
+    _, before = network.from_pretrained(model, output_loading_info=True)
+    _, after = network.from_pretrained(out, dtype=torch.float32, output_loading_info=True)
+    assert after == before

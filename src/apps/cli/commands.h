@@ -69,6 +69,7 @@ struct PredictOptions {
   int64_t top_k = 5;
   int64_t batch_size = 16;
   bool truncate = false;
+  bool bf16 = false;
   std::string language;
   std::string columns, encoding;
   bool json = false;

@@ -108,10 +108,14 @@ void run_export(const RecipeOptions& options) {
     return inform("wrote {}", recipe.export_path);
   }
   if (const std::optional<ModelSource> source = task_source(recipe)) {
-    if (recipe.quant_type != QuantType::none || recipe.export_format == ExportFormat::gguf)
-      source->require_generation("quant_type or GGUF");
-    export_model(*source, source->tokenizer_folder(), {}, recipe.export_path,
-                 std::llround(recipe.export_size * 1e9));
+    if (recipe.export_format == ExportFormat::gguf) source->require_generation("GGUF");
+    if (recipe.do_gptq || recipe.do_awq) source->require_generation("calibration");
+    if (recipe.quant_type != QuantType::none) {
+      export_quantized({recipe, *source, source->tokenizer_folder()});
+    } else {
+      export_model(*source, source->tokenizer_folder(), {}, recipe.export_path,
+                   std::llround(recipe.export_size * 1e9));
+    }
     return inform("wrote {}{} to {}", source->name,
                   source->adapter.empty() ? "" : " merged with " + source->adapter.string(),
                   recipe.export_path);

@@ -95,6 +95,7 @@ void run_predict(const PredictOptions& options) {
         "export export_format=program, or use proa generate",
         options.model, type.empty() ? "" : ", but a " + type + " model that generates text");
   }
+  if (options.bf16) throw InputError("--bf16: a program keeps the types that it was saved with");
   use_device(options.device);
   const SavedProgram program(saved);
   const Types& types = program.argument_types();

@@ -50,12 +50,11 @@ Json usage_of(const std::vector<Prediction>& predictions) {
 
 TaskService::TaskService(const DeploymentOptions& options)
     : name_(options.name.empty() ? options.model : options.name),
-      predictor_(options.model, choose_device(options.device)) {
+      predictor_(options.model, choose_device(options.device), options.bf16.value_or(false)) {
   if (!options.adapters.empty() || !options.layout.empty() || !options.speculate.empty() ||
-      !options.chat_template.empty() || options.bf16 == true) {
-    throw InputError(
-        "{}: adapters, layouts, speculation, templates and --bf16 are for language models",
-        options.model);
+      !options.chat_template.empty()) {
+    throw InputError("{}: adapters, layouts, speculation and templates are for language models",
+                     options.model);
   }
 }
 

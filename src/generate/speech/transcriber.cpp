@@ -46,11 +46,14 @@ int64_t sequences_that_fit(const ModelSpec& spec, Device& device, int64_t wanted
   return std::clamp<int64_t>(device.available_memory() / 4 / bytes, 1, wanted);
 }
 
-Scheduler scheduler_for(const Network& network, Device& device, int64_t wanted) {
+Scheduler scheduler_for(const Network& network, const CompileOptions& compiling, int64_t wanted) {
   const ModelSpec& spec = network.spec();
-  const int64_t sequences = sequences_that_fit(spec, device, wanted);
+  const int64_t sequences = sequences_that_fit(spec, *compiling.device, wanted);
   const int64_t tokens_each = round_up(spec.longest_row + 1, CacheLayout().page_size);
-  return {{.variants = {&network}, .device = &device, .cache_tokens = sequences * tokens_each},
+  return {{.variants = {&network},
+           .device = compiling.device,
+           .precision = compiling.precision,
+           .cache_tokens = sequences * tokens_each},
           {.sequences = sequences}};
 }
 
@@ -65,11 +68,11 @@ struct Transcriber::Progress {
   std::shared_ptr<RequestHandle> handle;  // Null once the recording is finished.
 };
 
-Transcriber::Transcriber(const Model& model, Device& device, int64_t sequences)
+Transcriber::Transcriber(const Model& model, const CompileOptions& compiling, int64_t sequences)
     : spec_(model.network.spec()),
       rules_(generation_config(model.source), model.config),
       tokenizer_(Tokenizer::load(model.source.tokenizer_folder())),
-      scheduler_(scheduler_for(model.network, device, sequences)) {
+      scheduler_(scheduler_for(model.network, compiling, sequences)) {
   rules_.require_greedy();
 }
 

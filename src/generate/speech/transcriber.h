@@ -18,7 +18,7 @@ namespace proa {
 class Transcriber {
  public:
   // Decodes up to `sequences` windows at a time, or fewer if their caches would not fit.
-  Transcriber(const Model& model, Device& device, int64_t sequences);
+  Transcriber(const Model& model, const CompileOptions& compiling, int64_t sequences);
 
   // A transcript for each recording's features, as MediaSpec::prepare gives them. If `language` is
   // empty, it is detected in each recording's first window.
