@@ -1,4 +1,4 @@
-"""Runs one trainer on one workload, as a process of its own."""
+"""Runs Proa or a peer as a process of its own."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from workloads import ALL_WORKLOADS, LEARNING_RATE, LORA_RANK, model_folder, wri
 HERE = Path(__file__).resolve().parent
 BUNDLED = HERE.parent / "bin/proa"
 PROA = os.environ.get("PROA", str(BUNDLED) if BUNDLED.exists() else "build/proa")
+PROA_PYTHON = os.environ.get("PROA_PYTHON", "/usr/bin/python3")  # The package was built for it.
 WORK = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "proa" / "bench"
 GIB = 1 << 30
 
@@ -30,13 +31,36 @@ class RunFailed(Exception):
 
 
 @dataclass(frozen=True)
+class Options:
+    """The flags of bench/run.py."""
+
+    rounds: int
+    gsm8k: Path | None
+    setup: str
+    compiles: bool
+    openblas: str
+    paddle: str
+    work: Path
+
+
+@dataclass(frozen=True)
 class Result:
     tokens_per_second: float
+    step_seconds: float
     peak_bytes: int  # Resident, with mapped files and the final save.
     first_loss: float
 
-    def __str__(self) -> str:
-        return f"{self.tokens_per_second:.0f} tokens/s, {self.peak_bytes / GIB:.2f} GiB"
+
+def failure(status: int, log: str) -> RunFailed:
+    return RunFailed(f"exit status {status}: {' '.join(log.strip().splitlines()[-2:])}")
+
+
+def output_of(*command: str | Path, environment: dict[str, str] | None = None) -> str:
+    variables = os.environ | (environment or {})
+    done = subprocess.run(command, capture_output=True, text=True, env=variables)
+    if done.returncode != 0:
+        raise failure(done.returncode, done.stderr)
+    return done.stdout
 
 
 def measure(command: list[str], environment: dict[str, str] | None = None) -> Result:
@@ -49,16 +73,15 @@ def measure(command: list[str], environment: dict[str, str] | None = None) -> Re
         out.seek(0)
         log.seek(0)
         if child.returncode != 0:
-            last_lines = " ".join(log.read().strip().splitlines()[-2:])
-            raise RunFailed(f"exit status {child.returncode}: {last_lines}")
+            raise failure(child.returncode, log.read())
         steps = [json.loads(line) for line in out if line.startswith('{"')]
     tokens = sum(step["tokens"] for step in steps[1:])
     seconds = sum(step["step_seconds"] for step in steps[1:])
-    return Result(tokens / seconds, usage.ru_maxrss * 1024, steps[0]["loss"])
+    return Result(tokens / seconds, seconds / len(steps[1:]), usage.ru_maxrss * 1024, steps[0]["loss"])
 
 
 def kernel_rate(*arguments: str | int) -> float:
-    """GFLOP/s, from bench/kernels.cpp."""
+    """GFLOP/s or GB/s, from bench/kernels.cpp."""
     return float(subprocess.check_output([f"{PROA}_bench", *map(str, arguments)]))
 
 
@@ -75,6 +98,7 @@ class Job:
         write_data(self.workload, self.data, PROA, gsm8k)
 
     def recipe(self) -> list[str]:
+        bf16 = self.workload.bf16
         return [
             f"model_name_or_path={self.model}",
             f"train_dataset_path={self.data}",
@@ -84,7 +108,7 @@ class Job:
             f"lora_rank={LORA_RANK}",
             f"per_device_train_batch_size={self.workload.rows}",
             f"learning_rate={LEARNING_RATE}",
-            f"bf16={str(self.workload.bf16).lower()}",
+            *([] if bf16 is None else [f"bf16={str(bf16).lower()}"]),
             f"weight_quantize_algo={'nf4' if self.workload.nf4 else 'none'}",
             "lr_scheduler_type=constant",
             "random_shuffle=false",

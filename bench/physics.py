@@ -9,10 +9,9 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from measure import HERE, PROA, TUNED_ALLOCATOR, RunFailed
+from measure import HERE, PROA, PROA_PYTHON, TUNED_ALLOCATOR, RunFailed
 from physics_step import EQUATIONS
 
-PROA_PYTHON = os.environ.get("PROA_PYTHON", "/usr/bin/python3")
 TORCH_MODES = ["eager", "compiled-backward", "compiled-forward"]
 
 

@@ -1,4 +1,4 @@
-"""proa serve beside llama-server and llama-bench, at equal bits and threads."""
+"""The table's rows for `proa serve`, beside llama.cpp at equal bits and threads."""
 
 import contextlib
 import json
@@ -10,36 +10,45 @@ import sys
 import time
 import urllib.request
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
-from measure import PROA, RunFailed, kernel_rate
+from measure import HERE, PROA, PROA_PYTHON, Options, RunFailed, kernel_rate, output_of
+from table import Comparison, Figures, Row, Timer
+from workloads import TOKENIZER as MODEL
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PAIRS = {"a8w4": "q4_0", "a8w8": "q8_0", "none": "f16"}
-PROMPT, REPLY, CLIENTS = 512, 96, 8
+# For each width, Proa's quant_type and llama.cpp's.
+WIDTHS = {16: ("none", "f16"), 8: ("a8w8", "q8_0"), 4: ("a8w4", "q4_0")}
+CONTEXT, REPLY, CLIENTS = 4000, 64, 8
 THREADS = str(len(os.sched_getaffinity(0)))
 HEAD_WEIGHTS = 49152 * 576
+SPEED = "tokens/s"
+LLAMA = Path(f"{sys.prefix}-llama-native")
 
-Rates = dict[str, float]
-
-
-def llama(program: str) -> str:
-    folder = f"{sys.prefix}-llama-native"
-    script = Path(__file__).parents[1] / "scripts/install-llama.sh"
-    subprocess.run([script, folder, sys.executable], check=True, stdout=sys.stderr)
-    return f"{folder}/bin/llama-{program}"
+Command = list[str | Path]
 
 
-def exported(kind: str, work: Path) -> Path:
-    is_gguf = kind in PAIRS.values()
-    path = work / f"serving-{kind}{'.gguf' if is_gguf else ''}"
+@cache
+def llama(program: str) -> Path:
+    script = HERE.parent / "scripts/install-llama.sh"
+    subprocess.run([script, LLAMA, sys.executable], check=True, stdout=sys.stderr)
+    return LLAMA / f"bin/llama-{program}"
+
+
+def llama_source() -> Path:
+    llama("server")
+    return max(LLAMA.glob("*/vendor/llama.cpp"))
+
+
+def exported(kind: str, work: Path, model: str = MODEL) -> Path:
+    is_gguf = any(kind == theirs for _, theirs in WIDTHS.values())
+    path = work / f"{Path(model).name}-{kind}{'.gguf' if is_gguf else ''}"
     if not path.exists():
-        keys = [f"model_name_or_path={MODEL}", f"export_path={path}", f"quant_type={kind}"]
-        keys += ["export_format=gguf"] if is_gguf else []
-        subprocess.run([PROA, "export", *keys], check=True, stdout=sys.stderr)
+        keys = [f"model_name_or_path={model}", f"export_path={path}", f"quant_type={kind}"]
+        output_of(PROA, "export", *keys)
     return path
 
 
@@ -55,7 +64,7 @@ def server(*command: str | Path) -> Iterator[str]:
                 with contextlib.suppress(OSError):
                     urllib.request.urlopen(f"http://127.0.0.1:{port}/health").close()
                     break
-                time.sleep(0.1)
+                time.sleep(0.005)
             yield f"http://127.0.0.1:{port}/v1/completions"
         finally:
             process.terminate()
@@ -78,63 +87,97 @@ def seconds_for(url: str, prompts: list[list[int]] | list[str], tokens: int) -> 
     return time.perf_counter() - start
 
 
-def server_rates(*command: str | Path) -> Rates:
-    """Prompts are random, so that no cache has them."""
+def random_prompts(clients: int, tokens: int) -> list[list[int]]:
+    """No cache has them."""
+    return [random.choices(range(100, 40000), k=tokens) for _ in range(clients)]
 
-    def rate(clients: int, prompt: int, reply: int) -> float:
-        prompts = [random.choices(range(100, 40000), k=prompt) for _ in range(clients)]
-        return clients * max(prompt, reply) / seconds_for(url, prompts, reply)
 
+def servers(
+    timer: Callable[[Command], Figures], bits: int, work: Path, slots: int = 1
+) -> dict[str, Timer]:
+    ours, theirs = (exported(kind, work) for kind in WIDTHS[bits])
+    settings = ["-t", THREADS, "-np", str(slots), "-c", "4096"]
+    return {
+        "Proa": partial(timer, [PROA, "serve", ours, "--device", "cpu"]),
+        "llama-server": lambda: timer([llama("server"), "-m", theirs, *settings]),
+    }
+
+
+def decoding_rates(command: Command) -> Figures:
     with server(*command) as url:
-        rate(1, PROMPT, 1)
-        rate(CLIENTS, 1, 16)
-        rate(CLIENTS, PROMPT // 4, 1)
-        return {
-            "prefill, 1": rate(1, PROMPT, 1),
-            f"prefill, {CLIENTS}": rate(CLIENTS, PROMPT // 4, 1),
-            "decoding, 1": rate(1, 1, REPLY),
-            f"decoding, {CLIENTS}": rate(CLIENTS, 1, REPLY),
-        }
+        rates = {}
+        for key, clients in {"alone": 1, "together": CLIENTS}.items():
+            seconds_for(url, random_prompts(clients, 1), 8)
+            rates[key] = clients * REPLY / seconds_for(url, random_prompts(clients, 1), REPLY)
+        return rates
 
 
-def bench_rates(file: Path) -> Rates:
-    options = ["-t", THREADS, "-p", str(PROMPT), "-n", str(REPLY), "-r", "1", "-o", "json"]
-    output = subprocess.check_output(
-        [llama("bench"), "-m", file, *options], stderr=subprocess.DEVNULL
-    )
-    prefill, decoding = (run["avg_ts"] for run in json.loads(output))
-    return {"prefill, 1": prefill, "decoding, 1": decoding}
+def llama_bench_rate(file: Path) -> Figures:
+    settings = ["-t", THREADS, "-p", "0", "-n", str(REPLY), "-r", "1", "-o", "json"]
+    return {"alone": json.loads(output_of(llama("bench"), "-m", file, *settings))[0]["avg_ts"]}
 
 
-def compare(kind: str, work: Path, rounds: int) -> None:
-    ours, theirs = exported(kind, work), exported(PAIRS[kind], work)
-    slots = ["-t", THREADS, "-np", str(CLIENTS), "-c", str(CLIENTS * 1024)]
-    found: dict[str, list[list[float]]] = defaultdict(list)
-    bandwidths = []
-    for _ in range(rounds):
-        bandwidths.append(kernel_rate("bandwidth"))
-        runs = [
-            server_rates(PROA, "serve", ours, "--device", "cpu"),
-            server_rates(llama("server"), "-m", theirs, *slots),
-            bench_rates(theirs),
-        ]
-        for case in runs[0]:
-            found[case].append([run.get(case, 0) for run in runs])
-    # With 8-bit activations, Proa reads the 16-bit head in 8.25 bits.
-    size = (ours / "model.safetensors").stat().st_size
-    size -= 0 if kind == "none" else HEAD_WEIGHTS * 31 // 32
-    for case, rates in found.items():
-        proa, served, benched = (median(each) for each in zip(*rates, strict=True))
-        share = f"{proa * size / 1e9 / median(bandwidths):.0%} of {median(bandwidths):.0f} GB/s"
-        print(
-            f"| {kind} / {PAIRS[kind]} | {case} | {proa:.0f} | {served:.0f} "
-            f"| {f'{benched:.0f}' if benched else ''} | {proa / max(served, benched):.2f}x "
-            f"| {share if case == 'decoding, 1' else ''} |",
-            flush=True,
-        )
+def decoding_rows(options: Options) -> Iterator[Row]:
+    for bits, kinds in WIDTHS.items():
+        ours, theirs = (exported(kind, options.work) for kind in kinds)
+        timers = servers(decoding_rates, bits, options.work, CLIENTS)
+        timers["llama-bench"] = partial(llama_bench_rate, theirs)
+        peers = ["llama-server", "llama-bench"]
+        timers["memory"] = lambda: {"GB/s": kernel_rate("bandwidth")}
+        runs = Comparison(timers, options.rounds)
+        work = f"SmolLM2-135M in {bits} bits"
+        alone = runs.row(f"Decoding one sequence, {work}", SPEED, "alone", peers=peers)
+        yield alone
+        yield runs.row(f"Decoding {CLIENTS} sequences, {work}", SPEED, "together", peers=peers[:1])
+        # With 8-bit activations, Proa reads the 16-bit head in 8.25 bits.
+        size = (ours / "model.safetensors").stat().st_size
+        size -= 0 if bits == 16 else HEAD_WEIGHTS * 31 // 32
+        rate, limit = alone.ours and alone.ours * size / 1e9, runs.median("memory", "GB/s")
+        yield Row(f"{alone.work}, weights read", "GB/s", rate, "The memory's bandwidth", limit)
 
 
-def report_speculation(work: Path, rounds: int) -> None:
+def long_context_rates(command: Command) -> Figures:
+    """The prompt's second request finds it in the cache."""
+    prompts = random_prompts(1, CONTEXT)
+    with server(*command) as url:
+        seconds_for(url, random_prompts(1, 16), 2)
+        prefill = CONTEXT / seconds_for(url, prompts, 1)
+        return {"prefill": prefill, "decoding": REPLY / seconds_for(url, prompts, REPLY)}
+
+
+def long_context_rows(options: Options) -> Iterator[Row]:
+    runs = Comparison(servers(long_context_rates, 8, options.work), options.rounds)
+    work = f"{CONTEXT:,} tokens, SmolLM2-135M in 8 bits"
+    yield runs.row(f"A prompt of {work}", SPEED, "prefill")
+    yield runs.row(f"Decoding after {work}", SPEED, "decoding")
+
+
+def first_token_seconds(command: Command) -> Figures:
+    start = time.perf_counter()
+    with server(*command) as url:
+        seconds_for(url, random_prompts(1, 8), 1)
+        return {"s": time.perf_counter() - start}
+
+
+def import_seconds(python: str, package: str) -> Figures:
+    start = time.perf_counter()
+    path = {"PYTHONPATH": str(Path(PROA).parent / "python")}
+    output_of(python, "-c", f"import {package}", environment=path)
+    return {"s": time.perf_counter() - start}
+
+
+def start_up_rows(options: Options) -> Iterator[Row]:
+    runs = Comparison(servers(first_token_seconds, 8, options.work), options.rounds)
+    yield runs.row("From a server's start to its first token, SmolLM2-135M in 8 bits", "s")
+    timers: dict[str, Timer] = {
+        "Proa": partial(import_seconds, PROA_PYTHON, "proa"),
+        "PyTorch": partial(import_seconds, sys.executable, "torch"),
+    }
+    yield Comparison(timers, options.rounds).row("Importing the Python package", "s")
+
+
+def report_speculation(options: Options) -> None:
+    work = options.work
     code = "\n".join(Path(__file__).read_text().splitlines()[:20])
     tasks = {
         "repeating": f"{code}\n\n# The same again:\n\n{code[:60]}",
@@ -142,10 +185,10 @@ def report_speculation(work: Path, rounds: int) -> None:
     }
     ways = ["", "ngram", str(exported("a8w4", work))]
     times: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for _ in range(rounds):
+    for _ in range(options.rounds):
         for way in ways:
-            options = ["--speculate", way] if way else []
-            with server(PROA, "serve", exported("none", work), "--device", "cpu", *options) as url:
+            flags = ["--speculate", way] if way else []
+            with server(PROA, "serve", exported("none", work), "--device", "cpu", *flags) as url:
                 for task, prompt in tasks.items():
                     seconds_for(url, [prompt], REPLY // 2)  # Compiles, and caches the prompt.
                     times[task, way].append(seconds_for(url, [prompt], REPLY))
@@ -153,11 +196,3 @@ def report_speculation(work: Path, rounds: int) -> None:
     for task in tasks:
         plain, *others = (median(times[task, way]) for way in ways)
         print(f"| {task} | " + " | ".join(f"{plain / each:.2f}x" for each in others) + " |")
-
-
-def report_serving(work: Path, rounds: int) -> None:
-    print("\n| Weights | Clients | Proa | llama-server | llama-bench | Speed | Bandwidth |")
-    print("|---" * 7 + "|", flush=True)
-    for kind in PAIRS:
-        compare(kind, work, rounds)
-    report_speculation(work, rounds)

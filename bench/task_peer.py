@@ -6,6 +6,7 @@ are used, because tasks.py imports this file and its memory would count in its c
 
 import json
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -13,14 +14,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workloads import LEARNING_RATE
+from measure import HERE, PROA, output_of
+from workloads import LEARNING_RATE, SHAPES
 
 BATCH = 8
-STEPS = 4
-BATCHES = 8
+STEPS = 2
+BATCHES = 4
 BERT_TOKENS = 128
 
 Arrays = dict[str, Any]
+
+
+def write_rows(folder: Path, rows: list[dict[str, Any]]) -> None:
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def write_images(folder: Path, side: int) -> list[Path]:
+    import numpy as np
+    from PIL import Image
+
+    (folder / "images").mkdir(exist_ok=True)
+    random = np.random.default_rng(0)
+    files = [folder / f"images/{index:03}.jpg" for index in range(BATCH * BATCHES)]
+    for file in files:
+        blotches = Image.fromarray(random.integers(0, 256, (32, 32, 3), np.uint8))
+        blotches.resize((side, side)).save(file)
+    return files
 
 
 def prepare_bert(folder: Path) -> Arrays:
@@ -39,7 +58,7 @@ def prepare_bert(folder: Path) -> Arrays:
         {"text": " ".join(words[i] for i in row[1:-1]), "label": int(label)}
         for row, label in zip(ids, labels, strict=True)
     ]
-    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write_rows(folder, rows)
     return dict(input_ids=ids, attention_mask=ids * 0 + 1, token_type_ids=ids * 0, labels=labels)
 
 
@@ -53,37 +72,68 @@ def prepare_resnet(folder: Path) -> Arrays:
     transformers.ResNetForImageClassification(config).save_pretrained(folder / "model")
     processor = transformers.ConvNextImageProcessorPil(size={"shortest_edge": 224})
     processor.save_pretrained(folder / "model")
-    (folder / "images").mkdir(exist_ok=True)
-    random = np.random.default_rng(0)
-    files = [folder / f"images/{index:03}.jpg" for index in range(BATCH * BATCHES)]
-    for file in files:
-        blotches = Image.fromarray(random.integers(0, 256, (32, 32, 3), np.uint8))
-        blotches.resize((256, 256)).save(file)
+    files = write_images(folder, 256)
     labels = np.arange(len(files)) % 2
     rows = [{"image": f"images/{file.name}", "label": i % 2} for i, file in enumerate(files)]
-    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write_rows(folder, rows)
     pixels = processor([Image.open(file) for file in files], return_tensors="np")["pixel_values"]
     return dict(pixel_values=pixels, labels=labels)
 
 
+def prepare_vision_language(folder: Path) -> Arrays:
+    """A small Qwen3-VL. Each row has an image of 320 x 320, which is 400 patches and 100 tokens."""
+    import numpy as np
+    import transformers
+    from PIL import Image
+
+    letters = HERE.parent / "tests/fixtures/vision"  # A tokenizer and a template for images.
+    image = json.loads((letters / "qwen3_vl/config.json").read_text())["image_token_id"]
+    text = SHAPES["smollm2-fifth"] | dict(model_type="qwen3_vl_text", vocab_size=64, head_dim=64)
+    rope = dict(rope_type="default", rope_theta=1e6, mrope_section=[12, 10, 10])
+    tower = dict(depth=4, hidden_size=512, intermediate_size=2048, num_heads=8)
+    config = transformers.Qwen3VLConfig(
+        text_config=text | dict(rope_parameters=rope),
+        vision_config=tower | dict(out_hidden_size=576, deepstack_visual_indexes=[1]),
+        image_token_id=image,
+    )
+    model = folder / "model"
+    transformers.Qwen3VLForConditionalGeneration(config).save_pretrained(model)
+    processor = transformers.Qwen2VLImageProcessorPil(patch_size=16)
+    processor.save_pretrained(model)
+    for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+        shutil.copyfile(letters / name, model / name)
+    files = write_images(folder, 320)
+    turns = {"user": "<image>what is it?", "assistant": "some blotches. " * 4}
+    messages = [dict(role=role, content=content) for role, content in turns.items()]
+    write_rows(folder, [dict(messages=messages, images=[str(file)]) for file in files])
+    keys = [f"model_name_or_path={model}", f"train_dataset_path={folder / 'rows.jsonl'}"]
+    rows = [json.loads(line) for line in output_of(PROA, "data", "--json", *keys).splitlines()]
+    ids, labels = (np.array([row[key] for row in rows]) for key in ("input_ids", "labels"))
+    seen = processor([Image.open(file) for file in files], return_tensors="np")
+    return dict(seen, input_ids=ids, labels=labels, mm_token_type_ids=(ids == image).astype(int))
+
+
 @dataclass(frozen=True)
 class TaskModel:
+    title: str
     # Writes model/ and rows.jsonl, and gives the same rows as the model's inputs and labels.
     prepare: Callable[[Path], Arrays]
     auto_class: str
-    inputs: str  # The file or folder that proa predict reads.
-    tokens: int  # What a row counts for in Proa's metrics.
+    inputs: str = ""  # The file or folder that proa predict reads. Without one, it is only trained.
 
 
 MODELS = {
     "bert": TaskModel(
-        prepare_bert, "AutoModelForSequenceClassification", "rows.jsonl", BERT_TOKENS
+        "BERT-base on 128 tokens", prepare_bert, "AutoModelForSequenceClassification", "rows.jsonl"
     ),
-    "resnet-50": TaskModel(prepare_resnet, "AutoModelForImageClassification", "images", 1),
+    "resnet": TaskModel("ResNet-50", prepare_resnet, "AutoModelForImageClassification", "images"),
+    "vision-language": TaskModel(
+        "a small Qwen3-VL", prepare_vision_language, "AutoModelForImageTextToText"
+    ),
 }
 
 
-def train(name: str, model: Any, batches: list[Arrays]) -> None:
+def train(model: Any, batches: list[Arrays]) -> None:
     import torch
 
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=0, fused=True)
@@ -94,8 +144,8 @@ def train(name: str, model: Any, batches: list[Arrays]) -> None:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
-        line = dict(loss=loss.item(), tokens=BATCH * MODELS[name].tokens)
-        print(json.dumps(line | dict(step_seconds=time.perf_counter() - start)), flush=True)
+        seconds = time.perf_counter() - start
+        print(json.dumps(dict(loss=loss.item(), tokens=BATCH, step_seconds=seconds)), flush=True)
 
 
 def infer(logits_of: Callable[[Arrays], Any], batches: list[Arrays]) -> None:
@@ -123,11 +173,13 @@ def run_torch(name: str, folder: Path, mode: str, setup: str, batches: list[Arra
 
     batches = [{key: as_tensor(value) for key, value in batch.items()} for batch in batches]
     model = getattr(transformers, MODELS[name].auto_class).from_pretrained(folder / "model")
-    model = model.to(memory_format=torch.channels_last).train(mode == "training")
+    model.train(mode == "training")
+    if name == "resnet":
+        model = model.to(memory_format=torch.channels_last)
     if "compile" in setup:
         model = torch.compile(model, options={"freezing": mode == "inference"})
     if mode == "training":
-        return train(name, model, batches)
+        return train(model, batches)
     with torch.no_grad():
         infer(lambda batch: model(**batch).logits, batches)
 
@@ -137,11 +189,8 @@ def main(name: str, folder: Path, mode: str, setup: str) -> None:
 
     if mode == "prepare":
         return np.savez(folder / "batches.npz", **MODELS[name].prepare(folder))
-    arrays = dict(np.load(folder / "batches.npz"))
-    batches = [
-        {key: value[first : first + BATCH] for key, value in arrays.items()}
-        for first in range(0, BATCH * BATCHES, BATCH)
-    ]
+    parts = {key: np.split(value, BATCHES) for key, value in np.load(folder / "batches.npz").items()}
+    batches = [{key: parts[key][index] for key in parts} for index in range(BATCHES)]
     if setup == "onnxruntime":
         return run_onnx(folder, batches)
     run_torch(name, folder, mode, setup, batches)

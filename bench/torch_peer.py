@@ -77,7 +77,8 @@ def summed_loss(model: Any, rows: list[Row]) -> Any:
 
 
 def build_model(workload: Workload, folder: str, options: list[str]) -> Any:
-    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    dtype = torch.bfloat16 if workload.has_bf16_weights else torch.float32
+    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
     if workload.has_experts:
         # The third way, batched_mm, copies an expert's weights for each of its tokens.
         model.set_experts_implementation("eager" if "looped" in options else "grouped_mm")
@@ -87,7 +88,7 @@ def build_model(workload: Workload, folder: str, options: list[str]) -> Any:
         lora = LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear")
         if workload.has_experts:
             adapt_as_proa_does(lora, model)
-        model = get_peft_model(model, lora)
+        model = get_peft_model(model, lora, autocast_adapter_dtype=False)
     model.train()
     if "onednn" in options:
         use_onednn(model)
@@ -120,8 +121,7 @@ def main(name: str, folder: str, data: str, output: str, setup: str) -> None:
         for rows in parts:
             waits = ranks > 1 and rows is not parts[-1]
             with model.no_sync() if waits else contextlib.nullcontext():
-                with torch.autocast("cpu", torch.bfloat16, enabled=workload.bf16):
-                    loss = summed_loss(model, rows) * ranks / labelled
+                loss = summed_loss(model, rows) * ranks / labelled
                 loss.backward()
             total += loss.item()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)

@@ -1,17 +1,23 @@
 """The jobs that Proa and its peers are timed on, and the files that they need."""
 
 import json
+import os
 import random
 import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 LORA_RANK = 16
 LEARNING_RATE = 1e-5
 IGNORE = -100
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+HAS_BF16 = "bf16" in Path("/proc/cpuinfo").read_text()
+
+# The other shapes get random weights.
+CHECKPOINTS = {"smollm2-135m": TOKENIZER, "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct"}
 
 SHAPES: dict[str, dict[str, str | int | bool]] = {
     "smollm2-135m": {
@@ -51,6 +57,19 @@ SHAPES: dict[str, dict[str, str | int | bool]] = {
         "head_dim": 64,
         "tie_word_embeddings": True,
     },
+    # One period of Qwen3-Next's layers, three of Gated DeltaNet and one of attention, with MLPs.
+    "qwen3-next": {
+        "model_type": "qwen3_next",
+        "vocab_size": 8192,
+        "hidden_size": 1024,
+        "intermediate_size": 3072,
+        "num_experts": 0,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "linear_num_key_heads": 8,
+        "linear_num_value_heads": 16,
+    },
     "deepseek-v3": {
         "model_type": "deepseek_v3",
         "vocab_size": 8192,
@@ -72,6 +91,13 @@ SHAPES: dict[str, dict[str, str | int | bool]] = {
     },
 }
 
+SHAPES["smollm2-360m"] = SHAPES["smollm2-135m"] | {
+    "hidden_size": 960,
+    "intermediate_size": 2560,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 15,
+    "num_key_value_heads": 5,
+}
 
 # The same proportions, for measurements that need many turns.
 SHAPES["smollm2-fifth"] = SHAPES["smollm2-135m"] | {"num_hidden_layers": 6, "vocab_size": 9856}
@@ -114,25 +140,43 @@ class Workload:
     rows: int
     length: int | None  # None: rows of GSM8K, whose prompts have no labels.
     steps: int = 3  # The first is not timed.
-    bf16: bool = False
+    bf16: bool | None = None  # None: what each trainer is fastest in on this CPU.
     stage: str = "SFT"  # Or "decoding": `rows` sequences at once, of `length` new tokens.
     nf4: bool = False
+    title: str = ""  # Those with one are in the table by default.
+    stand_in: str = ""  # A smaller workload, on which PyTorch's set-ups are tried.
+
+    @property
+    def has_bf16_weights(self) -> bool:
+        """Whether PyTorch keeps them so."""
+        return self.bf16 is None and HAS_BF16
 
     @property
     def has_experts(self) -> bool:
         return "num_experts_per_tok" in SHAPES[self.shape]
 
 
+ON_135M, ON_360M = "SmolLM2-135M on 2 x 512", "SmolLM2-360M on 4 rows of GSM8K"
+
 WORKLOADS = {
-    "lora": Workload("smollm2-135m", "lora", 4, 512),
-    "full": Workload("smollm2-135m", "full", 4, 512),
-    "gsm8k": Workload("smollm2-135m", "lora", 8, None, steps=4),
+    "lora": Workload("smollm2-135m", "lora", 2, 512, 2, title=f"LoRA, {ON_135M}", stand_in="fifth"),
+    "full": Workload(
+        "smollm2-135m", "full", 2, 512, 2, title=f"Full tuning, {ON_135M}", stand_in="fifth"
+    ),
+    "gsm8k": Workload(
+        "smollm2-360m", "lora", 4, None, 2, title=f"LoRA, {ON_360M}", stand_in="fifth-gsm8k"
+    ),
+    "gsm8k-full": Workload(
+        "smollm2-360m", "full", 4, None, 2, title=f"Full tuning, {ON_360M}", stand_in="fifth-gsm8k"
+    ),
+    "deltanet": Workload("qwen3-next", "lora", 2, 512, 2, title="LoRA, Gated DeltaNet on 2 x 512"),
     "long": Workload("smollm2-135m", "lora", 1, 4096, steps=2),
     "qwen3": Workload("qwen3-0.6b", "lora", 2, 512, steps=2),
-    "bf16": Workload("smollm2-135m", "lora", 4, 512, bf16=True),
     "dpo": Workload("smollm2-135m", "lora", 4, None, steps=4, stage="DPO"),
     "moe": Workload("qwen3-moe", "full", 4, 512, steps=4),
     "deepseek": Workload("deepseek-v3", "lora", 4, 512, steps=4),
+    "fifth": Workload("smollm2-fifth", "lora", 2, 512),
+    "fifth-gsm8k": Workload("smollm2-fifth", "lora", 4, None),
     "fifth-lora": Workload("smollm2-fifth", "lora", 4, 512, steps=4),
     "fifth-full": Workload("smollm2-fifth", "full", 4, 512, steps=4),
     "short-full": Workload("smollm2-135m", "full", 4, 128),
@@ -168,8 +212,22 @@ ALL_WORKLOADS = WORKLOADS | GPU_WORKLOADS | TINY_WORKLOADS
 Row = dict[str, list[int]]
 
 
+@cache
+def hub_folder(name: str) -> Path:
+    """A child downloads it, so that this process stays small."""
+    script = (
+        "import sys, huggingface_hub as hub; print(hub.snapshot_download(sys.argv[1], "
+        "allow_patterns=['model.safetensors', '*.json', '*.txt'], ignore_patterns='onnx/*'))"
+    )
+    quiet = os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    folder = subprocess.check_output([sys.executable, "-c", script, name], text=True, env=quiet)
+    return Path(folder.strip())
+
+
 def model_folder(shape: str, work: Path) -> Path:
-    """Random fp32 weights of this shape, made in a child so that this process stays small."""
+    """The shape's checkpoint, or else random fp32 weights, which a child makes."""
+    if shape in CHECKPOINTS:
+        return hub_folder(CHECKPOINTS[shape])
     folder = work / shape
     if not (folder / "model.safetensors").exists():
         subprocess.run([sys.executable, __file__, shape, str(folder)], check=True)

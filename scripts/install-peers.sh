@@ -27,7 +27,7 @@ if ! has torch; then
 fi
 
 set -- transformers peft trl compressed_tensors gguf tensorboard pytest scipy_openblas32 soundfile soxr \
-  onnxruntime
+  onnxruntime faster_whisper sentencepiece
 if ! has "$@" PIL sklearn; then
   echo "Installing $* pillow scikit-learn in $peers" >&2
   "$python" -m pip install -q "$@" pillow scikit-learn
