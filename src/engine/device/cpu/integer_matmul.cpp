@@ -2,8 +2,6 @@
 // weights stay as their file has them. For many tokens, a panel of them is transposed so that each
 // SIMD lane is one output, which leaves no horizontal sums and lets the panel serve every token.
 // For a few, transposing would take longer than reading the weights, so those take dot products.
-#include <sys/auxv.h>
-
 #include <cstring>
 
 #include "core/threads.h"
@@ -16,7 +14,7 @@
 #define HWY_TARGET_INCLUDE "engine/device/cpu/integer_matmul.cpp"
 #include <hwy/foreach_target.h>
 
-#include "engine/device/cpu/tile-inl.h"
+#include "engine/device/cpu/dots-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace proa::cpu_kernels::HWY_NAMESPACE {
@@ -24,15 +22,13 @@ namespace proa::cpu_kernels::HWY_NAMESPACE {
 #if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
 namespace {
 
-using Ints = hn::RebindToSigned<Full>;
 using Words = hn::Vec<Ints>;
 
 constexpr int64_t kWidth = 2 * kLanes;  // Outputs in a panel.
 // The registers hold the sums of this many tokens.
 constexpr int kMostTokens = kLanes == 16 ? 6 : 3;
 
-// Highway 1.0 has none of these instructions, and no target that enables VNNI or Arm's dot
-// products. The first two add neighbouring products into lanes that are twice as wide.
+// These add neighbouring products into lanes that are twice as wide. Highway 1.0 has neither.
 #if HWY_ARCH_X86
 HWY_INLINE Words byte_pairs(Words a, Words b) {
   asm("vpmaddubsw %2, %1, %0" : "=v"(a.raw) : "v"(a.raw), "v"(b.raw));
@@ -41,10 +37,6 @@ HWY_INLINE Words byte_pairs(Words a, Words b) {
 HWY_INLINE Words short_pairs(Words a, Words b) {
   asm("vpmaddwd %2, %1, %0" : "=v"(a.raw) : "v"(a.raw), "v"(b.raw));
   return a;
-}
-HWY_INLINE Words add_byte_dots(Words a, Words b, Words sum) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  return sum;
 }
 #else
 HWY_INLINE Words byte_pairs(Words a, Words b) {
@@ -58,12 +50,6 @@ HWY_INLINE Words short_pairs(Words a, Words b) {
   const int16x8_t y = vreinterpretq_s16_s32(b.raw);
   return Words(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
 }
-HWY_INLINE Words add_byte_dots(Words a, Words b, Words sum) {
-  asm(".arch armv8.2-a+crypto+dotprod\n sdot %0.4s, %1.16b, %2.16b"
-      : "+w"(sum.raw)
-      : "w"(a.raw), "w"(b.raw));
-  return sum;
-}
 #endif
 
 // A word of codes becomes two parts, of its even codes and of its odd ones, each widened to twice
@@ -75,7 +61,7 @@ struct Arithmetic {
   using Input = std::conditional_t<Bits * kParts == 8, int8_t, int16_t>;
   static constexpr int64_t kWordsInRun = kInputRun * sizeof(Input) / 4;
   // Arm multiplies signed bytes, so there the middle value is taken from the codes themselves.
-  static constexpr bool kIsSigned = HWY_ARCH_ARM_A64 && kParts == 1;
+  static constexpr bool kIsSigned = NativeDots::kBias == 0 && kParts == 1;
   static constexpr int32_t kMiddle = kIsSigned ? 0 : 1 << (Bits - 1);
   static constexpr auto kZeros = static_cast<int32_t>(Bits == 4 ? 0x88888888 : 0x80808080);
   // A run's sums fit in 16 bits: they are at most 32 * 8 * 127.
@@ -95,7 +81,7 @@ struct Arithmetic {
       return hn::BitCast(Ints(),
                          hn::BitCast(shorts, sum) + hn::BitCast(shorts, byte_pairs(codes, inputs)));
     }
-    return HasDots ? add_byte_dots(codes, inputs, sum) : sum + short_pairs(codes, inputs);
+    return HasDots ? NativeDots::step(codes, inputs, sum) : sum + short_pairs(codes, inputs);
   }
 
   static HWY_INLINE Words total(Words sum) {
@@ -200,11 +186,7 @@ void multiply_panel(const Panel& panel, const Run<Math>* inputs, const Destinati
     scales += kWidth;
   }
   HWY_UNROLL(8) for (int t = 0; t < Tokens; ++t) {
-    HWY_UNROLL(2) for (int v = 0; v < 2; ++v) {
-      if (to.addend != nullptr)
-        totals[t][v] += load(d, to.addend + t * to.addend_stride + v * kLanes);
-      hn::StoreU(totals[t][v], d, to.out + t * to.out_stride + v * kLanes);
-    }
+    HWY_UNROLL(2) for (int v = 0; v < 2; ++v) to.write(t, v * kLanes, totals[t][v]);
   }
 }
 
@@ -477,12 +459,8 @@ Kernel kernel_with(const Call& call) {
 
 template <int Bits>
 Kernel kernel_for(const Call& call) {
-#if HWY_ARCH_ARM_A64
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) return kernel_with<Arithmetic<Bits, true>>(call);
-#elif HWY_TARGET <= HWY_AVX3
-  if (__builtin_cpu_supports("avx512vnni") != 0) return kernel_with<Arithmetic<Bits, true>>(call);
-#endif
-  return kernel_with<Arithmetic<Bits, false>>(call);
+  return NativeDots::is_available() ? kernel_with<Arithmetic<Bits, true>>(call)
+                                    : kernel_with<Arithmetic<Bits, false>>(call);
 }
 
 }  // namespace
