@@ -61,12 +61,14 @@ def embedding_rows(options: Options) -> Iterator[Row]:
         "PyTorch": partial(peer, "embed_in_torch", model, rows),
         "ONNX Runtime": partial(peer, "embed_in_onnx", model, rows, "model"),
         "Proa a8w8": lambda: predict(exported("a8w8", options.work, EMBEDDER)),
+        "Proa int8": partial(predict, model, "--int8"),
         "ONNX Runtime in int8": partial(peer, "embed_in_onnx", model, rows, "model_quantized"),
     }
     runs = Comparison(timers, options.rounds)
     work = f"Embedding {TEXTS} texts with all-MiniLM-L6-v2"
     yield runs.row(work, "s", peers=["PyTorch", "ONNX Runtime"])
     yield runs.row(f"{work}, `a8w8`", "s", ours="Proa a8w8")
+    yield runs.row(f"{work}, `--int8`", "s", ours="Proa int8")
 
 
 def speech_rows(options: Options) -> Iterator[Row]:

@@ -53,11 +53,20 @@ Predictor::Shaped::Shaped(const BatchShape& shape, Predictor& owner)
           },
           owner.compiling_) {}
 
-Predictor::Predictor(const std::string& model, Device& device, bool bf16)
+Predictor::Predictor(const std::string& model, Device& device, ProductTypes products)
     : model_(locate_model(model, "", ModelParts::all), Weights::stored),
-      compiling_{.device = &device, .precision = bf16 ? DType::bf16 : DType::f32} {
+      compiling_{.device = &device, .precision = products.bf16 ? DType::bf16 : DType::f32} {
   if (task() == Task::text_generation)
     throw InputError("{} generates text; use proa generate", model);
+  if (products.int8) {
+    if (!device.int8_form({DType::f32, {1, 1}}, false))
+      throw InputError("--int8 is implemented only on the CPU, not on {}", device.name);
+    if (std::ranges::any_of(model_.network.parameters, &Parameter::is_quantized))
+      throw InputError("--int8: {} is quantized already", model);
+    if (task() == Task::speech_recognition)
+      throw InputError("--int8 is not for speech; export {} with quant_type=a8w8", model);
+    compiling_.int8 = std::make_shared<Int8Weights>();
+  }
   if (medium_of(task()) != Medium::text) return;
   builder_.emplace(Tokenizer::load(model_.source.tokenizer_folder()), spec_.vocabulary,
                    longest_input(model_), !spec_.is_causal);

@@ -11,12 +11,17 @@
 
 namespace proa {
 
+// What a Predictor's products round their operands to.
+struct ProductTypes {
+  bool bf16 = false;
+  bool int8 = false;  // Only the products with weights.
+};
+
 // A loaded model, with the programs that it has compiled so far. Calls must not overlap.
 class Predictor {
  public:
-  // `model` is a folder or a Hub id, of a whole model or of an adapter. With `bf16`, products
-  // round their operands to bfloat16.
-  Predictor(const std::string& model, Device& device, bool bf16);
+  // `model` is a folder or a Hub id, of a whole model or of an adapter.
+  Predictor(const std::string& model, Device& device, ProductTypes products);
 
   Task task() const { return spec_.head.task; }
   const LabelSet& labels() const { return spec_.head.labels; }

@@ -20,6 +20,7 @@ from commands import (
 )
 from servers import serving
 from text_task_cases import CLASSIFIERS, EMBEDDERS, FIXTURES, LONG_TEXT, TEXTS
+from wide_task_models import widened
 
 CLASSIFIER = FIXTURES / "distilbert-classifier"
 EMBEDDER = FIXTURES / "bert-embedder"
@@ -77,6 +78,17 @@ def test_embeddings_in_bfloat16():
     with serving(EMBEDDER, "--bf16") as server:
         served = server.ask("/v1/embeddings", {"input": TEXTS})[1]["data"]
     np.testing.assert_allclose([each["embedding"] for each in served], found, atol=1e-5)
+
+
+def test_embeddings_in_integers(tmp_path):
+    model = widened("encoders/bert-embedder", tmp_path)
+    exact, rounded = (
+        np.array([line["embedding"] for line in predict(model, *TEXTS, *flags)])
+        for flags in ([], ["--int8"])
+    )
+    assert 0 < np.linalg.norm(rounded - exact) < 0.03 * np.linalg.norm(exact)
+    succeed("export", model_name_or_path=model, quant_type="a8w8", export_path=tmp_path / "out")
+    assert "quantized already" in refusal("predict", tmp_path / "out", "no", "--int8", "--device=cpu")
 
 
 def test_entities():

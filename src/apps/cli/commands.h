@@ -70,6 +70,7 @@ struct PredictOptions {
   int64_t batch_size = 16;
   bool truncate = false;
   bool bf16 = false;
+  bool int8 = false;
   std::string language;
   std::string columns, encoding;
   bool json = false;

@@ -96,6 +96,7 @@ void add_predict_command(CLI::App& app, const CommandLine& plain_words) {
                       "program's .npy files");
   command->add_option("--device", options->device, "As the recipe key")->capture_default_str();
   command->add_flag("--bf16", options->bf16, "Multiply in bfloat16, where the device has that");
+  command->add_flag("--int8", options->int8, "Multiply by the weights in 8-bit integers, on a CPU");
   command->add_flag("--json", options->json, "Print a line of JSON for each input or run");
   command->callback([options, command, &plain_words] {
     std::vector<std::string>& inputs = options->inputs;

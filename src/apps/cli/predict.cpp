@@ -95,7 +95,8 @@ void run_predict(const PredictOptions& options) {
         "export export_format=program, or use proa generate",
         options.model, type.empty() ? "" : ", but a " + type + " model that generates text");
   }
-  if (options.bf16) throw InputError("--bf16: a program keeps the types that it was saved with");
+  if (options.bf16 || options.int8)
+    throw InputError("--bf16 and --int8 are for models; a program keeps its types");
   use_device(options.device);
   const SavedProgram program(saved);
   const Types& types = program.argument_types();

@@ -43,7 +43,7 @@ RowMapping input_columns(const PredictOptions& options, const ModelSource& model
 class PredictionPrinter {
  public:
   PredictionPrinter(const PredictOptions& options, AnswerTable* table)
-      : predictor_(options.model, choose_device(options.device), options.bf16),
+      : predictor_(options.model, choose_device(options.device), {options.bf16, options.int8}),
         task_(predictor_.task()),
         settings_{options.top_k, options.batch_size, options.truncate, options.language},
         prints_json_(options.json),

@@ -50,7 +50,8 @@ Json usage_of(const std::vector<Prediction>& predictions) {
 
 TaskService::TaskService(const DeploymentOptions& options)
     : name_(options.name.empty() ? options.model : options.name),
-      predictor_(options.model, choose_device(options.device), options.bf16.value_or(false)) {
+      predictor_(options.model, choose_device(options.device),
+                 {.bf16 = options.bf16.value_or(false)}) {
   if (!options.adapters.empty() || !options.layout.empty() || !options.speculate.empty() ||
       !options.chat_template.empty()) {
     throw InputError("{}: adapters, layouts, speculation and templates are for language models",
