@@ -92,6 +92,13 @@ def transcribe(model: str, converted: str, clips: str, kind: str) -> Work:
     return lambda: [segments(file) for file in Path(clips).iterdir()]
 
 
+def flush(folder: str | Path) -> None:
+    """Proa does not end before its files are on the disk, so neither does a peer."""
+    for path in Path(folder).iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
 def write_tuned(base: str, folder: str) -> Work:
     import torch
     from peft import LoraConfig, get_peft_model
@@ -116,6 +123,7 @@ def merge_adapter(base: str, adapter: str, output: str) -> Work:
     def merge() -> None:
         model: Any = PeftModel.from_pretrained(LlamaForCausalLM.from_pretrained(base), adapter)
         model.merge_and_unload().save_pretrained(output)
+        flush(output)
 
     return merge
 
@@ -125,8 +133,8 @@ def write_gguf(source: str, model: str, file: str) -> Work:
 
     sys.path.insert(0, source)
     sys.argv[1:] = [model, "--outtype", "q8_0", "--outfile", file]
-    main: Work = runpy.run_path(f"{source}/convert_hf_to_gguf.py")["main"]
-    return main
+    main = runpy.run_path(f"{source}/convert_hf_to_gguf.py")["main"]
+    return lambda: (main(), flush(Path(file).parent))
 
 
 def merge_models(method: str, base: str, output: str, *models: str) -> Work:
@@ -150,6 +158,7 @@ def merge_models(method: str, base: str, output: str, *models: str) -> Work:
         files = [load_file(f"{folder}/model.safetensors") for folder in (base, *models)]
         tensors = {name: merged(*(file[name] for file in files)) for name in files[0]}
         save_file(tensors, f"{output}/model.safetensors")
+        flush(output)
 
     return merge
 

@@ -72,7 +72,8 @@ def training_rows(name: str, options: Options) -> Iterator[Row]:
     runs.require_agreement("first loss", 1e-2 if HAS_BF16 else 1e-4)
 
     speed = runs.row(title, SPEED)
-    if speed.ours and workload.stage == "SFT" and name != "deltanet":
+    # The count of operations knows only softmax attention.
+    if speed.ours and workload.stage == "SFT" and workload.shape != "qwen3-next":
         log_share_of_peak(job, speed.ours)
     yield speed
     for key in FASTER.get(name, []):

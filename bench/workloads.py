@@ -63,7 +63,7 @@ SHAPES: dict[str, dict[str, str | int | bool]] = {
         "vocab_size": 8192,
         "hidden_size": 1024,
         "intermediate_size": 3072,
-        "num_experts": 0,
+        "decoder_sparse_step": 5,
         "num_hidden_layers": 4,
         "num_attention_heads": 8,
         "num_key_value_heads": 2,
