@@ -77,7 +77,9 @@ def measure(command: list[str], environment: dict[str, str] | None = None) -> Re
         steps = [json.loads(line) for line in out if line.startswith('{"')]
     tokens = sum(step["tokens"] for step in steps[1:])
     seconds = sum(step["step_seconds"] for step in steps[1:])
-    return Result(tokens / seconds, seconds / len(steps[1:]), usage.ru_maxrss * 1024, steps[0]["loss"])
+    return Result(
+        tokens / seconds, seconds / len(steps[1:]), usage.ru_maxrss * 1024, steps[0]["loss"]
+    )
 
 
 def kernel_rate(*arguments: str | int) -> float:

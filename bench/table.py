@@ -97,7 +97,7 @@ class Comparison:
         figure = self.median(ours, key)
         timed = {name: each for name in names if (each := self.median(name, key)) is not None}
         if not timed:
-            return Row(work, unit, figure, ", ".join(names), None)
+            return Row(work, unit, figure, " or ".join(names), None)
         best = (min if unit in COSTS else max)(timed, key=timed.__getitem__)
         missing = "".join(f"; {name} was not timed" for name in names if name not in self.runs)
         return Row(work, unit, figure, best + missing, timed[best])

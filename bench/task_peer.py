@@ -189,7 +189,9 @@ def main(name: str, folder: Path, mode: str, setup: str) -> None:
 
     if mode == "prepare":
         return np.savez(folder / "batches.npz", **MODELS[name].prepare(folder))
-    parts = {key: np.split(value, BATCHES) for key, value in np.load(folder / "batches.npz").items()}
+    parts = {
+        key: np.split(value, BATCHES) for key, value in np.load(folder / "batches.npz").items()
+    }
     batches = [{key: parts[key][index] for key in parts} for index in range(BATCHES)]
     if setup == "onnxruntime":
         return run_onnx(folder, batches)

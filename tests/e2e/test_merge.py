@@ -5,7 +5,18 @@ import shutil
 import numpy as np
 import pytest
 import tensor_files
-from commands import ROOT, copy, edit_json, edit_tensors, eval_loss, read_json, refusal, run, succeed, weights
+from commands import (
+    ROOT,
+    copy,
+    edit_json,
+    edit_tensors,
+    eval_loss,
+    read_json,
+    refusal,
+    run,
+    succeed,
+    weights,
+)
 from model_cases import FIXTURES, assert_close, expected
 
 BASE = FIXTURES / "llama"

@@ -88,7 +88,9 @@ def test_embeddings_in_integers(tmp_path):
     )
     assert 0 < np.linalg.norm(rounded - exact) < 0.03 * np.linalg.norm(exact)
     succeed("export", model_name_or_path=model, quant_type="a8w8", export_path=tmp_path / "out")
-    assert "quantized already" in refusal("predict", tmp_path / "out", "no", "--int8", "--device=cpu")
+    assert "quantized already" in refusal(
+        "predict", tmp_path / "out", "no", "--int8", "--device=cpu"
+    )
 
 
 def test_entities():
