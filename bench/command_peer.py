@@ -134,7 +134,12 @@ def write_gguf(source: str, model: str, file: str) -> Work:
     sys.path.insert(0, source)
     sys.argv[1:] = [model, "--outtype", "q8_0", "--outfile", file]
     main = runpy.run_path(f"{source}/convert_hf_to_gguf.py")["main"]
-    return lambda: (main(), flush(Path(file).parent))
+
+    def convert() -> None:
+        main()
+        flush(Path(file).parent)
+
+    return convert
 
 
 def merge_models(method: str, base: str, output: str, *models: str) -> Work:

@@ -124,10 +124,8 @@ def merge_rows(options: Options) -> Iterator[Row]:
     models = [str(tuned / "first"), str(tuned / "second")]
     keys = [f"model_path_list={','.join(models)}", f"output_path={output}"]
     merge = partial(command_seconds, PROA, "merge", *keys, output=output)
-    for method, more in {
-        "linear": [],
-        "ties": [f"base_model_path={base}", "reserve_p=0.5", "rescale=false"],
-    }.items():
+    trimming = [f"base_model_path={base}", "reserve_p=0.5", "rescale=false"]
+    for method, more in {"linear": [], "ties": trimming}.items():
         timers: dict[str, Timer] = {
             "Proa": partial(merge, f"merge_method={method}", *more),
             "PyTorch": partial(peer, "merge_models", method, base, output, *models),

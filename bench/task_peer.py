@@ -163,7 +163,7 @@ def run_onnx(folder: Path, batches: list[Arrays]) -> None:
     infer(lambda batch: session.run(None, batch)[0], batches)
 
 
-def run_torch(name: str, folder: Path, mode: str, setup: str, batches: list[Arrays]) -> None:
+def run_torch(name: str, folder: Path, mode: str, batches: list[Arrays]) -> None:
     import torch
     import transformers
 
@@ -176,8 +176,6 @@ def run_torch(name: str, folder: Path, mode: str, setup: str, batches: list[Arra
     model.train(mode == "training")
     if name == "resnet":
         model = model.to(memory_format=torch.channels_last)
-    if "compile" in setup:
-        model = torch.compile(model, options={"freezing": mode == "inference"})
     if mode == "training":
         return train(model, batches)
     with torch.no_grad():
@@ -195,7 +193,7 @@ def main(name: str, folder: Path, mode: str, setup: str) -> None:
     batches = [{key: parts[key][index] for key in parts} for index in range(BATCHES)]
     if setup == "onnxruntime":
         return run_onnx(folder, batches)
-    run_torch(name, folder, mode, setup, batches)
+    run_torch(name, folder, mode, batches)
 
 
 if __name__ == "__main__":

@@ -72,11 +72,9 @@ class TaskJob:
 
     def torch_timers(self, mode: str) -> dict[str, Timer]:
         rate = inference_rate if mode == "inference" else training_rate
-        setups = {"PyTorch": "eager"}
+        setups = {"PyTorch": ""}
         if self.options.openblas:
-            setups["PyTorch on OpenBLAS"] = "eager+openblas"
-        if "compiled" in self.options.setup:
-            setups["PyTorch, compiled"] = "compiled"
+            setups["PyTorch on OpenBLAS"] = "openblas"
         return {
             name: partial(rate, self._peer(mode, setup), TUNED_ALLOCATOR)
             for name, setup in setups.items()
