@@ -11,11 +11,17 @@
 
 namespace proa {
 
+// What a Predictor's products round their operands to.
+struct ProductTypes {
+  bool bf16 = false;
+  bool int8 = false;  // Only the products with weights.
+};
+
 // A loaded model, with the programs that it has compiled so far. Calls must not overlap.
 class Predictor {
  public:
   // `model` is a folder or a Hub id, of a whole model or of an adapter.
-  Predictor(const std::string& model, Device& device);
+  Predictor(const std::string& model, Device& device, ProductTypes products);
 
   Task task() const { return spec_.head.task; }
   const LabelSet& labels() const { return spec_.head.labels; }
@@ -50,7 +56,7 @@ class Predictor {
 
   Model model_;
   const ModelSpec& spec_ = model_.network.spec();
-  Device& device_;
+  CompileOptions compiling_;
   std::optional<InputBuilder> builder_;
   std::optional<Transcriber> transcriber_;
   MediaBuffers media_buffers_;

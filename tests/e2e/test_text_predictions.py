@@ -20,6 +20,7 @@ from commands import (
 )
 from servers import serving
 from text_task_cases import CLASSIFIERS, EMBEDDERS, FIXTURES, LONG_TEXT, TEXTS
+from wide_task_models import widened
 
 CLASSIFIER = FIXTURES / "distilbert-classifier"
 EMBEDDER = FIXTURES / "bert-embedder"
@@ -57,6 +58,39 @@ def test_labels_on_a_gpu():
 def test_embeddings(case):
     found = [line["embedding"] for line in predict(FIXTURES / case, *TEXTS)]
     np.testing.assert_allclose(found, expected(FIXTURES / case, "embeddings"), atol=1e-5)
+
+
+@pytest.mark.parametrize("case", EMBEDDERS)
+@pytest.mark.parametrize("command", ["export", "merge"])
+def test_an_embedder_that_is_written_again_keeps_its_pooling(case, command, tmp_path):
+    model, out = FIXTURES / case, tmp_path / "out"
+    if command == "export":
+        succeed(command, model_name_or_path=model, export_path=out)
+    else:
+        succeed(command, model_path_list=f"{model},{model}", output_path=out)
+    found = [line["embedding"] for line in predict(out, *TEXTS)]
+    np.testing.assert_allclose(found, expected(model, "embeddings"), atol=1e-5)
+
+
+def test_embeddings_in_bfloat16():
+    found = [line["embedding"] for line in predict(EMBEDDER, *TEXTS, "--bf16")]
+    np.testing.assert_allclose(found, expected(EMBEDDER, "embeddings"), atol=2**-5)
+    with serving(EMBEDDER, "--bf16") as server:
+        served = server.ask("/v1/embeddings", {"input": TEXTS})[1]["data"]
+    np.testing.assert_allclose([each["embedding"] for each in served], found, atol=1e-5)
+
+
+def test_embeddings_in_integers(tmp_path):
+    model = widened("encoders/bert-embedder", tmp_path)
+    exact, rounded = (
+        np.array([line["embedding"] for line in predict(model, *TEXTS, *flags)])
+        for flags in ([], ["--int8"])
+    )
+    assert 0 < np.linalg.norm(rounded - exact) < 0.03 * np.linalg.norm(exact)
+    succeed("export", model_name_or_path=model, quant_type="a8w8", export_path=tmp_path / "out")
+    assert "quantized already" in refusal(
+        "predict", tmp_path / "out", "no", "--int8", "--device=cpu"
+    )
 
 
 def test_entities():

@@ -72,7 +72,6 @@ struct NativeDots {
     return step(a1, b1, step(a0, b0, sum));
   }
 
- private:
   static HWY_INLINE Quads step(Quads a, Quads b, Quads sum) {
 #if HWY_ARCH_ARM_A64
     asm(".arch armv8.6-a\nsdot %0.4s, %1.16b, %2.16b"
