@@ -226,7 +226,7 @@ void multiply_span(const Span& span, int64_t rows, int64_t columns, const Destin
   static constexpr auto kTiles = []<size_t... Index>(std::index_sequence<Index...>) {
     return std::array{multiply_bytes<Dots, Index % Dots::kRows + 1, Index / Dots::kRows + 1>...};
   }(std::make_index_sequence<Dots::kRows * kTileVectors>());
-  cover_with_tiles<Dots::kRows>(kTiles, span, rows, columns, to);
+  cover_with_tiles<Dots::kRows>(kTiles.data(), span, rows, columns, to);
 }
 
 // Multiplies a slab of rows, whose quantized form is held at once.

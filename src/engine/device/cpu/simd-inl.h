@@ -42,11 +42,13 @@ HWY_INLINE auto bf16_bits(D d, hn::Vec<D> v) {
   return hn::ShiftRight<16>(bits + hn::Set(du, 0x7FFF) + is_odd);
 }
 
-// Stores floats as float or bfloat16.
+// Stores floats as float, bfloat16 or float16. For bfloat16, Highway's DemoteTo would truncate.
 template <class D, class T>
 HWY_INLINE void store(hn::Vec<D> v, D d, T* to) {
   if constexpr (hwy::IsSame<T, float>()) {
     hn::StoreU(v, d, to);
+  } else if constexpr (hwy::IsSame<T, hwy::float16_t>()) {
+    hn::StoreU(hn::DemoteTo(hn::Rebind<T, D>(), v), hn::Rebind<T, D>(), to);
   } else {
     const hn::Rebind<uint16_t, D> halves;
     const auto bits = hn::BitCast(hn::RebindToSigned<D>(), bf16_bits(d, v));

@@ -156,8 +156,8 @@ inline void copy_part(const float* tile, int64_t stride, int64_t rows, int64_t c
 
 // Covers a result of any size with tiles. The table has one for each number of rows up to Rows,
 // first for one vector of columns, then for two, and so on.
-template <int Rows, class Tiles, class Operands>
-HWY_INLINE void cover_with_tiles(const Tiles& tiles, const Operands& operands, int64_t rows,
+template <int Rows, class Tile, class Operands>
+HWY_INLINE void cover_with_tiles(const Tile* tiles, const Operands& operands, int64_t rows,
                                  int64_t columns, const Destination& to) {
   for (int64_t row = 0; row < rows; row += Rows) {
     const int64_t height = std::min<int64_t>(Rows, rows - row);
@@ -219,7 +219,7 @@ void multiply(std::span<const Stretch> stretches, int64_t rows, int64_t columns,
               const Destination& to) {
   static constexpr auto kTiles =
       tile_table<Words>(std::make_index_sequence<kTileRows * kTileVectors>());
-  cover_with_tiles<kTileRows>(kTiles, stretches, rows, columns, to);
+  cover_with_tiles<kTileRows>(kTiles.data(), stretches, rows, columns, to);
 }
 
 }  // namespace proa::cpu_kernels::HWY_NAMESPACE

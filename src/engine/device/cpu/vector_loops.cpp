@@ -99,34 +99,13 @@ HWY_INLINE void for_lanes_of(int64_t count, const Body& body) {
 // Elsewhere Highway emulates float16, without its infinities or its rounding.
 constexpr bool kConvertsFloat16 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 
-// Stores floats as they are, or rounded as BFloat16 and Float16 round them. For bfloat16, Highway's
-// DemoteTo truncates.
-template <class D, class T>
-HWY_INLINE void store_as(D d, hn::Vec<D> x, T* to) {
-  if constexpr (hwy::IsSame<T, hwy::bfloat16_t>()) {
-    const hn::RebindToUnsigned<D> words;
-    const hn::Rebind<uint16_t, D> halves;
-    const auto bits = hn::BitCast(words, x);
-    const auto is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-    const auto rounded = hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(x)), hn::Set(words, 0x7FC0),
-                                        hn::ShiftRight<16>(bits + hn::Set(words, 0x7FFF) + is_odd));
-    hn::StoreU(hn::DemoteTo(halves, hn::BitCast(hn::RebindToSigned<D>(), rounded)), halves,
-               reinterpret_cast<uint16_t*>(to));
-  } else if constexpr (hwy::IsSame<T, hwy::float16_t>()) {
-    const hn::Rebind<T, D> halves;
-    hn::StoreU(hn::DemoteTo(halves, x), halves, to);
-  } else {
-    hn::StoreU(x, d, to);
-  }
-}
-
 template <Function F, class In, class Out>
 void loop(const void* const* in, void* out, int64_t count) {
   const auto* x = static_cast<const In*>(in[0]);
   const auto* y = static_cast<const In*>(in[F >= Function::add ? 1 : 0]);
   auto* z = static_cast<Out*>(out);
   for_lanes_of<float>(count, [=](auto d, int64_t i) HWY_ATTR {
-    store_as(d, evaluate<F>(d, load(d, x + i), load(d, y + i)), z + i);
+    store(evaluate<F>(d, load(d, x + i), load(d, y + i)), d, z + i);
   });
 }
 
