@@ -133,9 +133,10 @@ class Worker {
 // Decoding a few tokens reads each weight once, so packing would double the work.
 constexpr int kDotRows = kLanes == 16 ? 4 : 2;
 constexpr int kDotColumns = 4;
+constexpr int kMostDotRows = kLanes == 16 ? 8 : 16;  // Narrow vectors transpose more slowly.
 
 bool is_few_rows_times_weights(const Gemm& problem) {
-  return problem.rows <= 2 * kDotRows && problem.out_dtype == DType::f32 &&
+  return problem.rows <= kMostDotRows && problem.out_dtype == DType::f32 &&
          std::ranges::all_of(problem.products, [](const Product& product) {
            return product.a.dtype == DType::f32 && !product.a.transposed && product.b.transposed;
          });
