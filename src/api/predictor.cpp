@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/threads.h"
+#include "models/int8_weights.h"
 
 namespace proa {
 namespace {
@@ -65,7 +66,7 @@ Predictor::Predictor(const std::string& model, Device& device, ProductTypes prod
       throw InputError("--int8: {} is quantized already", model);
     if (task() == Task::speech_recognition)
       throw InputError("--int8 is not for speech; export {} with quant_type=a8w8", model);
-    compiling_.int8 = std::make_shared<Int8Weights>();
+    compiling_.int8 = int8_weights(model_);
   }
   if (medium_of(task()) != Medium::text) return;
   builder_.emplace(Tokenizer::load(model_.source.tokenizer_folder()), spec_.vocabulary,

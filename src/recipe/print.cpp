@@ -37,7 +37,8 @@ constexpr auto kCommandKeys = std::to_array<CommandKeys>({
      "max_seq_len truncation_strategy packing output_prefix",
      "Model Data add_special_tokens new_special_tokens_path max_prompt_len seed"},
     {"plan",
-     "model_name_or_path train_dataset_path fine_tuning lora_rank weight_quantize_algo max_seq_len "
+     "model_name_or_path train_dataset_path fine_tuning lora_rank int8 weight_quantize_algo "
+     "max_seq_len "
      "per_device_train_batch_size device max_memory nproc parallel sharding",
      "Model LoRA Methods Data Experts Engine Parallelism optim gradient_accumulation_steps"},
     {"export",

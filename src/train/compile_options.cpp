@@ -5,6 +5,7 @@
 #include "engine/check/choose.h"
 #include "engine/compiler/evaluate.h"
 #include "engine/compiler/passes.h"
+#include "models/int8_weights.h"
 #include "train/precision.h"
 
 namespace proa {
@@ -31,9 +32,7 @@ std::vector<WorkingCopy> working_copies(const Model& model, DType precision) {
   return copies;
 }
 
-// Once a weight has its copies, only lookups in an embedding read the checkpoint's pages again.
-std::shared_ptr<Int8Weights> int8_weights(const Recipe& recipe, const Model& model,
-                                          const Device& device) {
+void require_int8(const Recipe& recipe, const Model& model, const Device& device) {
   if (!device.int8_form({DType::f32, {1, 1}}, false))
     throw InputError(
         "int8 needs a CPU or an NVIDIA card from sm_80 on, which {} is not; set it to false",
@@ -43,40 +42,12 @@ std::shared_ptr<Int8Weights> int8_weights(const Recipe& recipe, const Model& mod
     throw InputError("int8 would round a quantized base a second time; set it to false");
   if (frozen_matrices(model).empty()) {
     throw InputError(
-        "int8 applies to frozen weights, and this run trains them all; set fine_tuning=lora or "
-        "int8=false");
+        "int8 applies to frozen linear layers, and this run has none; set {}int8=false",
+        model.lora ? "" : "fine_tuning=lora or ");
   }
-  auto weights = std::make_shared<Int8Weights>();
-  for (const Parameter* matrix : frozen_matrices(model)) {
-    if (matrix->state) weights->frozen_variables.insert(matrix->state.node().values[0].get());
-  }
-  std::set<std::shared_ptr<const MappedFile>> files;
-  for (const auto& [name, tensor] : model.stored.tensors()) files.insert(tensor.file);
-  weights->release = [files](std::string_view bytes) {
-    for (const auto& file : files) {
-      const std::string_view all = file->bytes();
-      if (!std::less()(bytes.data(), all.data()) &&
-          std::less()(bytes.data(), all.data() + all.size()))
-        file->release(bytes);
-    }
-  };
-  return weights;
 }
 
 }  // namespace
-
-std::set<const Parameter*> frozen_matrices(const Model& model) {
-  const Network& network = model.network;
-  std::set<const Parameter*> matrices;
-  for (const Linear& layer : network.linears) {
-    if (!layer.convolution && layer.kind != Linear::Kind::router) matrices.insert(layer.weight);
-  }
-  if (predicts_tokens(network.spec().head.task)) matrices.insert(&network.lm_head());
-  std::erase_if(matrices, [](const Parameter* matrix) {
-    return matrix->trainable || matrix->replacement != nullptr;
-  });
-  return matrices;
-}
 
 CompileOptions compile_options(const Recipe& recipe, const Model& model) {
   return compile_options(recipe, model, choose_device(recipe.device));
@@ -96,7 +67,8 @@ CompileOptions compile_options(const Recipe& recipe, const Model& model, Device&
     options.working_copies = working_copies(model, options.precision);
   }
   if (recipe.int8) {
-    options.int8 = int8_weights(recipe, model, device);
+    require_int8(recipe, model, device);
+    options.int8 = int8_weights(model);
     std::erase_if(options.working_copies, [](const WorkingCopy& each) {
       return each.weight.rank() == 2 && !each.weight.node().is_variable;
     });

@@ -13,9 +13,6 @@ namespace proa {
 CompileOptions compile_options(const Recipe& recipe, const Model& model);
 CompileOptions compile_options(const Recipe& recipe, const Model& model, Device& device);
 
-// Returns the weights that `int8` applies to.
-std::set<const Parameter*> frozen_matrices(const Model& model);
-
 // Casts the weights into their 16-bit working copies. Call it whenever the host has set the
 // weights.
 void fill_working_copies(const CompileOptions& options);

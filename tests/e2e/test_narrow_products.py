@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensor_files
-from commands import metrics, printed, read_json, refusal, succeed, weights
+from commands import eval_loss, metrics, printed, read_json, refusal, succeed, weights
 from emulator import Emulator
 from layouts import SGD, laid_out, make_model
 from model_cases import CONFIGS, FIXTURES, TOLERANCE, expected, recipe, sketch
@@ -43,6 +43,14 @@ def test_each_family_follows_float32(name, mode, tmp_path):
         check(FIXTURES / name, mode, tmp_path)
 
 
+def test_evaluation_rounds_what_training_does(tmp_path):
+    rows = LLAMA / "rows.jsonl"
+    keys = dict(eval_dataset_path=rows, do_eval=True, int8=True, device="cpu")
+    succeed("train", **recipe(LLAMA, "lora_sgd", tmp_path) | keys)
+    loss = eval_loss(LLAMA, rows, lora_path=tmp_path, int8=True, device="cpu")
+    assert loss == pytest.approx(metrics(tmp_path, "eval_loss")[-1]["eval_loss"], rel=1e-6)
+
+
 def test_both_work_with_recomputation(tmp_path):
     check(LLAMA, "int8 and bf16", tmp_path, recompute_granularity="full")
 
@@ -79,7 +87,7 @@ def test_a_run_resumes_bit_for_bit(mode, tmp_path):
 @pytest.mark.parametrize(
     ("run", "keys", "cause"),
     [
-        ("full_sgd", {}, "this run trains them all"),
+        ("full_sgd", {}, "this run has none"),
         ("lora_sgd", dict(fp8=True), "int8 and fp8"),
         ("lora_sgd", dict(weight_quantize_algo="nf4"), "a second time"),
     ],

@@ -264,3 +264,10 @@ def test_on_older_instruction_sets(isa):
     ]
     run = subprocess.run(command, env=os.environ | {"PROA_ISA": isa}, capture_output=True)
     assert run.returncode == 0, run.stdout.decode()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_product_stays_in_range_if_it_does_in_order(dtype):
+    factors = np.tile(np.array([16, 1 / 16], dtype), 5000)
+    assert proa.prod(proa.tensor(factors)).item() == 1
+    assert proa.prod(proa.tensor(np.array([0] + [1e30] * 200, dtype))).item() == 0

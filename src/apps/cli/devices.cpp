@@ -67,6 +67,7 @@ class Checker {
         check(op_case.name, precision, [&] { return check_op(device_, op_case, precision); });
       }
     }
+    check("int8", precision, [&] { return check_int8(device_, precision); });
     check("training", precision, [&] { return check_training(device_, precision); });
   }
 

@@ -6,6 +6,7 @@
 #include "engine/autodiff/grad.h"
 #include "engine/compiler/evaluate.h"
 #include "engine/compiler/program.h"
+#include "engine/ops/ops.h"
 
 namespace proa {
 namespace {
@@ -40,6 +41,20 @@ Updates computed(const Tensors& results, const CompileOptions& options) {
   return updates;
 }
 
+Finding compare_results(const OpCase& op_case, const CompileOptions& options, double tolerance) {
+  const Tensors results = results_of(op_case);
+  const Updates expected = computed(results, {});
+  const Updates actual = computed(results, options);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const std::string what = i == 0 ? "the result" : fmt::format("gradient {}", i);
+    if (Finding finding = compare(what, to_vector<double>(actual[i].target),
+                                  to_vector<double>(expected[i].target), tolerance)) {
+      return finding;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 // Several roundings, each of half a unit in the last place, and for float32 the order of long sums.
@@ -66,18 +81,23 @@ bool has_products(const OpCase& op_case) {
 }
 
 Finding check_op(Device& device, const OpCase& op_case, DType precision) {
-  const Tensors results = results_of(op_case);
-  const Updates expected = computed(results, {});
-  const Updates actual = computed(results, {.device = &device, .precision = precision});
-  for (size_t i = 0; i < results.size(); ++i) {
-    const std::string what = i == 0 ? "the result" : fmt::format("gradient {}", i);
-    if (Finding finding =
-            compare(what, to_vector<double>(actual[i].target),
-                    to_vector<double>(expected[i].target), tolerance_for(precision))) {
-      return finding;
-    }
-  }
-  return std::nullopt;
+  return compare_results(op_case, {.device = &device, .precision = precision},
+                         tolerance_for(precision));
+}
+
+Finding check_int8(Device& device, DType precision) {
+  const auto frozen = [](const Shape& shape) {
+    const Input weight = with_values({{shape, -0.1, 0.1}})[0];
+    return tensor(std::vector<float>(weight.values.begin(), weight.values.end()), shape);
+  };
+  const auto apply = [&](const Tensors& x) {
+    const Tensor hidden = linear(x[0], frozen({200, 136})) + x[1];
+    return linear_log_prob(hidden, frozen({75, 200}), iota(21) * 3 - 1);
+  };
+  // The gradient passes through four products, each of which errs by up to 2%.
+  return compare_results(
+      {"int8", {{{21, 136}}, {{21, 200}}}, apply},
+      {.device = &device, .precision = precision, .int8 = std::make_shared<Int8Weights>()}, 0x1p-4);
 }
 
 }  // namespace proa

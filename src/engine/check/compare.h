@@ -22,4 +22,7 @@ bool has_products(const OpCase& op_case);
 // Runs a case and its gradients on a device and on the CPU, and compares them.
 Finding check_op(Device& device, const OpCase& op_case, DType precision);
 
+// Does the same for a frozen layer and head in 8-bit integers, if the device has those.
+Finding check_int8(Device& device, DType precision);
+
 }  // namespace proa

@@ -44,7 +44,8 @@ void add_dropouts(Table& table) {
                      double sum = 0;
                      for (int64_t k = 0; k < 531; ++k) sum += expected(x, i[0], k) * x[4](i[1], k);
                      return sum;
-                   }});
+                   },
+                   false});
 }
 
 void add_causal_convolution(Table& table, const char* name, int64_t earlier) {

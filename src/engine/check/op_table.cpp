@@ -247,7 +247,8 @@ void add_attention(Table& table, const char* name, int64_t queries, int64_t keys
                        mixed += std::exp(0.7 * score) * x[2](key, i[1] / 2, i[2]);
                      }
                      return weights == 0 ? 0 : mixed / weights;
-                   }});
+                   },
+                   false});
 }
 
 void add_attention_with_dropout(Table& table) {
@@ -277,7 +278,8 @@ void add_attention_with_dropout(Table& table) {
            return hash < kRate * 0x1p32 ? 0 : weight(key) * x[2](key, 0, i[2]) / (1 - kRate);
          };
          return total(i[0] + 1, kept) / total(i[0] + 1, weight);
-       }});
+       },
+       false});
 }
 
 void add_attentions(Table& table) {

@@ -33,7 +33,8 @@ struct OpCase {
   std::function<Tensor(const Tensors&)> apply;
   // Computes one element of the result from the definition, without the engine.
   std::function<double(const Inputs&, const Shape& index)> reference;
-  bool has_bf16_operands = true;  // It is false if the op decodes values that bfloat16 cannot hold.
+  // It is false if the op multiplies values that it has decoded or computed, which bfloat16 rounds.
+  bool has_bf16_operands = true;
 };
 
 // Gives each operand its values: always the same, and exact in its type.

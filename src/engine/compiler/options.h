@@ -31,7 +31,8 @@ struct WorkingCopy {
 // The copies of frozen weights that products read in 8-bit integers, which programs share. A copy
 // is made when a program first runs with it.
 struct Int8Weights {
-  std::set<const Buffer*> frozen_variables;  // Constants are frozen too.
+  // Products take these variables in integers, and all constants but these.
+  std::set<const Buffer*> frozen_variables, exempt;
   std::function<void(std::string_view bytes)>
       release;  // It is told of each weight once it is read.
 

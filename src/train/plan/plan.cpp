@@ -4,7 +4,7 @@
 
 #include "core/strings.h"
 #include "engine/distributed/comm/launch.h"
-#include "train/compile_options.h"
+#include "models/int8_weights.h"
 #include "train/train_step.h"
 
 namespace proa {

@@ -1,6 +1,7 @@
 #include "engine/check/op_table.h"
 
 #include "engine/autodiff/grad.h"
+#include "engine/check/compare.h"
 #include "engine/compiler/program.h"
 #include "engine/device/cpu/cpu.h"
 #include "support/tensors.h"
@@ -130,9 +131,23 @@ TEST_P(OpTable, AllowingBfloat16KeepsExactOperandsExact) {
   }
   const Tensor result = GetParam().apply(x);
   const Variable actual(result.type());
-  Program({{actual, result}}, {.precision = DType::bf16}, KnownValues::recompute).run();
+  Program({{actual, result}}, {.disabled_passes = {"narrow"}, .precision = DType::bf16},
+          KnownValues::recompute)
+      .run();
   EXPECT_TRUE(all_close(to_vector<double>(actual), to_vector<double>(GetParam().apply(wide)),
                         kFloatTolerance));
+}
+
+// The tests above have checked float32.
+TEST_P(OpTable, Bfloat16StaysNearFloat32) {
+  if (!has_products(GetParam())) GTEST_SKIP();
+  for_each_instruction_set(
+      [] { EXPECT_EQ(check_op(cpu(), GetParam(), DType::bf16), std::nullopt); });
+}
+
+TEST(Int8, StaysNearFloat32) {
+  for (const DType precision : {DType::f32, DType::bf16})
+    EXPECT_EQ(check_int8(cpu(), precision), std::nullopt);
 }
 
 INSTANTIATE_TEST_SUITE_P(, OpTable, testing::ValuesIn(op_table()),

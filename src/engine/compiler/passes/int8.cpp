@@ -36,8 +36,9 @@ bool is_frozen(const Value& value, const Int8Weights& weights) {
   const auto& [dtype, shape] = value.type;
   if (kind_of(dtype) != Kind::real || dtype == DType::f64 || element_count(shape) == 0)
     return false;
-  return value.is_variable ? weights.frozen_variables.contains(value.buffer.get())
-                           : value.buffer != nullptr;
+  return value.is_variable
+             ? weights.frozen_variables.contains(value.buffer.get())
+             : value.buffer != nullptr && !weights.exempt.contains(value.buffer.get());
 }
 
 BufferPtr int8_copy(const BufferPtr& weight, const TensorType& type, bool transposed,

@@ -133,10 +133,12 @@ class Worker {
 // Decoding a few tokens reads each weight once, so packing would double the work.
 constexpr int kDotRows = kLanes == 16 ? 4 : 2;
 constexpr int kDotColumns = 4;
-constexpr int kMostDotRows = kLanes == 16 ? 8 : 16;  // Narrow vectors transpose more slowly.
 
 bool is_few_rows_times_weights(const Gemm& problem) {
-  return problem.rows <= kMostDotRows && problem.out_dtype == DType::f32 &&
+  // Narrow vectors pack slowly, which tells once the weights are large.
+  const bool is_large = !problem.products.empty() && problem.products[0].depth * problem.columns >= 1 << 17;
+  return problem.rows <= (kLanes < 16 && is_large ? 16 : 2 * kDotRows) &&
+         problem.out_dtype == DType::f32 &&
          std::ranges::all_of(problem.products, [](const Product& product) {
            return product.a.dtype == DType::f32 && !product.a.transposed && product.b.transposed;
          });

@@ -87,9 +87,15 @@ T product_of(const T* values, int64_t count) {
     products *= hn::LoadU(d, values + i) * hn::LoadU(d, values + i + kStep);
   std::array<T, kStep> lanes{};
   hn::StoreU(products, d, lanes.data());
-  return std::accumulate(values + i, values + count,
-                         std::reduce(lanes.begin(), lanes.end(), T{1}, std::multiplies()),
-                         std::multiplies());
+  // One lane may leave the type's range while the product in order does not.
+  using Wide = std::conditional_t<std::is_same_v<T, float>, double, long double>;
+  const auto in_order = [](auto begin, auto end, Wide start) {
+    return std::accumulate(begin, end, start, std::multiplies<Wide>());
+  };
+  if (!std::ranges::all_of(lanes, [](T lane) { return std::isnormal(lane); }))
+    return static_cast<T>(in_order(values, values + count, 1));
+  return static_cast<T>(
+      in_order(values + i, values + count, in_order(lanes.begin(), lanes.end(), 1)));
 }
 
 template <class T, auto Reduce>

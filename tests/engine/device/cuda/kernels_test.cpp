@@ -64,6 +64,7 @@ class Collector final : public gpu::Driver {
                           .rates = {200e12, 1500e9, 5e-6},
                           .has_float64 = true,
                           .narrow_operands = {DType::f16, DType::bf16},
+                          .has_int8 = true,
                           .parameter_bytes = 4096};
   Sources& sources_;
   std::vector<std::vector<std::byte>> pinned_;
@@ -112,6 +113,7 @@ Sources collect() {
     for (const auto cases : {op_table, aligned_cases}) {
       for (const OpCase& op_case : cases()) check_op(*device, op_case, precision);
     }
+    check_int8(*device, precision);
     check_training(*device, precision);
   }
   Lenient lenient(*device);
