@@ -69,8 +69,10 @@ CompileOptions compile_options(const Recipe& recipe, const Model& model, Device&
   if (recipe.int8) {
     require_int8(recipe, model, device);
     options.int8 = int8_weights(model);
-    std::erase_if(options.working_copies, [](const WorkingCopy& each) {
-      return each.weight.rank() == 2 && !each.weight.node().is_variable;
+    std::erase_if(options.working_copies, [&](const WorkingCopy& each) {
+      const bool is_head = predicts_tokens(model.network.spec().head.task) &&
+                           &each.weight.node() == &model.network.lm_head().value().node();
+      return each.weight.rank() == 2 && !each.weight.node().is_variable && !is_head;
     });
   }
   return options;

@@ -46,11 +46,13 @@ Plan without_activations(const Recipe& recipe, const CompileOptions& options, co
   }
   if (options.int8) {
     for (const Parameter* matrix : frozen_matrices(model)) {
-      if (!options.device->int8_form({DType::f32, matrix->shape}, false)) continue;
+      const bool is_head =
+          predicts_tokens(model.network.spec().head.task) && matrix == &model.network.lm_head();
+      if (!options.device->int8_form({DType::f32, matrix->shape}, false) ||
+          (is_head && !is_on_host(options)))
+        continue;
       // Each direction has a copy, and a matrix that only products read then stays in its file.
-      const bool is_mapped =
-          matrix->shape.size() == 2 && !matrix->state &&
-          !(model.network.spec().takes_tokens() && matrix == &model.network.embedding());
+      const bool is_mapped = matrix->shape.size() == 2 && !matrix->state && !is_head;
       plan.memory.weights += 2 * element_count(matrix->shape) - (is_mapped ? matrix->bytes() : 0);
     }
   }

@@ -4,6 +4,7 @@
 #include "engine/check/compare.h"
 #include "engine/compiler/program.h"
 #include "engine/device/cpu/cpu.h"
+#include "engine/ops/ops.h"
 #include "support/tensors.h"
 
 namespace proa {
@@ -148,6 +149,22 @@ TEST_P(OpTable, Bfloat16StaysNearFloat32) {
 TEST(Int8, StaysNearFloat32) {
   for (const DType precision : {DType::f32, DType::bf16})
     EXPECT_EQ(check_int8(cpu(), precision), std::nullopt);
+}
+
+// One wrong class has 90% of the probability, the target 2%, and 4,094 others share the rest. Only
+// those have the second channel, so its gradient is minus their share.
+TEST(Int8, KeepsTheGradientOfUnlikelyClasses) {
+  constexpr int64_t kClasses = 4096;
+  std::vector<float> weights{std::log(0.02F), 0, std::log(0.9F), 0};
+  while (weights.size() < 2 * kClasses) weights.insert(weights.end(), {std::log(0.08F / 4094), 1});
+  const Variable hidden({DType::f32, {1, 2}});
+  assign({{hidden, tensor(std::vector<float>{1, 0}, {1, 2})}});
+  const Tensor score = sum(linear_log_prob(hidden, tensor(weights, {kClasses, 2}), iota(1)));
+  const Variable gradient(hidden.type());
+  Program({{gradient, grad(score, {hidden})[0]}}, {.int8 = std::make_shared<Int8Weights>()},
+          KnownValues::recompute)
+      .run();
+  EXPECT_NEAR(to_vector<double>(gradient)[1], -0.08, 0.02);
 }
 
 INSTANTIATE_TEST_SUITE_P(, OpTable, testing::ValuesIn(op_table()),

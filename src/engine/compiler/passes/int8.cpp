@@ -66,6 +66,9 @@ void pass::int8(Graph& graph, const CompileOptions& options) {
   // A weight stays an input only for its shape, so that it is never brought to the device.
   const auto nothing = std::make_shared<Buffer>(1);
   for (Instruction& instruction : graph.code) {
+    // A head's gradient needs the exact rows of its likeliest classes, which only the CPU adds.
+    const bool is_head = instruction.op == &op::log_prob || instruction.op == &op::log_prob_grad;
+    if (is_head && !options.device->uses_host_memory()) continue;
     const std::vector<ValueId> inputs = instruction.inputs;
     Shape products;
     for (const auto& [product, input, transposed] : right_operands(graph, instruction)) {
@@ -76,7 +79,8 @@ void pass::int8(Graph& graph, const CompileOptions& options) {
                                              graph.type(weight), transposed, options)
                                  : nullptr;
       if (!copy) continue;
-      instruction.inputs[input] = graph.add_value({graph.type(inputs[input]), nothing});
+      if (!is_head)
+        instruction.inputs[input] = graph.add_value({graph.type(inputs[input]), nothing});
       const auto place = instruction.inputs.end() - (instruction.attributes[attr::addend] ? 1 : 0);
       instruction.inputs.insert(place, graph.add_value({{DType::u8, {copy->size()}}, copy}));
       products.push_back(product);

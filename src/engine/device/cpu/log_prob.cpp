@@ -13,7 +13,7 @@
 #define HWY_TARGET_INCLUDE "engine/device/cpu/log_prob.cpp"
 #include <hwy/foreach_target.h>
 
-#include "engine/device/cpu/simd-inl.h"
+#include "engine/device/cpu/matrix-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace proa::cpu_kernels::HWY_NAMESPACE {
@@ -54,6 +54,30 @@ float score_row(float* logits, int64_t classes, int32_t target, const float* cot
     logits[target] += *cotangent;
   }
   return shifted_target - std::log(total);
+}
+
+// Moves the largest entries of a row of d logits, times their exact weights, into `sum`. In int8
+// they would set the scale, the other classes would round to nothing, and training would drift. The
+// magnitudes add up to twice the target's, so there are at most 2 * kShare of them.
+void take_largest(float* d_logits, int64_t classes, int32_t target, const Matrix& weight,
+                  int64_t width, float* sum) {
+  constexpr float kShare = 128;
+  const float least = std::fabs(d_logits[target]) / kShare;
+  std::fill_n(sum, width, 0.0F);
+  for (int64_t first = 0; first < classes; first += kLanes) {
+    // The row's stride leaves a whole vector readable.
+    if (hn::AllFalse(Full(), hn::Abs(load(Full(), d_logits + first)) > hn::Set(Full(), least)))
+      continue;
+    for (int64_t i = first; i < std::min(first + kLanes, classes); ++i) {
+      if (!(std::fabs(d_logits[i]) > least)) continue;
+      const float factor = std::exchange(d_logits[i], 0.0F);
+      visit(weight.from(i, 0), [&](const auto* row) HWY_ATTR {
+        for_lanes(width, [&](auto d, int64_t c) HWY_ATTR {
+          store(hn::MulAdd(load(d, row + c), hn::Set(d, factor), load(d, sum + c)), d, sum + c);
+        });
+      });
+    }
+  }
 }
 
 // Gathers the labelled tokens and takes them through the weight a chunk at a time.
@@ -136,12 +160,19 @@ class LogProb {
   }
 
   void write_hidden_grad(const Arguments& arguments, std::span<const int32_t> chunk, float* rows,
-                         const float* d_logits) const {
+                         float* d_logits) const {
     const Product product{{d_logits, DType::f32, stride_},
                           {arguments.in(1), weight_dtype_, width_},
                           classes_,
                           int8_input(arguments, int8_inputs_[1])};
-    multiply(product, std::ssize(chunk), width_, rows, width_);
+    if (product.int8 != nullptr) {
+      parallel_for(std::ssize(chunk), [&](int64_t i) {
+        take_largest(d_logits + i * stride_, classes_, arguments.in<int32_t>(2)[chunk[i]],
+                     product.b, width_, rows + i * width_);
+      });
+    }
+    multiply(product, std::ssize(chunk), width_, rows, width_,
+             product.int8 != nullptr ? rows : nullptr);
     for (size_t i = 0; i < chunk.size(); ++i) {
       std::copy_n(rows + i * width_, width_, arguments.out<float>(1) + chunk[i] * width_);
     }

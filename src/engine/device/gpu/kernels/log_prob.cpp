@@ -2,7 +2,6 @@
 // back through the head. If few tokens can have labels, those are gathered first.
 #include "engine/device/gpu/kernels/log_prob.h"
 
-#include "engine/device/gpu/kernels/int8.h"
 #include "engine/device/gpu/kernels/kernels.h"
 #include "engine/ops/log_prob.h"
 
@@ -111,7 +110,6 @@ class LogProb {
         width_(call.inputs[0].shape[1]),
         classes_(call.inputs[1].shape[0]),
         addend_(addend_index(call)),
-        int8_inputs_{int8_index(call, 0), int8_index(call, 1)},
         is_backward_(&call.op == &op::log_prob_grad),
         has_weight_grad_(call.attributes[attr::weight_grad]),
         logits_(logits),
@@ -170,31 +168,14 @@ class LogProb {
       const int64_t count = std::min(longest, labelled_ - first);
       const View hidden = (rows.hidden + first * width_).moving(count * width_);
       const auto own = [&](View by_token) { return (by_token + first).moving(count); };
-      multiply(gpu, logits,
-               {{hidden},
-                {weight, true},
-                count,
-                classes_,
-                width_,
-                1,
-                {},
-                1,
-                int8_input(gpu, int8_inputs_[0])});
+      multiply(gpu, logits, {{hidden}, {weight, true}, count, classes_, width_});
       score_(gpu,
              {count, classes_, width_, logits.moving(count * classes_),
               d_logits.moving(count * classes_), hidden, weight, own(rows.targets),
               own(rows.result), is_backward_ ? std::optional(own(rows.d_result)) : std::nullopt});
       if (!is_backward_) continue;
       multiply(gpu, rows.d_hidden + first * width_,
-               {{d_logits},
-                {weight},
-                count,
-                width_,
-                classes_,
-                1,
-                {},
-                1,
-                int8_input(gpu, int8_inputs_[1])});
+               {{d_logits}, {weight}, count, width_, classes_});
       if (!has_weight_grad_) continue;
       multiply(gpu, gpu.out(2), {{d_logits, true}, {hidden}, classes_, width_, count, 1, d_weight});
       d_weight = gpu.out(2);
@@ -203,7 +184,6 @@ class LogProb {
 
   int64_t tokens_, labelled_, width_, classes_;
   int addend_;
-  std::array<int, 2> int8_inputs_;
   bool is_backward_;
   bool has_weight_grad_;
   DType logits_;
