@@ -136,9 +136,10 @@ constexpr int kDotColumns = 4;
 
 bool is_few_rows_times_weights(const Gemm& problem) {
   // Narrow vectors pack slowly, which tells once the weights are large.
-  const bool is_large = !problem.products.empty() && problem.products[0].depth * problem.columns >= 1 << 17;
-  return problem.rows <= (kLanes < 16 && is_large ? 16 : 2 * kDotRows) &&
-         problem.out_dtype == DType::f32 &&
+  const bool is_large =
+      !problem.products.empty() && problem.products[0].depth * problem.columns >= 1 << 17;
+  const int64_t rows = problem.usual_rows != 0 ? problem.usual_rows : problem.rows;
+  return rows <= (kLanes < 16 && is_large ? 16 : 2 * kDotRows) && problem.out_dtype == DType::f32 &&
          std::ranges::all_of(problem.products, [](const Product& product) {
            return product.a.dtype == DType::f32 && !product.a.transposed && product.b.transposed;
          });

@@ -43,6 +43,9 @@ struct Gemm {
   int64_t addend_stride = 0;
   bool allow_bf16 = false;       // Rounds the operands where that is faster. Sums stay float32.
   DType out_dtype = DType::f32;  // Or bfloat16.
+  // If not 0, the method is chosen for this many rows, so that a row's sums have the same order
+  // however many others there are.
+  int64_t usual_rows = 0;
 };
 
 // A rectangle of a Gemm's result, as a Gemm whose products are kept in `products`.

@@ -79,11 +79,12 @@ class Weights {
 // Writes one product to the part of a result that starts at element `at`.
 class GroupedResult {
  public:
-  explicit GroupedResult(const Call& call)
+  explicit GroupedResult(const Call& call, int64_t usual_rows = 0)
       : dtype_(call.outputs[0].dtype),
         stride_(call.outputs[0].shape.back()),
         addend_(addend_index(call)),
-        allow_bf16_(call.attributes[attr::allow_bf16]) {}
+        allow_bf16_(call.attributes[attr::allow_bf16]),
+        usual_rows_(usual_rows) {}
 
   void write(const Arguments& arguments, const Product& product, Range rows, Range columns) const {
     const int64_t at = rows.first * stride_ + columns.first;
@@ -95,7 +96,8 @@ class GroupedResult {
           addend_ < 0 ? nullptr : arguments.in<float>(addend_) + at,
           stride_,
           allow_bf16_,
-          dtype_});
+          dtype_,
+          usual_rows_});
   }
 
   // Whether adding nothing would leave the result as it is.
@@ -108,6 +110,7 @@ class GroupedResult {
   int64_t stride_;
   int addend_;
   bool allow_bf16_;
+  int64_t usual_rows_;
 };
 
 Prepared prepare_grouped_matmul(const Call& call) {
@@ -121,8 +124,9 @@ Prepared prepare_grouped_matmul(const Call& call) {
   const int64_t columns = call.outputs[0].shape[1];
   const bool transposed = call.attributes[attr::weights_transposed];
   const bool is_quantized = call.attributes[attr::quant_format] != QuantFormat::none;
+  const int64_t usual_rows = ceil_div(rows, std::max<int64_t>(groups, 1));
   const auto run = [=, weights = Weights(call),
-                    result = GroupedResult(call)](const Arguments& arguments) {
+                    result = GroupedResult(call, usual_rows)](const Arguments& arguments) {
     const auto multiply = [&](int64_t group, Range own, Range tile) {
       const Range outputs{group * columns + tile.first, tile.count};
       Matrix b = transposed ? weights.part(arguments, outputs, {0, depth})
@@ -137,7 +141,7 @@ Prepared prepare_grouped_matmul(const Call& call) {
     };
     const auto task = [&](int64_t group, Range own, Range tile) {
       const int64_t step =
-          is_quantized && transposed && own.count <= kFewTokens ? kRowsForFewTokens : kGroupedTile;
+          is_quantized && transposed && usual_rows <= kFewTokens ? kRowsForFewTokens : kGroupedTile;
       for (int64_t done = 0; done < tile.count && own.count > 0; done += step) {
         multiply(group, own, {tile.first + done, std::min(step, tile.count - done)});
       }

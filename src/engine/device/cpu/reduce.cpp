@@ -79,20 +79,30 @@ float sum_of(const float* values, int64_t count) {
 
 template <class T>
 T product_of(const T* values, int64_t count) {
-  const hn::ScalableTag<T> d;
+  const hn::ScalableTag<double> d;
   constexpr int64_t kStep = hn::MaxLanes(d);
+  const auto widened = [&](int64_t at) HWY_ATTR {
+    const auto factors = hn::LoadU(hn::Rebind<T, decltype(d)>(), values + at);
+    if constexpr (std::is_same_v<T, float>) {
+      return hn::PromoteTo(d, factors);
+    } else {
+      return factors;
+    }
+  };
   auto products = hn::Set(d, 1);
   int64_t i = 0;
-  for (; i + 2 * kStep <= count; i += 2 * kStep)
-    products *= hn::LoadU(d, values + i) * hn::LoadU(d, values + i + kStep);
-  std::array<T, kStep> lanes{};
+  for (; i + 4 * kStep <= count; i += 4 * kStep) {
+    products *=
+        (widened(i) * widened(i + kStep)) * (widened(i + 2 * kStep) * widened(i + 3 * kStep));
+  }
+  std::array<double, kStep> lanes{};
   hn::StoreU(products, d, lanes.data());
-  // One lane may leave the type's range while the product in order does not.
-  using Wide = std::conditional_t<std::is_same_v<T, float>, double, long double>;
+  // One lane may leave float64's range while the product in order does not.
+  using Wide = long double;
   const auto in_order = [](auto begin, auto end, Wide start) {
     return std::accumulate(begin, end, start, std::multiplies<Wide>());
   };
-  if (!std::ranges::all_of(lanes, [](T lane) { return std::isnormal(lane); }))
+  if (!std::ranges::all_of(lanes, [](double lane) { return std::isnormal(lane); }))
     return static_cast<T>(in_order(values, values + count, 1));
   return static_cast<T>(
       in_order(values + i, values + count, in_order(lanes.begin(), lanes.end(), 1)));
