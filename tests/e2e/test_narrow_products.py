@@ -80,7 +80,9 @@ def test_a_run_resumes_bit_for_bit(mode, tmp_path):
     keys = keys | dict(device="cpu", save_steps=2, save_total_limit=5)
     succeed("train", **recipe(LLAMA, run, tmp_path / "whole") | keys)
     resumed = dict(resume_from_checkpoint=tmp_path / "whole/checkpoint-2")
-    assert printed("train", **recipe(LLAMA, run, tmp_path / "rest") | keys | resumed)[0]["step"] == 3
+    assert (
+        printed("train", **recipe(LLAMA, run, tmp_path / "rest") | keys | resumed)[0]["step"] == 3
+    )
     np.testing.assert_equal(weights(tmp_path / "rest"), weights(tmp_path / "whole"))
 
 

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 from commands import ROOT, copy, edit_json, metrics, printed, read_json, succeed
 from emulator import Emulator
-from model_cases import FIXTURES, check_generation, check_losses, check_result, check_run, expected, recipe
+from model_cases import (
+    FIXTURES,
+    check_generation,
+    check_losses,
+    check_result,
+    check_run,
+    expected,
+    recipe,
+)
 
 LLAMA = FIXTURES / "llama"
 KEYS = {"float32": {"bf16": False}, "bfloat16": {"bf16": True}, "float16": {"fp16": True}}
