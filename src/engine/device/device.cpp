@@ -18,7 +18,8 @@ int addend_index(const Call& call) {
 }
 
 int int8_index(const Call& call, int64_t product) {
-  const Shape products = call.attributes.value_or(attr::int8, Shape());
+  if (!call.attributes.contains(attr::int8)) return -1;
+  const Shape& products = call.attributes[attr::int8];
   const auto found = std::ranges::find(products, product);
   if (found == products.end()) return -1;
   const int64_t end = std::ssize(call.inputs) - (call.attributes[attr::addend] ? 1 : 0);

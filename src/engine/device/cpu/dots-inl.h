@@ -74,9 +74,7 @@ struct NativeDots {
 
   static HWY_INLINE Quads step(Quads a, Quads b, Quads sum) {
 #if HWY_ARCH_ARM_A64
-    asm(".arch armv8.6-a\nsdot %0.4s, %1.16b, %2.16b"
-        : "+w"(sum.raw)
-        : "w"(a.raw), "w"(b.raw));
+    asm(".arch armv8.6-a\nsdot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
 #elif HWY_TARGET <= HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "vm"(b.raw));
 #else

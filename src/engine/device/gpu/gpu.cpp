@@ -140,7 +140,7 @@ class Gpu final : public Device {
 
   Prepared routine_for(const Call& call) {
     if (&call.op == &op::horizontal) return side_by_side(call.attributes[attr::body]);
-    const bool has_int8 = !call.attributes.value_or(attr::int8, Shape()).empty();
+    const bool has_int8 = call.attributes.contains(attr::int8);
     for (const Offer* offer : hardware().offers) {
       if (offer->op != &call.op || is_kept_portable(call.op) || has_int8) continue;
       Prepared routine = offer->prepare(call, hardware());
