@@ -138,9 +138,13 @@ void complex_product_loop(const void* const* in, void* out, int64_t count) {
 template <class R>
 void to_complex_loop(const void* const* in, void* out, int64_t count) {
   const auto* x = static_cast<const R*>(in[0]);
-  for_lanes_of<R>(count, [=](auto d, int64_t i) HWY_ATTR {
+  const hn::ScalableTag<R> d;
+  constexpr int64_t kStep = hn::MaxLanes(d);
+  int64_t i = 0;
+  for (; i + kStep <= count; i += kStep)
     hn::StoreInterleaved2(hn::LoadU(d, x + i), hn::Zero(d), d, static_cast<R*>(out) + 2 * i);
-  });
+  // GCC 12 for Arm never finishes compiling an interleaved store of single lanes.
+  for (; i < count; ++i) static_cast<std::complex<R>*>(out)[i] = x[i];
 }
 
 template <bool IsLess>
