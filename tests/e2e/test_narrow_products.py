@@ -10,18 +10,20 @@ from model_cases import CONFIGS, FIXTURES, TOLERANCE, expected, recipe, sketch
 
 LLAMA = FIXTURES / "llama"
 
-# A run, its keys, and the most that its weights' change may err, as a share of that change. The
-# bound for int8 is that of a cosine of 0.986.
 MODES = {
-    "bf16 full": ("full_sgd", dict(bf16=True), 2**-4),
-    "bf16 lora": ("lora_sgd", dict(bf16=True), 2**-4),
-    "int8": ("lora_sgd", dict(int8=True), 0.17),
-    "int8 and bf16": ("lora_sgd", dict(int8=True, bf16=True), 0.17),
+    "bf16 full": ("full_sgd", dict(bf16=True)),
+    "bf16 lora": ("lora_sgd", dict(bf16=True)),
+    "int8": ("lora_sgd", dict(int8=True)),
+    "int8 and bf16": ("lora_sgd", dict(int8=True, bf16=True)),
 }
+
+# The most that the weights' change may err, as a share of it: a cosine of 0.986. Five steps magnify
+# rounding in these small models, so only the first step is held to bfloat16's own tolerance.
+DRIFT = 0.17
 
 
 def check(case, mode, output, **changes):
-    run, keys, most = MODES[mode]
+    run, keys = MODES[mode]
     succeed("train", **recipe(case, run, output) | keys | dict(device="cpu") | changes)
     # Rounding changes some choices of experts and of keys, and these models have few tokens.
     chooses = "num_experts_per_tok" in read_json(case / "config.json")
@@ -76,7 +78,7 @@ def test_ranks_follow_one_rank_in_float32(layout, tmp_path):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_run_resumes_bit_for_bit(mode, tmp_path):
-    run, keys, _ = MODES[mode]
+    else most)[mode]
     keys = keys | dict(device="cpu", save_steps=2, save_total_limit=5)
     succeed("train", **recipe(LLAMA, run, tmp_path / "whole") | keys)
     resumed = dict(resume_from_checkpoint=tmp_path / "whole/checkpoint-2")
