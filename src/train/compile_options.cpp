@@ -61,6 +61,10 @@ CompileOptions compile_options(const Recipe& recipe, const Model& model, Device&
     inform("{} gains nothing from fp16, so it computes in float32", options.device->name);
     options.precision = DType::f32;
   }
+  // A CPU's larger convolutions are float32 anyway, and batch norm magnifies the others' rounding.
+  if (device.uses_host_memory() &&
+      std::ranges::count(model.network.parameters, Role::statistic, &Parameter::role) > 0)
+    options.precision = DType::f32;
   // FP8 products quantize the weights themselves, and would leave the copies unread.
   if (recipe.fp16_opt_level == OptLevel::o2 && recipe.nproc == 1 && !model.source.fp8 &&
       stores_narrow(options) && !device.uses_host_memory()) {

@@ -32,7 +32,7 @@ def check(case, mode, output, **changes):
     wanted = tensor_files.load(case / "expected/weights.safetensors")
     errors = np.sqrt(np.mean((sketch(weights(output)) - wanted[run]) ** 2, axis=1))
     error = np.linalg.norm(errors) / np.linalg.norm(wanted[f"{run}.change"])
-    assert TOLERANCE < error < (0.5 if chooses else most)  # Less would mean no rounding at all.
+    assert TOLERANCE < error < (0.5 if chooses else DRIFT)  # Less would mean no rounding at all.
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -78,7 +78,7 @@ def test_ranks_follow_one_rank_in_float32(layout, tmp_path):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_run_resumes_bit_for_bit(mode, tmp_path):
-    else most)[mode]
+    run, keys = MODES[mode]
     keys = keys | dict(device="cpu", save_steps=2, save_total_limit=5)
     succeed("train", **recipe(LLAMA, run, tmp_path / "whole") | keys)
     resumed = dict(resume_from_checkpoint=tmp_path / "whole/checkpoint-2")
