@@ -49,26 +49,6 @@ Request with_defaults(Request request, const GenerationDefaults& given) {
   return request;
 }
 
-// Makes an adapter's model share the first model's copy of each weight that neither has changed.
-void share_weights(const Model& first, Model& model) {
-  std::map<std::string_view, const Parameter*> by_name;
-  for (const Parameter& parameter : first.network.parameters) by_name[parameter.name] = &parameter;
-  const bool is_edited_alike = first.source.quant_format == model.source.quant_format &&
-                               first.source.new_tokens == model.source.new_tokens;
-  if (first.network.quantized_head && model.network.quantized_head)
-    model.network.quantized_head = first.network.quantized_head;
-  for (Parameter& own : model.network.parameters) {
-    const auto found = by_name.find(own.name);
-    if (found == by_name.end()) continue;
-    const Parameter& same = *found->second;
-    if (same.shape != own.shape || same.replacement != nullptr ||
-        (!is_edited_alike && (same.is_edited || own.is_edited)))
-      continue;
-    own.stored = same.stored;
-    own.quantized = same.quantized;
-  }
-}
-
 }  // namespace
 
 ModelSource source_of(const DeploymentOptions& options) {

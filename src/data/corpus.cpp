@@ -33,6 +33,7 @@ int64_t example_at(const TokenStore& store, int64_t token) {
 Example Corpus::Piece::read() const {
   Example piece = file.store->read(example, shifted(span, -file.first_token));
   piece.identity = span.begin;
+  if (!piece.facts.empty()) piece.place = place();
   if (file.labels) (*file.labels)(piece);
   return piece;
 }

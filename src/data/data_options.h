@@ -24,6 +24,7 @@ enum class RowKind {
   pairs,      // A chosen and a rejected reply. max_seq_len bounds each side.
   documents,  // Text that is trained throughout and kept whole.
   labelled,   // A text, an image or a sound, with its labels or its transcript.
+  prompts,    // What a model is to answer, with whatever scores the answer.
 };
 
 // How a transcript becomes a speech model's tokens.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 namespace proa {
@@ -73,6 +74,20 @@ std::vector<Example> Dataset::examples_of(std::span<const int64_t> rows) const {
   return examples;
 }
 
+Dataset Dataset::at_places_of(const Dataset& other) const {
+  std::set<std::string> places;
+  for (int64_t row = 0; row < other.size(); ++row)
+    other.for_each_piece(row, [&](const Corpus::Piece& piece) { places.insert(piece.place()); });
+  Dataset same(corpus_, {});
+  for (int64_t row = 0; row < size(); ++row) {
+    bool is_there = false;
+    for_each_piece(row,
+                   [&](const Corpus::Piece& piece) { is_there |= places.contains(piece.place()); });
+    if (is_there) same.rows_.add(rows_[drawn(row)]);
+  }
+  return same;
+}
+
 Dataset Dataset::for_evaluation(int64_t rows) const {
   Dataset first(corpus_, {});
   for (int64_t row = 0; row < std::min(rows, size()); ++row) first.rows_.add(rows_[drawn(row)]);
@@ -98,6 +113,8 @@ const Dataset::Survey& Dataset::survey() const {
           digest(found.checksum, std::vector<uint64_t>{image.checksum, 1ULL * image.grid.width});
         if (!example.media.source.empty())
           digest(found.checksum, std::vector{example.media.checksum});
+        if (!example.facts.empty())
+          found.checksum = XXH64(example.facts.data(), example.facts.size(), found.checksum);
         if (example.target == Target::whole_row) digest(found.checksum, example.row_targets);
         if (example.target == Target::next_token) mark_labels(example, found.is_label);
         const int64_t length = input_length(example);

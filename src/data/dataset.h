@@ -49,6 +49,9 @@ class Dataset {
   // Visits the pieces of one row.
   void for_each_piece(int64_t row, const std::function<void(const Corpus::Piece&)>& visit) const;
 
+  // Returns the rows that come from the same lines of the same files as those of `other`.
+  Dataset at_places_of(const Dataset& other) const;
+
   // Returns at most the first `rows`, with identities that no training example has.
   Dataset for_evaluation(int64_t rows) const;
 

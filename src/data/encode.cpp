@@ -133,6 +133,12 @@ void add_special_tokens_within(const Tokenizer& tokenizer, const Json& value,
   }
 }
 
+ChatTemplate with_variables(ChatTemplate chat_template, const Json& variables) {
+  for (const auto& [name, value] : variables.items())
+    chat_template = chat_template.with_variable(name, value);
+  return chat_template;
+}
+
 // The text from `start` on, and the post-processor, may each have put an EOS at the end.
 void drop_final_eos(Encoding& encoding, int32_t eos, size_t start) {
   while (!encoding.ids.empty() && encoding.ids.back() == eos &&
@@ -168,10 +174,7 @@ EncodedChat ChatEncoder::encode(const Json& messages, const Json& tools,
                                 const std::vector<bool>& train_reply, const Json* variables,
                                 std::optional<int64_t> max_tokens) const {
   const std::vector<size_t> turns = trained_turns(messages, train_reply);
-  ChatTemplate own = repaired_;
-  if (variables != nullptr) {
-    for (const auto& [name, value] : variables->items()) own = own.with_variable(name, value);
-  }
+  const ChatTemplate own = variables != nullptr ? with_variables(repaired_, *variables) : repaired_;
   const std::string whole = own.render(messages, tools, false);
   if (!max_tokens) require_few_replies(turns.size(), whole.size());
   const auto is_too_long = [&](std::string_view text) {
@@ -278,6 +281,21 @@ Example ChatEncoder::encode_completion(std::string_view prompt, std::string_view
   example.ids.push_back(eos());
   example.labels.push_back(eos());
   return example;
+}
+
+std::vector<int32_t> ChatEncoder::encode_prompt(const Json& messages, const Json& tools,
+                                                const Json& variables) const {
+  const ChatTemplate own = with_variables(repaired_, variables);
+  const std::string text = own.render(messages, tools, true);
+  require_small(text);
+  require_complete(own, messages, tools, true);
+  return tokenizer_.encode_ids(text, AddSpecial::no);
+}
+
+std::vector<int32_t> ChatEncoder::encode_prompt(std::string_view text) const {
+  std::vector<int32_t> ids = encode_completion(text, "").ids;
+  ids.pop_back();
+  return ids;
 }
 
 Example ChatEncoder::encode_segments(std::string_view text,

@@ -61,6 +61,12 @@ class ChatEncoder {
   // Encodes plain text, without the template. Trains the completion and exactly one EOS.
   Example encode_completion(std::string_view prompt, std::string_view completion) const;
 
+  // These encode what a reply would follow: messages with the template's generation prompt, and
+  // plain text.
+  std::vector<int32_t> encode_prompt(const Json& messages, const Json& tools,
+                                     const Json& variables) const;
+  std::vector<int32_t> encode_prompt(std::string_view text) const;
+
   // Encodes each segment of a text by itself, and adds no token.
   Example encode_segments(std::string_view text, std::span<const Segment> segments) const;
 

@@ -47,6 +47,11 @@ struct Example {
   std::vector<int32_t> row_labels;
   std::vector<float> row_targets;
 
+  // A prompt is its tokens and one that stands in for the reply. It also has its row, as
+  // PromptRow::facts in JSON, and that row's FILE:LINE.
+  std::string facts;
+  std::string place;
+
   bool is_pair() const { return fork > 0; }
   bool operator==(const Example&) const = default;
 };

@@ -178,4 +178,28 @@ Outcome outcome_of(Sample sample, const ChatEncoder* encoder, const RowOptions& 
   return outcome;
 }
 
+Outcome outcome_of(const PromptRow& row, const ChatEncoder& encoder, const RowOptions& options,
+                   std::span<const fs::path> image_folders) {
+  Outcome outcome;
+  const Json& facts = *row.facts;
+  const auto* chat = std::get_if<Conversation>(&row.sequence);
+  outcome.note_if(chat != nullptr, &DatasetReport::conversations);
+  Example prompt{
+      chat == nullptr
+          ? encoder.encode_prompt(facts["prompt"].get<std::string>())
+          : encoder.encode_prompt(options.images ? in_parts(facts["messages"]) : facts["messages"],
+                                  chat->tools(), chat->variables())};
+  prompt.labels.assign(prompt.ids.size(), kIgnoreLabel);
+  prompt.ids.push_back(prompt.labels.emplace_back(encoder.tokenizer().eos_id().value_or(0)));
+  if (options.images && chat != nullptr)
+    RowImages(*options.images, image_folders).place(chat->images(), {&prompt, 1}, true);
+  check_ids(prompt, options.vocab_size);
+  RowOptions limits = options;
+  if (options.truncation != Truncation::left) limits.truncation = Truncation::drop;
+  if (!fit({&prompt, 1}, limits, outcome)) return outcome;
+  prompt.facts = to_json_line(facts);
+  outcome.examples.push_back(std::move(prompt));
+  return outcome;
+}
+
 }  // namespace proa

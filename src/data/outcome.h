@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "data/data_report.h"
-#include "data/rows/row_formats.h"
+#include "data/rows/prompts.h"
 
 namespace proa {
 
@@ -26,5 +26,10 @@ struct Outcome {
 // Tokenizes a row. `encoder` may be null if the sample holds no text.
 Outcome outcome_of(Sample sample, const ChatEncoder* encoder, const RowOptions& options,
                    std::span<const fs::path> image_folders = {});
+
+// Tokenizes a prompt. One that is too long loses its start if the options say so, and is otherwise
+// dropped.
+Outcome outcome_of(const PromptRow& row, const ChatEncoder& encoder, const RowOptions& options,
+                   std::span<const fs::path> image_folders);
 
 }  // namespace proa

@@ -65,6 +65,7 @@ class Preparer {
     const auto on_skip = [&](int64_t line) { skipped_.note(&DatasetReport::skipped_lines, line); };
     if (options_.kind == RowKind::labelled)
       return read_labelled_source(file, options_.labelled.medium, source_.mapping, visit, on_skip);
+    if (options_.kind == RowKind::prompts) return prompts_.read(file, visit, on_skip);
     const auto is_header = [&](std::span<const std::string> columns) {
       return fits_format(columns, formats());
     };
@@ -188,7 +189,20 @@ class Preparer {
     }
   }
 
+  void process_prompts(const std::vector<RawRow>& raw) {
+    if (encoder_ == nullptr) encoder_ = &make_encoder_();
+    std::vector<Outcome> outcomes(raw.size());
+    parallel_for(std::ssize(raw), [&](int64_t i) {
+      const RowValue row = RowValue::parse(raw[i], source_.path);
+      at_place(raw[i], [&] {
+        outcomes[i] = outcome_of(prompts_.parse(row), *encoder_, options_, image_folders_);
+      });
+    });
+    for (size_t i = 0; i < raw.size(); ++i) record(outcomes[i], raw[i].line);
+  }
+
   void process(std::vector<RawRow> rows) {
+    if (options_.kind == RowKind::prompts) return process_prompts(rows);
     if (options_.kind == RowKind::labelled) return process_labelled(rows);
     std::vector<ParsedRow> parsed = parse(std::move(rows));
     const auto has_text = [](const ParsedRow& row) {
@@ -236,6 +250,7 @@ class Preparer {
   const RowOptions& options_;
   const EncoderSource& make_encoder_;
   PreparedWriter& writer_;
+  PromptReader prompts_{source_.mapping, options_.images.has_value()};
   std::string type_ = canonical_name(source_.type);
   std::vector<fs::path> image_folders_ =
       options_.images ? source_.image_folders() : std::vector<fs::path>();

@@ -67,7 +67,24 @@ bool PagePool::start(BlockTable& table, std::span<const BlockTable* const> runni
     table.pages = std::move(continued->pages);
     table.slots = std::move(continued->slots);
     kept_.erase(continued);
-  } else if (source != nullptr) {
+    source = nullptr;
+  }
+  return finish_start(table, source);
+}
+
+bool PagePool::fork(BlockTable& table, const BlockTable& twin) {
+  table.computed = std::ssize(table.ids) - 1;
+  return finish_start(table, &twin);
+}
+
+void PagePool::clear() {
+  while (evict()) {
+  }
+}
+
+// Shares the full pages of the computed ids with `source`, if there is one, and adds the rest.
+bool PagePool::finish_start(BlockTable& table, const BlockTable* source) {
+  if (source != nullptr) {
     table.pages.assign(source->pages.begin(), source->pages.begin() + table.computed / page_size_);
     for (const int32_t page : table.pages) ++users_[page];
   }

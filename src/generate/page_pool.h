@@ -35,6 +35,14 @@ class PagePool {
   // no room.
   bool start(BlockTable& table, std::span<const BlockTable* const> running, int64_t reusable);
 
+  // Gives an empty table the cached ids of `twin`, which has the same prompt, but for the prompt's
+  // last. Full pages are shared, so the caller must copy the one after them. Returns false, and
+  // leaves the table empty, if there is no room.
+  bool fork(BlockTable& table, const BlockTable& twin);
+
+  // Drops all that is kept for reuse.
+  void clear();
+
   // Makes room for this many tokens. Returns false if there is none.
   bool grow(BlockTable& table, int64_t length);
 
@@ -46,6 +54,7 @@ class PagePool {
   int64_t capacity() const { return (std::ssize(users_) - 1) * page_size_; }  // In tokens.
 
  private:
+  bool finish_start(BlockTable& table, const BlockTable* source);
   bool evict();
 
   int64_t page_size_, slots_each_;

@@ -78,6 +78,7 @@ class RequestHandle {
   void end(Finish finish, std::exception_ptr failure = nullptr);
 
   std::atomic<int64_t> reused_tokens = 0;  // The prompt's tokens that were in the cache.
+  std::atomic<int32_t> stop_id = -1;       // The token that ended the reply, if one did.
 
  private:
   std::mutex mutex_;

@@ -98,6 +98,7 @@ CacheLayout Runner::choose_layout() {
     const Variable inputs({DType::i32, {std::reduce(sizes.begin(), sizes.end())}});
     trace({{runs, 0, 1, 1, kShortestView, 1}, inputs}, cache);
     bytes += cache.bytes_per_token();
+    cache_bytes_ += cache.state_bytes();
     layout.page_size = std::lcm(layout.page_size, cache.page_multiple());
     return cache.can_rewind();
   };
@@ -113,13 +114,36 @@ CacheLayout Runner::choose_layout() {
     const double room = static_cast<double>(options_.device->available_memory()) / 2;
     tokens = std::min(kUsualCacheTokens, static_cast<int64_t>(room / std::max(bytes, 1.0)));
   }
+  if (options_.most_cache_bytes > 0) {
+    const auto most = static_cast<int64_t>(options_.most_cache_bytes / std::max(bytes, 1.0));
+    tokens = std::max(std::min(tokens, most), options_.least_cache_tokens);
+  }
   if (options_.world != nullptr) {
     for (const std::string& other : share(*options_.world, std::to_string(tokens)))
       tokens = std::min<int64_t>(tokens, std::stoll(other));
   }
   layout.is_on_host = options_.device->uses_host_memory();
   layout.pages = 1 + ceil_div(std::max<int64_t>(tokens, 1), layout.page_size);
+  cache_bytes_ += static_cast<int64_t>(bytes * layout.pages * layout.page_size);
   return layout;
+}
+
+int64_t Runner::bytes_for(int64_t sequences) const {
+  // The logits take a buffer for each power of two of their rows.
+  const auto rows = static_cast<int64_t>(2 * std::bit_ceil<uint64_t>(sequences));
+  return cache_bytes_ + rows * options_.variants[0]->spec().vocabulary * int64_t{sizeof(float)};
+}
+
+void Runner::copy_page(int32_t from, int32_t to) {
+  if (!page_copier_) {
+    const auto trace_it = [this] {
+      const Tensors ends = split(copied_pages_, 0, {1, 1});
+      return cache_.copy_page(ends[0], ends[1]);
+    };
+    page_copier_.emplace(trace_it, CompileOptions{.device = options_.device});
+  }
+  std::ranges::copy(std::array{from, to}, copied_pages_.data<int32_t>().begin());
+  (*page_copier_)();
 }
 
 const Network& Runner::network_for(const Size& size) const {
@@ -153,7 +177,14 @@ Runner::Size Runner::size_of(const Pass& pass) const {
 
 const Variable& Runner::logits_for(const Size& size) {
   const Shape shape{size.batch_slots * size.outputs, network_for(size).spec().vocabulary};
-  return logits_.try_emplace(shape, TensorType{DType::f32, shape}).first->second;
+  const auto [entry, is_new] = logits_.try_emplace(shape, TensorType{DType::f32, shape});
+  if (is_new) {
+    const auto rows = static_cast<int64_t>(std::bit_ceil<uint64_t>(shape[0]));
+    const int64_t bytes = TensorType{DType::f32, {rows, shape[1]}}.bytes();
+    entry->second.node().values[0] =
+        logit_buffers_.try_emplace(bytes, std::make_shared<Buffer>(bytes)).first->second;
+  }
+  return entry->second;
 }
 
 Updates Runner::trace(const Step& step, Cache& cache) {
@@ -219,7 +250,10 @@ Runner::Step& Runner::step_for(const Size& size) {
   step.sampler = DeviceSampler::on(*options_.device, logits_for(size).type());
   Cache* cache = size.runs == Pass::Runs::draft ? &draft_cache_ : &cache_;
   step.run.emplace([this, &step, cache] { return trace(step, *cache); },
-                   CompileOptions{.device = options_.device, .precision = options_.precision});
+                   CompileOptions{.device = options_.device,
+                                  .precision = options_.precision,
+                                  .working_copies = options_.working_copies,
+                                  .int8 = options_.int8});
   return step;
 }
 

@@ -64,11 +64,16 @@ struct RunnerOptions {
   Device* device = &cpu();
   DType precision = DType::f32;  // As in CompileOptions.
   DType cache_dtype = DType::f32;
-  int64_t cache_tokens = 0;  // 0: what half of the free memory holds, up to a limit.
+  int64_t cache_tokens = 0;        // 0: what half of the free memory holds, up to a limit.
+  int64_t most_cache_bytes = 0;    // If not 0, a bound that lowers cache_tokens.
+  int64_t least_cache_tokens = 1;  // The cache has these, whatever that bound.
   int64_t state_slots = 1;
   int64_t most_tokens = 256;  // In a pass that reads images, or that the MTP head follows.
   Group* world = nullptr;     // If the weights are sharded over several ranks.
   Axis* heads = nullptr;      // The axis that the cache's heads are sharded over.
+  // A trainer's copies of the weights, as in CompileOptions.
+  std::vector<WorkingCopy> working_copies;
+  std::shared_ptr<Int8Weights> int8;
 };
 
 // Runs decoders over a paged cache, with a program for each rounded size of pass.
@@ -81,6 +86,12 @@ class Runner {
 
   // Runs a pass, on all ranks if there are several.
   Logits run(const Pass& pass);
+
+  // Makes one page of the cache a copy of another.
+  void copy_page(int32_t from, int32_t to);
+
+  // The memory of the cache, the recurrent states and the logits of so many sequences.
+  int64_t bytes_for(int64_t sequences) const;
 
   // Ranks other than 0 call follow(), which runs rank 0's passes until its runner ends. They time
   // out if it is silent for long, so an idle rank 0 calls keep_alive().
@@ -129,11 +140,15 @@ class Runner {
 
   RunnerOptions options_;
   bool can_rewind_ = true;
+  int64_t cache_bytes_ = 0;
   Variable states_;
   ImageReader image_reader_;
   std::map<Shape, Variable> logits_;
+  std::map<int64_t, BufferPtr> logit_buffers_;  // By size. Passes of similar sizes share one.
   Cache cache_;
   Cache draft_cache_;
+  Variable copied_pages_{{DType::i32, {2}}};
+  std::optional<Compiled> page_copier_;
   ProgramCache<Step> steps_{kMostPrograms};
 };
 

@@ -96,6 +96,7 @@ void Scheduler::step() {
     if (sequence.is_decoding) decoding[sequence.variant].push_back(&sequence);
   }
   const auto prefilling = std::ranges::find(running_, false, &Sequence::is_decoding);
+  if (options_.fills_batch_first && prefilling != running_.end()) decoding.clear();
   for (const auto& [variant, batch] : decoding) advance(batch);
   if (prefilling != running_.end()) advance({&*prefilling});
   retire_finished();
@@ -148,21 +149,40 @@ void Scheduler::make_room() {
   }
 }
 
+// A sequence whose prompt a running one has cached needs no prefill: its last token joins the batch
+// of those that decode. Other ranks and a draft model's cache would not see the copy of the page.
+bool Scheduler::fork(Sequence& next) {
+  const RunnerOptions& runs = runner_.options();
+  if (!runner_.can_rewind() || runs.world != nullptr || options_.draft_tokens > 0 ||
+      next.replied() > 0 || next.is_scoring() ||
+      (!next.images.empty() && next.images.back().end() == std::ssize(next.ids)))
+    return false;
+  const auto twin = std::ranges::find_if(running_, [&](const Sequence& other) {
+    return other.variant == next.variant && other.request.prompt == next.ids &&
+           other.images == next.images;
+  });
+  if (twin == running_.end() || !pool_.fork(next, *twin)) return false;
+  const int64_t page_size = runner_.layout().page_size;
+  if (const int64_t last = next.computed / page_size; next.computed % page_size > 0)
+    runner_.copy_page(twin->pages[last], next.pages[last]);
+  return next.is_decoding = true;
+}
+
 // One prompt is prefilled at a time, so that the next can reuse their common prefix.
 void Scheduler::admit() {
-  if (waiting_.empty() || std::ssize(running_) == options_.sequences ||
-      !std::ranges::all_of(running_, &Sequence::is_decoding)) {
-    return;
+  while (!waiting_.empty() && std::ssize(running_) < options_.sequences &&
+         std::ranges::all_of(running_, &Sequence::is_decoding)) {
+    std::vector<const BlockTable*> others;
+    others.reserve(running_.size());
+    for (const Sequence& sequence : running_) others.push_back(&sequence);
+    Sequence& next = waiting_.front();
+    if (!fork(next) && !pool_.start(next, others, next.is_scoring() ? next.scored : context_))
+      return;
+    if (next.replied() == 0) {
+      totals_.reused_tokens += next.computed - next.handle->reused_tokens.exchange(next.computed);
+    }
+    running_.splice(running_.end(), waiting_, waiting_.begin());
   }
-  std::vector<const BlockTable*> others;
-  others.reserve(running_.size());
-  for (const Sequence& sequence : running_) others.push_back(&sequence);
-  Sequence& next = waiting_.front();
-  if (!pool_.start(next, others, next.is_scoring() ? next.scored : context_)) return;
-  if (next.replied() == 0) {
-    totals_.reused_tokens += next.computed - next.handle->reused_tokens.exchange(next.computed);
-  }
-  running_.splice(running_.end(), waiting_, waiting_.begin());
 }
 
 Pass Scheduler::pass_for(const Batch& batch) const {
@@ -293,6 +313,7 @@ int32_t Scheduler::choose(Sequence& sequence, const Logits& logits, int64_t slot
   if (request.stop_ids.contains(id)) {
     if (request.scores_prompt && request.alternatives)
       sequence.handle->add(scored_token(id, own, *request.alternatives, Token::Part::stop));
+    sequence.handle->stop_id = id;
     sequence.finish = Finish::stop;
     return id;
   }

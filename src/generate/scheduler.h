@@ -16,6 +16,9 @@ struct SchedulerOptions {
   // The most draft tokens for a sequence in one step. They come from the runner's draft model or
   // MTP head, or else from n-grams.
   int64_t draft_tokens = 0;
+  // For work that nobody reads as it comes: decoding waits until no more prompts can start, so that
+  // its batches are full.
+  bool fills_batch_first = false;
 };
 
 // A scheduler's counters. The first three are current, and the rest are totals.
@@ -43,6 +46,9 @@ class Scheduler {
   void step();
   void cancel_all();
 
+  // Drops the prefixes that are kept for reuse. Call it when idle, after the weights have changed.
+  void forget_prefixes() { pool_.clear(); }
+
   bool is_idle() const { return running_.empty() && waiting_.empty(); }
   Statistics statistics() const;
   Runner& runner() { return runner_; }
@@ -67,6 +73,7 @@ class Scheduler {
   void retire_finished();
   void make_room();
   void admit();
+  bool fork(Sequence& next);
   void advance(const Batch& batch);
   Pass pass_for(const Batch& batch) const;
   static void score(Sequence& sequence, const Logits& logits, int64_t count);

@@ -1,6 +1,7 @@
 #include "models/model.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "core/log.h"
@@ -231,6 +232,25 @@ void Model::restore_trained(const fs::path& folder) const {
 
 ModelFiles Model::files(bool exact) const {
   return lora ? adapter_files(*this) : merged_files(exact);
+}
+
+void share_weights(const Model& first, Model& model) {
+  std::map<std::string_view, const Parameter*> by_name;
+  for (const Parameter& parameter : first.network.parameters) by_name[parameter.name] = &parameter;
+  const bool is_edited_alike = first.source.quant_format == model.source.quant_format &&
+                               first.source.new_tokens == model.source.new_tokens;
+  if (first.network.quantized_head && model.network.quantized_head)
+    model.network.quantized_head = first.network.quantized_head;
+  for (Parameter& own : model.network.parameters) {
+    const auto found = by_name.find(own.name);
+    if (found == by_name.end()) continue;
+    const Parameter& same = *found->second;
+    if (same.shape != own.shape || same.replacement != nullptr ||
+        (!is_edited_alike && (same.is_edited || own.is_edited)))
+      continue;
+    own.stored = same.stored;
+    own.quantized = same.quantized;
+  }
 }
 
 const Parameters& tunable_parameters(const Model& model) {

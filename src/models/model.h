@@ -91,6 +91,10 @@ class Model {
   void quantize_head();
 };
 
+// Makes a model share the first model's copy of each stored weight that neither has changed. Both
+// must have the same base.
+void share_weights(const Model& first, Model& model);
+
 // Returns the adapter's parameters if there is an adapter, and otherwise the model's.
 const Parameters& tunable_parameters(const Model& model);
 

@@ -40,7 +40,9 @@ class Network : public Modules {
 
   // The head of a model that predicts tokens: [states, vocabulary].
   Tensor logits(const Tensor& states) const {
-    return product(states, quantized_head ? *quantized_head : *lm_head_);
+    const bool is_trained =
+        lm_head_->state || lm_head_->user_state || lm_head_->replacement != nullptr;
+    return product(states, quantized_head && !is_trained ? *quantized_head : *lm_head_);
   }
 
   // Runs the MTP head of a depth, from 0. It returns states that predict one token further on than

@@ -19,30 +19,49 @@
 namespace proa {
 namespace {
 
-// A trainer's defaults, where they differ from ours, and those of one of its stages.
+// A trainer's defaults, where they differ from ours.
 struct Defaults {
   Dialect dialect;
   std::string_view trainer;
   std::string_view always;
-  std::string_view stage;
-  std::string_view in_stage;
 };
 
 constexpr auto kDefaults = std::to_array<Defaults>({
     {Dialect::llama_factory, "LLaMA-Factory",
      "max_seq_len=2048 truncation_strategy=both max_prompt_len=2147483647 num_train_epochs=3 "
      "logging_steps=500 router_aux_loss_coef=0 freeze_vision_tower=true "
-     "freeze_multi_modal_projector=true image_max_pixels=589824",
-     "PT", "packing=true"},
+     "freeze_multi_modal_projector=true image_max_pixels=589824"},
     {Dialect::llama_factory_v1, "LLaMA-Factory v1",
      "fine_tuning=full max_seq_len=2048 truncation_strategy=right num_train_epochs=3 "
      "per_device_train_batch_size=1 learning_rate=1e-4 lr_scheduler_type=constant "
      "weight_decay=0.01 logging_steps=1 router_aux_loss_coef=0"},
     {Dialect::trl, "TRL",
      "fine_tuning=full max_seq_len=1024 truncation_strategy=right max_prompt_len=2147483647 "
-     "num_train_epochs=3 learning_rate=2e-5",
-     "DPO", "learning_rate=1e-6"},
+     "num_train_epochs=3 learning_rate=2e-5"},
 });
+
+// The defaults of one of a trainer's stages.
+struct StageDefaults {
+  Dialect dialect;
+  std::string_view stage;
+  std::string_view settings;
+};
+
+constexpr auto kStageDefaults = std::to_array<StageDefaults>({
+    {Dialect::llama_factory, "PT", "packing=true"},
+    {Dialect::trl, "DPO", "learning_rate=1e-6"},
+    {Dialect::trl, "GRPO", "learning_rate=1e-6 max_seq_len=2147483647"},
+    {Dialect::trl, "KD", "learning_rate=1e-6 beta=1 lmbda=1"},
+});
+
+// TRL has a command for each stage, so only a stage's own keys tell its recipes apart. The first
+// that a recipe has decides.
+constexpr auto kTellingKeys =
+    std::to_array<std::array<std::string_view, 2>>({{"teacher_model_name_or_path", "stage=KD"},
+                                                    {"reward_funcs", "stage=GRPO"},
+                                                    {"num_generations", "stage=GRPO"},
+                                                    {"beta", "stage=DPO"},
+                                                    {"loss_type", "stage=DPO"}});
 
 // Two ways to name the same data. One on the command line replaces the other in the file.
 constexpr auto kAlternatives = std::to_array<std::array<std::string_view, 2>>(
@@ -53,7 +72,7 @@ bool is_llama_factory(const Translated& written) {
 }
 
 bool tunes_preferences(const Recipe& recipe) {
-  return find_key("loss_type")->applies_to(recipe);
+  return recipe.stage == Stage::dpo;
 }
 
 // A way in which Proa departs from the trainer that a recipe was written for.
@@ -246,15 +265,18 @@ void name_datasets(Translated& written) {
 void add_defaults(Translated& written, const Defaults& defaults) {
   inform("The recipe is in {}'s dialect, and has its defaults", defaults.trainer);
   const Setting cause{.place = fmt::format("{}'s defaults", defaults.trainer)};
-  // TRL has a command for each stage, so only DPO's own keys tell its recipes apart.
-  const Setting* loss = written.find("loss_type");
-  if (defaults.dialect == Dialect::trl &&
-      (written.find("beta") != nullptr ||
-       (loss != nullptr && !is_null_or(*loss, find_key("loss_type")->means_default))))
-    imply(written.settings, "stage=DPO", cause);
-  const Setting* stage = written.find("stage");
-  if (stage != nullptr && lower_case(stage->text) == lower_case(defaults.stage))
-    imply(written.settings, defaults.in_stage, cause);
+  for (const auto& [key, stage] : kTellingKeys) {
+    const Setting* own = written.find(key);
+    if (defaults.dialect == Dialect::trl && own != nullptr &&
+        !is_null_or(*own, find_key(key)->means_default))
+      imply(written.settings, stage, cause);
+  }
+  for (const auto& [dialect, name, settings] : kStageDefaults) {
+    const Setting* stage = written.find("stage");
+    if (dialect == defaults.dialect && stage != nullptr &&
+        lower_case(stage->text) == lower_case(name))
+      imply(written.settings, settings, cause);
+  }
   imply(written.settings, defaults.always, cause);
 }
 
@@ -277,6 +299,18 @@ void read_global_batch_size(const Translated& written, const Setting& size, Reci
         size.place, at_once);
   }
   recipe.gradient_accumulation_steps = whole;
+}
+
+// TRL can sample for several optimizer steps at once.
+void require_a_step_of_samples(const Translated& written, const Recipe& recipe) {
+  for (const auto& [key, one_step] :
+       {std::pair("steps_per_generation", recipe.gradient_accumulation_steps),
+        std::pair("generation_batch_size", global_batch_size(recipe))}) {
+    const Setting* given = written.find(key);
+    if (given == nullptr || number_in(*given) == static_cast<double>(one_step)) continue;
+    throw InputError("{}: each batch of samples is one step's, so {} can only be {}; remove it",
+                     given->place, key, one_step);
+  }
 }
 
 Sharding zero_stage(const Setting& deepspeed) {
@@ -338,7 +372,7 @@ Translated translate(std::vector<Setting> written) {
 
 void finish_translation(const Translated& translated, Recipe& recipe) {
   // There, pref_beta weighs the odds ratio, and pref_ftx adds to a weight of 1.
-  if (is_llama_factory(translated) && recipe.loss_type == PreferenceLoss::orpo) {
+  if (is_llama_factory(translated) && recipe.loss_type == LossKind::orpo) {
     if (translated.find("pref_loss_ratio") == nullptr) recipe.pref_loss_ratio = recipe.beta;
     if (translated.find("sft_loss_ratio") != nullptr) recipe.sft_loss_ratio += 1;
   }
@@ -359,6 +393,7 @@ void finish_translation(const Translated& translated, Recipe& recipe) {
   if (const Setting* size = translated.find("global_batch_size");
       size != nullptr && !is_null_or(*size, "-1"))
     read_global_batch_size(translated, *size, recipe);
+  require_a_step_of_samples(translated, recipe);
   const Setting* deepspeed = translated.find("deepspeed");
   if (deepspeed == nullptr) return;
   if (translated.find("sharding") == nullptr) return read_deepspeed(*deepspeed, recipe);
@@ -380,10 +415,13 @@ std::string dialect_reference() {
       ours += (ours.empty() ? "By default " : ", and by default ") + as_code(defaults);
     if (!ours.empty()) text += fmt::format("| `{}={}` | {} |\n", name, value, ours);
   }
-  for (const auto& [dialect, trainer, always, stage, in_stage] : kDefaults) {
-    text += fmt::format(
-        "\n### {}'s defaults\n\n{}{}.\n", trainer, as_code(always),
-        stage.empty() ? "" : fmt::format(", and in stage {} {}", stage, as_code(in_stage)));
+  for (const auto& [dialect, trainer, always] : kDefaults) {
+    text += fmt::format("\n### {}'s defaults\n\n{}.", trainer, as_code(always));
+    for (const StageDefaults& own : kStageDefaults) {
+      if (own.dialect == dialect)
+        text += fmt::format(" In stage {}: {}.", own.stage, as_code(own.settings));
+    }
+    text += "\n";
   }
   text += "\n### Differences on purpose\n\nA run says those that concern it.\n\n";
   for (const Difference& difference : kDifferences) text += fmt::format("- {}.\n", difference.text);

@@ -128,6 +128,15 @@ constexpr std::string_view kInertKeys =
     "engine_worker_queue_port use_warmup gpu_memory_utilization enable_mm limit_mm_per_prompt "
     "reasoning_parser tool_call_parser max_num_batched_tokens block_size kv_cache_ratio "
     "load_choices server_tp_degree stream stream_options "
+    // TRL's ways to generate. Here the trained weights themselves do it.
+    "use_vllm vllm_mode vllm_model_impl vllm_enable_sleep_mode vllm_server_base_url "
+    "vllm_server_host vllm_server_port vllm_server_timeout vllm_group_port "
+    "vllm_gpu_memory_utilization vllm_max_model_length vllm_tensor_parallel_size "
+    "vllm_importance_sampling_correction vllm_importance_sampling_mode "
+    "vllm_importance_sampling_clip_max vllm_importance_sampling_clip_min "
+    "vllm_importance_sampling_cap use_transformers_paged use_transformers_continuous_batching "
+    "transformers_continuous_batching_config cache_implementation ds3_gather_for_generation "
+    "cast_lm_head_to_fp32 num_completions_to_print log_unique_prompts log_multimodal "
     // FP8 products are emulated in one way, whichever library a recipe names.
     "fp8_backend fp8_enable_fsdp_float8_all_gather fp8_wgrad fp8_format_type "
     "fp8_force_clear_state fp8_mem_configs fp8_fused_ops_configs use_fp8_fuse_node "
@@ -153,6 +162,8 @@ constexpr std::string_view kInertKeys =
     "ms_hub_token om_hub_token pdc_download_timeout hadamard_block_size apply_online_actscale_step "
     "actscale_moving_rate lorapro_x_mode lorapro_scaling_factor vera_rank lokr_dim "
     "num_prefix_tokens aistudio_repo_id aistudio_repo_private aistudio_repo_license aistudio_token "
+    "sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos vespo_k_neg "
+    "vespo_lambda_neg entropy_coef_min entropy_coef_max entropy_coef_delta entropy_target "
     "rope_scaling_factor strategy_type strategy_name save_generation_output "
     // These are for videos and sound in a conversation, which are refused in the data, or for
     // ERNIE's own data readers, which are not used.

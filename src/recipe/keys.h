@@ -14,9 +14,18 @@ namespace proa {
 // The runs in which a key has an effect.
 enum class KeyScope {
   all,
-  language_model,  // Stages SFT, DPO and PT of a model that generates text.
-  next_token,      // Of those, SFT and PT.
-  preference,      // Of those, DPO.
+  language_model,  // Any stage of a model that generates text.
+  next_token,      // SFT and PT.
+  preference,      // DPO.
+  reinforcement,   // GRPO.
+  reward_model,
+  kto,
+  distillation,
+  sampling,          // The stages that learn from the model's own samples.
+  with_losses,       // Those that have a choice of losses.
+  with_reference,    // Those that compare with a frozen model.
+  with_label_loss,   // Those that can add the labels' loss to their own.
+  with_judged_rows,  // Those whose rows say which replies are good.
   lora,
   freeze,
   muon,

@@ -18,10 +18,18 @@ struct MissingFeature {
 
 constexpr auto kMissingFeatures = std::to_array<MissingFeature>({
     // Objectives.
-    {"reward modelling", "stage:rm model_class=llm lora_task_type=causal_lm"},
+    {"a reward model by this key", "model_class=llm lora_task_type=causal_lm", "stage: RM"},
     {"PPO", "stage:ppo"},
-    {"GRPO", "stage:grpo"},
-    {"KTO", "stage:kto"},
+    {"another loss for GRPO",
+     "loss_type:bnpo,cispo,sapo,luspo,vespo delta importance_sampling_level=token "
+     "multi_objective_aggregation=sum_then_normalize top_entropy_quantile=1 entropy_coef=0 "
+     "use_adaptive_entropy=false off_policy_mask_threshold"},
+    {"other sampling", "generation_kwargs vllm_structured_outputs_regex num_generations_eval=1"},
+    {"template variables by recipe", "chat_template_kwargs",
+     "enable_thinking, or a column of that name"},
+    {"distillation on the teacher's samples", "seq_kd=false",
+     "proa generate --input to write them"},
+    {"a change to the teacher by recipe", "teacher_model_init_kwargs teacher_model_revision=main"},
     {"a pretraining program for one family", "stage:dsv3_pretrain,ernie_pretrain,auto-parallel",
      "stage: PT"},
     {"the DFT loss", "use_dft_loss=false loss_type:dft"},
@@ -153,8 +161,7 @@ constexpr auto kMissingFeatures = std::to_array<MissingFeature>({
      "modality_ratio vision_model_name_or_path add_sys_token=false drop_history_with_k=false "
      "example_from_same_task_prob=0"},
     // Evaluation and reports.
-    {"generation during evaluation",
-     "do_predict=false predict_with_generate=false eval_with_do_generation=false", "proa generate"},
+    {"generation during evaluation by this key", "eval_with_do_generation=false", "metrics"},
     {"a benchmark's scores", "task", "lm-evaluation-harness on proa serve"},
     {"token accuracy", "compute_accuracy=false"},
     {"a score for each dataset", "eval_on_each_dataset=false"},

@@ -35,6 +35,7 @@ constexpr auto kSynonyms = std::to_array<Synonym>({
     {"lr", "learning_rate"},
     {"lr_scheduler_config.name", "lr_scheduler_type"},
     {"max_evaluate_steps", "eval_iters"},
+    {"max_new_tokens", "max_completion_length"},
     {"max_prompt_length", "max_prompt_len"},
     {"max_seq_length", "max_seq_len"},
     {"max_shard_size", "export_size"},
@@ -55,6 +56,7 @@ constexpr auto kSynonyms = std::to_array<Synonym>({
     {"pref_beta", "beta"},
     {"pref_ftx", "sft_loss_ratio"},
     {"pref_loss", "loss_type"},
+    {"reward_model_name_or_path", "reward_funcs"},
     {"tensor_parallel_degree", "tensor_model_parallel_size"},
     {"test_split_size", "val_size"},
     {"train_dataset", "train_dataset_path"},
@@ -136,7 +138,7 @@ std::span<const Shorthand> shorthands() {
 
 std::span<const std::string> inference_keys() {
   static const std::vector<std::string> kKeys = split_list(
-      "temperature top_p top_k min_p repetition_penalty max_new_tokens do_sample num_beams "
+      "num_beams "
       "length_penalty min_tokens frequency_penalty presence_penalty skip_special_tokens host port "
       "max_num_seqs",
       ' ');
@@ -153,7 +155,9 @@ std::span<const std::string> model_config_keys() {
 }
 
 std::span<const std::string> derived_keys() {
-  static const std::vector<std::string> kKeys{"deepspeed", "global_batch_size", "min_lr_rate"};
+  static const std::vector<std::string> kKeys{"deepspeed", "generation_batch_size",
+                                              "global_batch_size", "min_lr_rate",
+                                              "steps_per_generation"};
   return kKeys;
 }
 

@@ -26,11 +26,14 @@ constexpr auto kCommandKeys = std::to_array<CommandKeys>({
      "model_name_or_path train_dataset_path eval_dataset_path val_size columns output_dir stage "
      "fine_tuning lora_rank max_seq_len num_train_epochs max_steps per_device_train_batch_size "
      "learning_rate resume_from_checkpoint device nproc",
-     "Model LoRA Methods Preferences Data Run Optimizer Muon Experts Output Engine Parallelism"},
+     "Model LoRA Methods Preferences Reinforcement Distillation Sampling Scoring Data Run "
+     "Optimizer Muon Experts Output Engine Parallelism"},
     {"eval",
-     "model_name_or_path lora_path eval_dataset_path columns stage max_seq_len template eval_iters "
+     "model_name_or_path lora_path eval_dataset_path columns stage metrics max_seq_len template "
+     "eval_iters "
      "device bf16",
-     "Model Preferences Data weight_quantize_algo fp8 int8 per_device_eval_batch_size seed fp16 "
+     "Model Preferences Reinforcement Distillation Sampling Scoring Data weight_quantize_algo fp8 "
+     "int8 per_device_eval_batch_size seed fp16 "
      "max_memory micro_batch_tokens"},
     {"data",
      "model_name_or_path train_dataset_path eval_dataset_path columns encoding stage template "
@@ -46,7 +49,7 @@ constexpr auto kCommandKeys = std::to_array<CommandKeys>({
      "train_dataset_path eval_dataset_path template",
      "Export tokenizer_name_or_path cache_dir output_dir enable_thinking"},
     {"merge", "model_path_list output_path merge_method base_model_path weight_list reserve_p",
-     "Merging cache_dir seed"},
+     "Merging epsilon cache_dir seed"},
 });
 
 // Empty for a key that is simply unset.

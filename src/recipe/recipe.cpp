@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/strings.h"
 #include "recipe/dialect.h"
 #include "recipe/inference.h"
 #include "recipe/keys.h"
@@ -90,6 +91,14 @@ int64_t global_batch_size(const Recipe& recipe) {
          data_ranks(recipe);
 }
 
+bool learns_from_samples(const Recipe& recipe) {
+  return recipe.stage == Stage::grpo || (recipe.stage == Stage::kd && recipe.lmbda > 0);
+}
+
+bool generates(const Recipe& recipe) {
+  return learns_from_samples(recipe) || (recipe.do_eval && !recipe.metrics.empty());
+}
+
 bool names_eval_data(const Recipe& recipe) {
   return !recipe.eval_dataset_path.empty() || !recipe.eval_dataset.empty();
 }
@@ -105,9 +114,14 @@ Recipe parse_recipe(std::span<const std::string> arguments, std::vector<std::str
 InferenceRecipe parse_inference_recipe(std::span<const std::string> arguments) {
   InferenceRecipe result;
   std::vector<Setting> others;
+  // Training reads these keys too, with other defaults.
+  const std::vector<std::string> options = split_list(
+      "default_system infer_dtype temperature top_p top_k min_p repetition_penalty max_new_tokens "
+      "do_sample",
+      ' ');
   for (Setting& setting : read_settings(arguments)) {
     const std::string key = setting.key;
-    if (!is_among(inference_keys(), key) && key != "default_system" && key != "infer_dtype") {
+    if (!is_among(inference_keys(), key) && !is_among(options, key)) {
       others.push_back(std::move(setting));
       continue;
     }

@@ -13,8 +13,8 @@
 
 namespace proa {
 
-enum class Stage { sft, dpo, pt };
-enum class PreferenceLoss {
+enum class Stage { sft, dpo, pt, grpo, rm, kto, kd };
+enum class LossKind {
   logistic,
   hinge,
   ipo,
@@ -24,8 +24,12 @@ enum class PreferenceLoss {
   sppo_hard,
   nca_pair,
   odds_ratio,
-  orpo
+  orpo,
+  grpo,  // From here on, they are for stage GRPO.
+  dapo,
+  dr_grpo
 };
+enum class RewardScaling { group, batch, none };
 enum class FineTuning { lora, full, freeze };
 enum class WeightQuantization { none, nf4, int8, int4 };
 enum class TruncationStrategy { drop, left, right, both };
@@ -83,7 +87,7 @@ struct Recipe {
   bool fp8 = false;
   bool int8 = false;
 
-  PreferenceLoss loss_type = PreferenceLoss::logistic;
+  LossKind loss_type = LossKind::logistic;
   double beta = 0.1;
   double label_smoothing = 0;
   double pref_loss_ratio = 1;
@@ -92,6 +96,39 @@ struct Recipe {
   double dpop_lambda = 50;
   bool reference_free = false;
   int64_t max_prompt_len = 2048;
+  double desirable_weight = 1;
+  double undesirable_weight = 1;
+  double center_rewards_coefficient = 0;
+
+  std::vector<std::string> reward_funcs;
+  std::vector<double> reward_weights;
+  int64_t num_generations = 8;
+  int64_t num_iterations = 1;
+  double epsilon = 0.14;      // 0.2 for GRPO, unless given.
+  double epsilon_high = 0.2;  // For GRPO, epsilon unless given.
+  RewardScaling scale_rewards = RewardScaling::group;
+  bool mask_truncated_completions = false;
+  bool use_bias_correction_kl = true;
+  bool log_completions = false;
+
+  std::string teacher_model_name_or_path;
+  double lmbda = 0;
+
+  int64_t max_completion_length = 512;
+  double temperature = 1;
+  double top_p = 1;
+  int64_t top_k = 0;
+  double min_p = 0;
+  double repetition_penalty = 1;
+
+  std::vector<std::string> metrics;  // Parsing has set them from predict_with_generate.
+  bool do_sample = false;
+  std::string reward_pattern;
+  std::string reward_schema;
+  double reward_timeout = 600;
+  bool predict_with_generate = false;
+  bool do_predict = false;
+  std::string predictions_path;
 
   std::vector<std::string> train_dataset_path;
   std::vector<std::string> train_dataset_type;  // None, one for all files, or one for each.
@@ -195,7 +232,7 @@ struct Recipe {
   std::string logging_dir;
 
   std::string device = "auto";
-  std::optional<bool> disable_dropout;  // By default, only under DPO.
+  std::optional<bool> disable_dropout;  // By default, as the objective says.
   std::optional<bool> bf16, fp16;       // train/precision.h settles what they leave open.
   OptLevel fp16_opt_level = OptLevel::o2;
   int64_t max_memory = 0;  // Bytes. 0: what is available.
@@ -229,6 +266,11 @@ struct Recipe {
   bool do_awq = false;
   int64_t calibration_tokens = 16384;
 
+  double keep_layers = 1;
+  double keep_mlp = 1;
+  double keep_heads = 1;
+  double keep_experts = 1;
+
   MergeMethod merge_method = MergeMethod::linear;
   std::vector<std::string> model_path_list;
   std::string base_model_path;
@@ -239,7 +281,6 @@ struct Recipe {
   double slerp_dot_threshold = 0.9995;
   bool ties_counts_signs = false;  // The key ties_elect_type.
   double reserve_p = 0.7;
-  double epsilon = 0.14;
   bool rescale = true;
 
   bool operator==(const Recipe&) const = default;
@@ -268,6 +309,12 @@ int64_t data_ranks(const Recipe& recipe);
 
 // The rows that all ranks together take in one optimizer step.
 int64_t global_batch_size(const Recipe& recipe);
+
+// Whether the recipe's steps learn from replies that the model generates.
+bool learns_from_samples(const Recipe& recipe);
+
+// Whether a run of the recipe generates text, to learn from or to score.
+bool generates(const Recipe& recipe);
 
 // Every setting as resolved, one `key: value` a line. It parses back to the same recipe.
 std::string to_yaml(const Recipe& recipe);

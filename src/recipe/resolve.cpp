@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "core/strings.h"
 #include "recipe/keys.h"
+#include "recipe/objective_settings.h"
 
 namespace proa {
 namespace {
@@ -160,6 +161,7 @@ void resolve_expert_ranks(Recipe& recipe) {
 }  // namespace
 
 void resolve(Recipe& recipe, const KeyPlaces& given) {
+  if (!given.contains("stage") && given.contains("reward_funcs")) recipe.stage = Stage::grpo;
   if (!given.contains("lora_alpha")) recipe.lora_alpha = 2 * recipe.lora_rank;
   if (!recipe.continue_training && !given.contains("fine_tuning"))
     recipe.fine_tuning = FineTuning::full;  // An adapter for random weights could not be used.
@@ -193,13 +195,7 @@ void resolve(Recipe& recipe, const KeyPlaces& given) {
               recipe.train_dataset_path.size());
   check_types("eval_dataset_type", recipe.eval_dataset_type.size(),
               recipe.eval_dataset_path.size());
-  if (recipe.loss_type == PreferenceLoss::orpo && !given.contains("sft_loss_ratio"))
-    recipe.sft_loss_ratio = 1;
-  if (recipe.label_smoothing > 0 && recipe.loss_type != PreferenceLoss::logistic &&
-      recipe.loss_type != PreferenceLoss::simpo) {
-    throw InputError("{}: label_smoothing belongs to loss_type sigmoid or simpo; set it to 0",
-                     given.at("label_smoothing"));
-  }
+  resolve_objective(recipe, given);
   if (const Key& heads = *find_key("num_nextn_predict_layers");
       !heads.applies_to(recipe) && !heads.is_default(recipe)) {
     throw InputError("{}: stage {} does not train MTP heads; set {} to 0", given.at(heads.name),

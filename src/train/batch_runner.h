@@ -62,6 +62,8 @@ class BatchRunner {
   Cost cost(int64_t tokens, int64_t micro_batches = 1, bool is_last = true, double image_share = 0,
             int64_t labels = INT64_MAX);
 
+  Objective& objective() const { return objective_; }
+
  private:
   // The input buffers for one shape of micro-batch, with the programs that read them.
   struct Shaped {

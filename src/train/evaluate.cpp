@@ -24,7 +24,7 @@ void with_scorer(Recipe recipe, const ScorerUse& use) {
   const std::unique_ptr<Objective> objective = make_objective(recipe, model, data.example_count());
   const CompileOptions options = compile_options(recipe, model);
   Workload workload;
-  workload.add_evaluation(data, model.network.spec());
+  workload.add_evaluation(recipe, data, model.network.spec());
   const int64_t tokens = choose_scoring_tokens(recipe, options, model, workload);
   if (const std::optional<Companion> companion = objective->companion()) {
     with_companion(*companion->source, recipe, *objective, tokens, workload.eval_pattern(),
@@ -34,6 +34,11 @@ void with_scorer(Recipe recipe, const ScorerUse& use) {
   }
   model.initialize(recipe.seed);
   fill_working_copies(options);
+  std::optional<Generator> generator;
+  if (learns_from_samples(recipe))
+    generator.emplace(recipe, model, job.tokenizer_folder(), options, workload.generation);
+  objective->attach(
+      {&data, generator ? &*generator : nullptr, {}, &options, &ProcessGroup::alone()});
   BatchRunner runner(model.network, *objective, std::nullopt, options, tokens,
                      workload.eval_pattern());
   use(runner, job.objective(), data);

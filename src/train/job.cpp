@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/log.h"
+#include "core/quiet.h"
 #include "models/companions.h"
 #include "models/families/registry.h"
 #include "train/labelled_job.h"
@@ -33,7 +34,7 @@ Job::Job(Recipe settings, ModelParts parts)
 
 void Job::fit_head_to_data() {
   if (predicts_tokens(task_)) return;
-  train_corpus_ = load(training_sources(recipe, row_kind()), "train");
+  train_corpus_ = load(training_sources(recipe, row_kind()), "train", row_kind());
   const auto own = std::exchange(lacks_head_, false) ? std::nullopt : source.find_head();
   source.head = head_for(train_corpus_->report.labels, own, recipe, source, tokenizer_folder());
   task_ = source.task();
@@ -78,7 +79,8 @@ std::optional<std::string> Job::chat_template() {
 }
 
 std::shared_ptr<const Corpus> Job::train_corpus() {
-  if (!train_corpus_) train_corpus_ = load(training_sources(recipe, row_kind()), "train");
+  if (!train_corpus_)
+    train_corpus_ = load(training_sources(recipe, row_kind()), "train", row_kind());
   return with_targets(train_corpus_);
 }
 
@@ -91,14 +93,29 @@ Dataset Job::train_data() {
 }
 
 Dataset Job::eval_data() {
+  return eval_rows(row_kind());
+}
+
+Dataset Job::eval_prompts() {
+  return eval_rows(RowKind::prompts);
+}
+
+Dataset Job::eval_rows(RowKind kind) {
+  const auto read = [&](std::vector<DataSource> sources, std::string_view split) {
+    return arrange(with_targets(load(std::move(sources), split, kind)),
+                   plain_arrangement(kind, max_seq_len()))
+        .kept;
+  };
   Dataset data;
   if (!names_eval_data(recipe) && holds_out_rows(recipe)) {
     if (!held_out_) train_data();
-    data = *std::exchange(held_out_, std::nullopt);
+    data = *held_out_;
+    if (kind != row_kind()) {
+      const Quiet quiet;
+      data = read(training_sources(recipe, row_kind()), "train").at_places_of(data);
+    }
   } else {
-    data = arrange(with_targets(load(evaluation_sources(recipe, row_kind()), "eval")),
-                   plain_arrangement(row_kind(), max_seq_len()))
-               .kept;
+    data = read(evaluation_sources(recipe, row_kind()), "eval");
   }
   return data.for_evaluation(
       recipe.eval_iters > 0 ? recipe.eval_iters * recipe.per_device_eval_batch_size : INT64_MAX);
@@ -109,9 +126,9 @@ int64_t Job::max_seq_len() const {
   return positions > 0 ? std::min(recipe.max_seq_len, positions) : recipe.max_seq_len;
 }
 
-RowOptions Job::options_for(std::string_view split) const {
+RowOptions Job::options_for(std::string_view split, RowKind kind) const {
   const ModelSpec spec = source.spec();
-  RowOptions options = row_options(recipe, row_kind(), max_seq_len());
+  RowOptions options = row_options(recipe, kind, max_seq_len());
   options.vocab_size = spec.vocabulary;
   if (options.kind == RowKind::labelled) options.labelled = labelled_options(recipe, source, spec);
   if (options.kind == RowKind::labelled || options.kind == RowKind::documents) return options;
@@ -138,10 +155,11 @@ std::shared_ptr<const Corpus> Job::with_targets(std::shared_ptr<Corpus> corpus) 
   return corpus;
 }
 
-std::shared_ptr<Corpus> Job::load(std::vector<DataSource> sources, std::string_view split) {
+std::shared_ptr<Corpus> Job::load(std::vector<DataSource> sources, std::string_view split,
+                                  RowKind kind) {
   if (sources.empty()) throw InputError("there is no {0} data; set {0}_dataset_path", split);
   for (DataSource& each : sources) each.mapping = with_remembered_columns(each.mapping, source);
-  const RowOptions options = options_for(split);
+  const RowOptions options = options_for(split, kind);
   auto corpus = load_corpus(
       std::move(sources), options, [this]() -> const ChatEncoder& { return chat_encoder(); },
       cache_options(recipe));

@@ -33,6 +33,9 @@ class Job {
   // Returns the rows of eval_dataset_path, or else those held out of the training data.
   Dataset eval_data();
 
+  // Returns those rows as prompts, for a model to answer. They need no reply.
+  Dataset eval_prompts();
+
   // The training files as they are read: no document is cut, and nothing is held out.
   std::shared_ptr<const Corpus> train_corpus();
 
@@ -55,8 +58,10 @@ class Job {
   ModelSource source;
 
  private:
-  RowOptions options_for(std::string_view split) const;
-  std::shared_ptr<Corpus> load(std::vector<DataSource> sources, std::string_view split);
+  RowOptions options_for(std::string_view split, RowKind kind) const;
+  Dataset eval_rows(RowKind kind);
+  std::shared_ptr<Corpus> load(std::vector<DataSource> sources, std::string_view split,
+                               RowKind kind);
   std::shared_ptr<const Corpus> with_targets(std::shared_ptr<Corpus> corpus) const;
   int64_t max_seq_len() const;
 

@@ -31,6 +31,13 @@ class Loop {
       const int64_t saved = newest_checkpoint(true);
       throw DeviceError("{}: {}; {}", trainer_.device().name, error.what(),
                         saved == 0 ? "no checkpoint was saved yet" : how_to_resume(saved));
+    } catch (const StepError& error) {
+      if (steps_done_ > newest_checkpoint(true))
+        checkpoints_.save(steps_done_, early_stopping_.state());
+      const int64_t saved = newest_checkpoint(true);
+      group_.wait_for_all();
+      std::throw_with_nested(Error("{}; {}", error.what(),
+                                   saved == 0 ? "no step was taken yet" : how_to_resume(saved)));
     }
   }
 
@@ -58,6 +65,7 @@ class Loop {
       if (schedule_.is_due(recipe_.save_strategy, recipe_.save_steps, ++step))
         checkpoints_.expect_save();
       take_step(step, progress);
+      steps_done_ = step;
       prune_checkpoints(false);
       after_step(step);
     }
@@ -211,6 +219,7 @@ class Loop {
                            schedule_.is_due(Interval::steps, recipe_.logging_steps, step);
     progress.report(step, score.loss, score.tokens, elapsed, is_logged);
     if (!is_logged) return;
+    if (!score.table.empty()) inform("{}", score.table);
     Json line{{"step", step},
               {"loss", score.loss},
               {"grad_norm", gradient_norm},
@@ -219,7 +228,8 @@ class Loop {
               {"trained_tokens", score.trained_tokens},
               {"step_seconds", elapsed + earlier_seconds}};
     if (optimizer_.loss_scale()) line["loss_scale"] = optimizer_.loss_scale()->value();
-    for (const auto& [name, value] : score.metrics) line[std::string(name)] = value;
+    for (const auto& [name, value] : score.metrics) line[name] = value;
+    if (score.samples) line["completions"] = *score.samples;
     for (const auto& [name, sent] : recipe_.profile ? group_.mesh.traffic : Traffic()) {
       line[fmt::format("calls/{}", name)] = sent.calls;
       line[fmt::format("bytes/{}", name)] = sent.bytes;
@@ -243,7 +253,8 @@ class Loop {
     std::string shown;
     for (const auto& [name, value] : score->metrics) {
       line[fmt::format("eval_{}", name)] = value;
-      if (name == "accuracy" || name == "f1" || name == "spearman")
+      if (name == "accuracy" || name == "f1" || name == "spearman" || name == "reward" ||
+          std::ranges::count(recipe_.metrics, name) > 0)
         shown += fmt::format("  {} {:.4f}", name, value);
     }
     inform("step {}/{}  eval loss {:.4f}{}", step, schedule_.steps(), score->loss, shown);
@@ -326,7 +337,8 @@ class Loop {
   std::pair<int64_t, Score> last_evaluation_{-1, {}};  // With its step.
   Checkpoint resumed_;
   History history_;
-  fs::path earlier_best_;  // Where the best step before the resumed one is saved.
+  fs::path earlier_best_;   // Where the best step before the resumed one is saved.
+  int64_t steps_done_ = 0;  // By this process, counted from the run's start.
   int64_t good_checkpoint_ = 0;
   int64_t best_checkpoint_ = 0;
 };

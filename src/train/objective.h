@@ -9,7 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "data/data_options.h"
+#include "data/dataset.h"
+#include "engine/compiler/options.h"
 #include "models/batch.h"
 #include "models/model.h"
 #include "recipe/recipe.h"
@@ -20,17 +21,18 @@ namespace proa {
 using Rows = std::span<const Example* const>;
 
 // Metrics other than the loss, by their names in metrics.jsonl.
-using Metrics = std::vector<std::pair<std::string_view, double>>;
+using Metrics = std::vector<std::pair<std::string, double>>;
 
 // The loss and the metrics of a batch, or of a whole data set.
 struct Score {
   double loss = 0;
   Metrics metrics;
   int64_t tokens = 0;
-  int64_t trained_tokens = 0;  // The labels that the loss counts.
+  int64_t trained_tokens = 0;           // The labels that the loss counts.
+  std::shared_ptr<const Json> samples;  // A list of what the model generated, for the log.
+  std::string table;                    // For a terminal, such as a confusion matrix.
 
   // Only an evaluation has the rest.
-  std::string table;                           // For a terminal, such as a confusion matrix.
   std::shared_ptr<const Json> reports;         // An object. A run writes each member as NAME.json.
   std::function<Json(size_t row)> row_report;  // If the objective scores each row by itself.
 };
@@ -64,6 +66,24 @@ struct Companion {
   std::optional<ModelSource> source;  // If unset, the trained model as the run begins.
 };
 
+class Generator;
+struct Scorer;
+
+// What a run lends to its objective.
+struct RunContext {
+  const Dataset* data;   // The training rows, or in `proa eval` those that are scored.
+  Generator* generator;  // Null unless the recipe generates.
+  std::span<const Scorer> rewards;
+  const CompileOptions* options;
+  ProcessGroup* group;
+};
+
+// A batch could not be made, but the weights are sound. A run saves a checkpoint before it stops.
+class StepError : public Error {
+ public:
+  using Error::Error;
+};
+
 // Computes a batch's loss, in a way that does not depend on its split into micro-batches.
 class Objective {
  public:
@@ -75,8 +95,25 @@ class Objective {
   // The frozen model that this objective needs, if any.
   virtual std::optional<Companion> companion() const { return std::nullopt; }
 
-  // The examples of a step, given those that the sampler drew. An objective that learns from the
-  // model's own samples makes them here.
+  // Whether neighbouring examples with one identity have one prompt, which is then computed once.
+  virtual bool shares_prompts() const { return false; }
+
+  // Whether a program's shape has a bound on its labels on every device:
+  // ForwardPass::most_labelled.
+  virtual bool needs_label_bound() const { return false; }
+
+  // The memory of the frozen models that trace() runs beside the trained one.
+  virtual int64_t frozen_bytes() const { return 0; }
+
+  // A run calls this once, before any batch. The planner does not.
+  virtual void attach(const RunContext& /*context*/) {}
+
+  // These write and read what a resumed run needs of the objective after this step, if anything.
+  virtual void save(int64_t /*step*/, const fs::path& /*checkpoint*/) const {}
+  virtual void restore(int64_t /*step*/, const fs::path& /*checkpoint*/) {}
+
+  // The examples of a step, given those that the sampler drew, or with step 0 those of an
+  // evaluation. An objective that learns from the model's own samples makes them here.
   virtual std::vector<Example> examples_for(int64_t /*step*/, std::vector<Example> drawn) {
     return drawn;
   }
@@ -136,6 +173,13 @@ struct ObjectiveKind {
 
   // Makes it for batches of up to `most_rows`. Throws InputError if the model does not suit.
   std::unique_ptr<Objective> (*make)(const Recipe& recipe, const Model& model, int64_t most_rows);
+
+  // The examples that a step makes of each row that it draws, and the steps that use one draw.
+  struct Reuse {
+    int64_t examples = 1;
+    int64_t steps = 1;
+  };
+  Reuse (*reuse)(const Recipe& recipe) = [](const Recipe&) { return Reuse(); };
 
   bool keeps_dropout = true;     // Training applies dropout, unless the recipe says otherwise.
   bool scores_in_chunks = true;  // A data set may be scored in chunks, and the losses averaged.

@@ -14,13 +14,13 @@ namespace {
 constexpr int64_t kRowsAtOnce = 1024;
 
 // Calls `visit` with each chunk's first row and examples, for as long as it returns true.
-void for_each_chunk(const ObjectiveKind& kind, const Dataset& data,
+void for_each_chunk(Objective& objective, const ObjectiveKind& kind, const Dataset& data,
                     const std::function<bool(int64_t first, int64_t rows, Rows examples)>& visit) {
   const int64_t chunk = kind.scores_in_chunks ? kRowsAtOnce : data.size();
   for (int64_t first = 0; first < data.size(); first += chunk) {
     std::vector<int64_t> rows(std::min(chunk, data.size() - first));
     std::iota(rows.begin(), rows.end(), first);
-    const std::vector<Example> examples = data.examples_of(rows);
+    const std::vector<Example> examples = objective.examples_for(0, data.examples_of(rows));
     if (!visit(first, std::ssize(rows), pointers_to(examples))) break;
   }
   show_status("");
@@ -32,7 +32,7 @@ std::optional<Score> score_all(BatchRunner& runner, const ObjectiveKind& kind, c
                                const std::function<bool()>& should_stop,
                                const std::function<void(const Score&)>& visit) {
   std::optional<Score> total = Score();
-  for_each_chunk(kind, data, [&](int64_t first, int64_t rows, Rows examples) {
+  for_each_chunk(runner.objective(), kind, data, [&](int64_t first, int64_t rows, Rows examples) {
     std::optional<Score> score = runner.run(examples, 0, [&](double done) {
       show_status(fmt::format("evaluating: {:.0f}%", 100 * (first + done * rows) / data.size()));
       return should_stop && should_stop();
@@ -42,7 +42,9 @@ std::optional<Score> score_all(BatchRunner& runner, const ObjectiveKind& kind, c
       score->row_report = nullptr;
       score->tokens += total->tokens;
       score->trained_tokens += total->trained_tokens;
-      score->loss += (total->loss - score->loss) * total->trained_tokens / score->trained_tokens;
+      const double earlier =
+          1.0 * total->trained_tokens / std::max<int64_t>(score->trained_tokens, 1);
+      score->loss += (total->loss - score->loss) * earlier;
     }
     total = std::move(score);
     return total.has_value();
@@ -52,7 +54,7 @@ std::optional<Score> score_all(BatchRunner& runner, const ObjectiveKind& kind, c
 
 void precompute_companion(BatchRunner& companion, const ObjectiveKind& kind, const Dataset& data) {
   show_status("scoring the reference");
-  for_each_chunk(kind, data, [&](int64_t, int64_t, Rows examples) {
+  for_each_chunk(companion.objective(), kind, data, [&](int64_t, int64_t, Rows examples) {
     companion.run_companion(examples);
     return true;
   });

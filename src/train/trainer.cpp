@@ -15,6 +15,7 @@
 #include "models/sharding.h"
 #include "train/compile_options.h"
 #include "train/precision.h"
+#include "train/reply_metrics.h"
 #include "train/scoring.h"
 #include "train/untrained_tokens.h"
 #include "train/warnings.h"
@@ -35,24 +36,29 @@ int64_t trained_elements(const Optimizer& optimizer) {
 
 }  // namespace
 
-Trainer::Trainer(const Recipe& given, ProcessGroup& ranks)
+Trainer::Trainer(const Recipe& given, ProcessGroup& ranks, Extensions extensions)
     : group_(ranks),
+      extensions_(std::move(extensions)),
       job_(open_job(given)),
       model_(open_model(job_)),
       data_(open_train_data()),
       eval_data_(recipe_.do_eval ? job_.eval_data() : Dataset()),
-      sampler_(recipe_, data_),
+      eval_prompts_(recipe_.do_eval && !recipe_.metrics.empty() ? job_.eval_prompts() : Dataset()),
+      sampler_(recipe_, data_, job_.objective().reuse(recipe_)),
       schedule_(recipe_, sampler_.steps_per_epoch()),
       objective_(make_objective(recipe_, *model_,
-                                std::max(sampler_.most_examples(), eval_data_.example_count()))),
+                                std::max(sampler_.most_examples(), eval_data_.example_count()),
+                                extensions_)),
       options_(compile_options(recipe_, *model_)),
       optimizer_(tunable_parameters(*model_), optimizer_settings(recipe_, options_)),
       folder_(recipe_, job_.source, identity_of(recipe_, *model_, data_), schedule_.steps(), ranks),
-      saved_parts_{*model_, [this](const fs::path& folder) {
-                     save_companions(job_.source, job_.tokenizer_folder(), job_.chat_template(),
-                                     folder);
-                     save_columns(recipe_, folder);
-                   }} {
+      saved_parts_{
+          *model_,
+          [this](const fs::path& folder) {
+            save_companions(job_.source, job_.tokenizer_folder(), job_.chat_template(), folder);
+            save_columns(recipe_, folder);
+          },
+          [this](int64_t step, const fs::path& folder) { objective_->save(step, folder); }} {
   set_precision(recipe_, precision_on(*options_.device, given));
   if (ranks.leads() && !folder_.is_finished()) warn_about_setup(job_.recipe, *model_);
   parallelize(*model_, &optimizer_, ranks);
@@ -94,8 +100,9 @@ Plan Trainer::make_plan(const Workload& workload, int64_t earlier_tokens) const 
 void Trainer::prepare(const std::vector<Checkpoint>& checkpoints) {
   if (group_.size() > 1) require_agreement(group_, view_of_rank(checkpoints));
   const Network& network = model_->network;
-  Workload workload = workload_of(sampler_, network.spec());
-  workload.add_evaluation(eval_data_, network.spec());
+  Workload workload = workload_of(recipe_, sampler_, network.spec());
+  workload.add_evaluation(recipe_, eval_data_, network.spec());
+  workload.add_prompts(eval_prompts_, eval_prompts_.size());
   plan_ = make_plan(workload, checkpoints.empty() ? 0 : checkpoints[0].micro_batch_tokens);
   saved_parts_.micro_batch_tokens = plan_.strategy.micro_batch_tokens;
 
@@ -106,6 +113,12 @@ void Trainer::prepare(const std::vector<Checkpoint>& checkpoints) {
                   scoring_pattern_, group_);
   train_step_.emplace(network, *objective_, optimizer_, options_, plan_.strategy,
                       workload.pattern(), loss_weights(recipe_), recipe_.augment, group_);
+  if (generates(recipe_)) {
+    generator_.emplace(recipe_, *model_, job_.tokenizer_folder(), options_, workload.generation,
+                       group_);
+  }
+  objective_->attach(
+      {&data_, generator_ ? &*generator_ : nullptr, extensions_.rewards, &options_, &group_});
   job_.chat_template();  // A fault in it should not wait for the first save.
   model_->initialize(recipe_.seed);
   load_frozen_pieces(*model_);
@@ -118,10 +131,11 @@ void Trainer::begin(const Checkpoint* checkpoint) {
   options_.device->arena.reserve(plan_.arena_bytes);  // Growing would fault it in again.
   if (const std::optional<Companion> companion = objective_->companion())
     run_companion(*companion, checkpoint);
+  if (checkpoint != nullptr) objective_->restore(checkpoint->step, checkpoint->folder);
   refresh_weights();
   if (group_.size() > 1) inform("{} ranks: {}", group_.size(), describe_layout(group_.layout));
   inform("training {} parameters for {} steps of {} rows on {}: {}, in about {}",
-         trained_elements(optimizer_), schedule_.steps(), sampler_.batch_size(),
+         trained_elements(optimizer_), schedule_.steps(), global_batch_size(recipe_),
          describe_device(options_), to_string(plan_.strategy, model_->network.spec()),
          format_bytes(group_.max(plan_.memory.total())));
 }
@@ -162,7 +176,10 @@ Trainer::StepResult Trainer::take_step(int64_t step, double learning_rate) {
 }
 
 std::optional<Score> Trainer::evaluate(const std::function<bool()>& should_stop) {
-  return score_all(*scorer_, objective_kind(), eval_data_, should_stop);
+  std::optional<Score> score = score_all(*scorer_, objective_kind(), eval_data_, should_stop);
+  if (!score || eval_prompts_.size() == 0) return score;
+  return reply_metrics(recipe_, *generator_, eval_prompts_, *score, should_stop) ? score
+                                                                                 : std::nullopt;
 }
 
 CardFacts Trainer::card() const {

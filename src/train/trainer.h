@@ -2,6 +2,7 @@
 #pragma once
 
 #include "train/checkpoint/checkpoints.h"
+#include "train/extensions.h"
 #include "train/job.h"
 #include "train/plan/plan.h"
 #include "train/sampler.h"
@@ -15,7 +16,7 @@ namespace proa {
 class Trainer {
  public:
   // Reads the data and opens the model. No weight is read yet.
-  Trainer(const Recipe& given, ProcessGroup& ranks);
+  Trainer(const Recipe& given, ProcessGroup& ranks, Extensions extensions = {});
 
   // Plans the memory and gives the weights their first values. The run may then go on from one of
   // these checkpoints, which come newest first.
@@ -48,6 +49,8 @@ class Trainer {
   std::string_view unit() const;
 
   const ObjectiveKind& objective_kind() const { return job_.objective(); }
+  Model& model() { return *model_; }
+  const CompileOptions& options() const { return options_; }
   const Device& device() const { return *options_.device; }
   const Recipe& recipe() const { return recipe_; }
   const Schedule& schedule() const { return schedule_; }
@@ -64,11 +67,13 @@ class Trainer {
   void run_companion(const Companion& companion, const Checkpoint* checkpoint);
 
   ProcessGroup& group_;
+  Extensions extensions_;
   Job job_;
   Recipe recipe_ = job_.recipe;
   std::unique_ptr<Model> model_;
   Dataset data_;
   Dataset eval_data_;
+  Dataset eval_prompts_;  // Empty without metrics.
   Sampler sampler_;
   Schedule schedule_;
   std::unique_ptr<Objective> objective_;
@@ -79,6 +84,7 @@ class Trainer {
   SavedParts saved_parts_;
   Plan plan_;
   AttentionPattern scoring_pattern_;
+  std::optional<Generator> generator_;
   std::optional<TrainStep> train_step_;
   std::optional<BatchRunner> scorer_;
 };

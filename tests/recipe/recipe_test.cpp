@@ -237,7 +237,7 @@ max_length: 99
   EXPECT_THAT(pairs.train_dataset_path, ElementsAre("org/set:en"));
   EXPECT_THAT(pairs.eval_dataset_path, ElementsAre("org/set:en:dev"));
   EXPECT_EQ(pairs.stage, Stage::dpo);
-  EXPECT_EQ(pairs.loss_type, PreferenceLoss::hinge);
+  EXPECT_EQ(pairs.loss_type, LossKind::hinge);
   EXPECT_EQ(std::pair(pairs.lora_rank, pairs.lora_alpha), std::pair(int64_t{4}, 32.0));
   EXPECT_EQ(std::pair(pairs.max_seq_len, pairs.learning_rate), std::pair(int64_t{99}, 1e-6));
 }
@@ -296,8 +296,9 @@ TEST(Recipe, ErrorsGiveThePlaceTheCauseAndTheRemedy) {
       {"bf16: maybe", "expected true or false"},
       {"max_memory: 4 apples", "expected a size such as 4GiB, 4GB or 512M"},
       {"optim: lion", "optim is \"lion\"; expected adamw, adamw_8bit, muon or sgd"},
-      {"stage: PTT", "stage is \"PTT\"; expected SFT, DPO or PT"},
-      {"stage: PPO", "PPO asks for PPO, which is not implemented; choose SFT, DPO or PT"},
+      {"stage: PTT", "stage is \"PTT\"; expected SFT, DPO, PT, GRPO, RM, KTO or KD"},
+      {"stage: PPO",
+       "PPO asks for PPO, which is not implemented; choose SFT, DPO, PT, GRPO, RM, KTO or KD"},
       {"use_dora: true",
        ":1: use_dora: true asks for DoRA, which is not implemented; remove it or set it to false"},
       {"use_kt: true\nkt_novelty: 1",

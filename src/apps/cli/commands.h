@@ -46,6 +46,7 @@ struct GenerateOptions {
   bool raw = false;
   bool json = false;
   int64_t max_new_tokens = 256;
+  int64_t replies = 1;  // For each prompt.
   std::optional<uint64_t> seed;
 };
 

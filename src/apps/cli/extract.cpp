@@ -23,7 +23,7 @@ std::vector<Document> documents_of(std::vector<std::string> inputs, const std::s
   return all;
 }
 
-void print_scores(const Scorer& scorer, bool as_json) {
+void print_scores(const ExtractionScorer& scorer, bool as_json) {
   if (!as_json)
     print_text("{:<28}{:>10}{:>8}{:>8}{:>9}\n", "", "precision", "recall", "F1", "support");
   for (const Json& line : scorer.report()) {
@@ -62,7 +62,7 @@ void run_extract(const ExtractOptions& options) {
     return;
   }
   Deployment deployment(options.deployment);
-  Scorer scorer;
+  ExtractionScorer scorer;
   for (const auto& [text, mentions] : documents) {
     const Mentions found = extract(text, schema, deployment, window);
     labelled.empty() ? print_line(describe_mentions(found, text)) : scorer.add(found, mentions);

@@ -377,6 +377,9 @@ bool parse_and_run(int argc, char** argv) {
       ->excludes("--image");
   generate->add_option("--columns", options.columns,
                        "Such as prompt:Subject+Body; by default, as the model was trained");
+  generate->add_option("-n,--replies", options.replies, "The replies to each prompt")
+      ->check(between(1, 4096))
+      ->capture_default_str();
   generate->add_flag("--raw", options.raw, "Continue the text without the chat template");
   generate->callback([&] {
     if (prompt->empty() && options.input.empty()) throw CLI::RequiredError("--prompt or --input");

@@ -60,11 +60,9 @@ int64_t count(const Parameters& parameters, bool (*counts)(const Parameter&)) {
 }
 
 std::vector<std::pair<std::string, int64_t>> kinds_of(const MemoryUse& memory) {
-  return {{"weights", memory.weights},
-          {"gradients", memory.gradients},
-          {"optimizer", memory.optimizer},
-          {"activations", memory.activations},
-          {"other", memory.other}};
+  return {{"weights", memory.weights},       {"gradients", memory.gradients},
+          {"optimizer", memory.optimizer},   {"activations", memory.activations},
+          {"generation", memory.generation}, {"other", memory.other}};
 }
 
 Json json_of(const MemoryUse& memory) {

@@ -22,7 +22,7 @@ void add_facts(const Mentions& mentions, const std::string& path, std::set<Fact>
 
 }  // namespace
 
-void Scorer::add(const Mentions& found, const Mentions& wanted) {
+void ExtractionScorer::add(const Mentions& found, const Mentions& wanted) {
   std::set<Fact> ours;
   std::set<Fact> theirs;
   add_facts(found, "", ours);
@@ -38,7 +38,7 @@ void Scorer::add(const Mentions& found, const Mentions& wanted) {
   }
 }
 
-std::vector<Json> Scorer::report() const {
+std::vector<Json> ExtractionScorer::report() const {
   const auto share = [](int64_t part, int64_t whole) {
     return static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1));
   };

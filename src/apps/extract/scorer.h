@@ -8,7 +8,7 @@
 namespace proa {
 
 // Counts a mention as right if its label and offsets are, and for a relation its subject's too.
-class Scorer {
+class ExtractionScorer {
  public:
   void add(const Mentions& found, const Mentions& wanted);
 

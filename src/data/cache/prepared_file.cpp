@@ -34,7 +34,7 @@ class PreparedFile final : public TokenStore {
   explicit PreparedFile(SharedBytes file) : file_(std::move(file)) {
     std::string_view bytes = file_.bytes;
     require(bytes.starts_with(kMagic) && bytes.size() >= kMagicBytes + kTrailerBytes &&
-                bytes[kMagic.size()] >= 1 && bytes[kMagic.size()] <= 3,
+                bytes[kMagic.size()] >= 1 && bytes[kMagic.size()] <= 4,
             "it is not of this version");
     layout_ = static_cast<PreparedLayout>(bytes[kMagic.size()]);
     const std::string_view trailer = bytes.substr(bytes.size() - kTrailerBytes);
@@ -72,6 +72,7 @@ class PreparedFile final : public TokenStore {
     result.fork = here.fork;
     result.shared = here.shared;
     result.images = images_of(example);
+    result.facts = facts_of(example);
     return result;
   }
 
@@ -102,11 +103,21 @@ class PreparedFile final : public TokenStore {
         .substr((first_label(example) + span(example).size()) * sizeof(int32_t));
   }
 
+  std::string_view facts_of(int64_t example) const {
+    if (layout_ != PreparedLayout::prompts) return {};
+    const std::string_view rest = records_of(example);
+    require(!rest.empty() && element<uint32_t>(rest) <= rest.size() - sizeof(uint32_t),
+            "a prompt's row is cut short");
+    return rest.substr(sizeof(uint32_t), element<uint32_t>(rest));
+  }
+
   std::vector<ExampleImage> images_of(int64_t example) const {
     std::vector<ExampleImage> images;
-    if (layout_ != PreparedLayout::with_images) return images;
+    if (!has_records() || layout_ == PreparedLayout::labelled) return images;
     const int64_t length = span(example).size();
     std::string_view rest = records_of(example);
+    if (layout_ == PreparedLayout::prompts)
+      rest.remove_prefix(in_whole_words(sizeof(uint32_t) + facts_of(example).size()));
     for (int64_t free = 0; !rest.empty(); free = images.back().end()) {
       require(rest.size() >= sizeof(PreparedImage), "an image is cut short");
       const auto [run, bytes, checksum, stamp] = element<PreparedImage>(rest);
@@ -170,6 +181,7 @@ class PreparedFile final : public TokenStore {
 
 PreparedLayout layout_for(const RowOptions& options) {
   if (options.kind == RowKind::labelled) return PreparedLayout::labelled;
+  if (options.kind == RowKind::prompts) return PreparedLayout::prompts;
   return options.images ? PreparedLayout::with_images : PreparedLayout::tokens;
 }
 
@@ -199,6 +211,10 @@ void PreparedWriter::add(const Example& example, int64_t line, std::string_view 
   extend(example.ids);
   if (layout_ != PreparedLayout::tokens || example.labels != example.ids)
     write_words(example.labels);
+  if (layout_ == PreparedLayout::prompts) {
+    write_padded(std::string(stored_bytes(static_cast<uint32_t>(example.facts.size()))) +
+                 example.facts);
+  }
   for (const ExampleImage& image : example.images) {
     std::string record(stored_bytes(PreparedImage{image, static_cast<uint32_t>(image.source.size()),
                                                   image.checksum, image.stamp}));

@@ -5,7 +5,8 @@
 //             which is for vision-language models, always its labels, and then for each of its
 //             images a PreparedImage and the source, padded to a word. In version 3, which is for
 //             labelled rows, always its labels, then a PreparedRow, the row's labels, and its place
-//             and its file's source, padded to a word
+//             and its file's source, padded to a word. Version 4, for prompts, is version 2 with
+//             the facts' size in a word and the facts, padded to a word, before the images
 //   entries   a PreparedEntry for each example, and one for the end
 //   report    JSON
 //   trailer   uint64: the number of words, that of entries, and XXH3-64 of all before it
@@ -48,7 +49,7 @@ struct PreparedRow {
 };
 
 // What a file holds beside tokens. Each value is that layout's version.
-enum class PreparedLayout : char { tokens = 1, with_images = 2, labelled = 3 };
+enum class PreparedLayout : char { tokens = 1, with_images = 2, labelled = 3, prompts = 4 };
 
 // Returns the layout that rows with these options need.
 PreparedLayout layout_for(const RowOptions& options);

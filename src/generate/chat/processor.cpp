@@ -92,10 +92,11 @@ Json chat_message(std::string_view role, std::string_view content) {
 }
 
 ChatProcessor::ChatProcessor(std::string own_name, int32_t variant, const Model& model,
-                             std::string chat_template)
+                             std::string chat_template, const fs::path& tokenizer_folder)
     : name(std::move(own_name)),
-      tokenizer(Tokenizer::load(model.source.tokenizer_folder())),
-      folder_(model.source.tokenizer_folder()),
+      tokenizer(Tokenizer::load(tokenizer_folder.empty() ? model.source.tokenizer_folder()
+                                                         : tokenizer_folder)),
+      folder_(tokenizer_folder.empty() ? model.source.tokenizer_folder() : tokenizer_folder),
       template_setting_(std::move(chat_template)),
       defaults_{.variant = variant} {
   const Config settings = generation_config(model.source);

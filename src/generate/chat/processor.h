@@ -19,9 +19,10 @@ struct ImageFile {
 // trained and saved with. Every method is thread-safe.
 class ChatProcessor {
  public:
-  // `chat_template` has the meaning of the recipe key `template`.
+  // `chat_template` has the meaning of the recipe key `template`. The tokenizer is the model's
+  // own, unless a folder is named.
   ChatProcessor(std::string own_name, int32_t variant, const Model& model,
-                std::string chat_template);
+                std::string chat_template, const fs::path& tokenizer_folder = {});
 
   // Whether the model has a chat template of its own, or was given one.
   bool has_chat_template() const;

@@ -46,6 +46,25 @@ const Variable& Cache::encoder_pool(const std::string& name, Shape row, int64_t 
   return pool;
 }
 
+int64_t Cache::state_bytes() const {
+  int64_t bytes = 0;
+  for (const auto& [name, state] : states_) bytes += held_bytes(state);
+  return bytes;
+}
+
+Updates Cache::copy_page(const Tensor& from, const Tensor& to) const {
+  Updates updates;
+  for (const auto& [name, pool] : pools_) {
+    const int64_t rows = pool.rows.extent(0) / layout.pages;
+    for (const Variable& all : {pool.rows, pool.scales}) {
+      if (!all) continue;
+      updates.push_back(
+          {all, scatter(all, to * rows + iota(rows), gather(all, from * rows + iota(rows)))});
+    }
+  }
+  return updates;
+}
+
 CacheAccess::CacheAccess(Cache& cache, BatchSlots batch_slots, Tensor old_slots, Tensor new_slots)
     : cache_(cache),
       batch_slots_(std::move(batch_slots)),

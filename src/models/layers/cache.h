@@ -47,6 +47,11 @@ class Cache {
   int64_t page_multiple() const { return page_multiple_; }
   double bytes_per_token() const { return bytes_per_token_; }
 
+  int64_t state_bytes() const;
+
+  // Returns the updates that make one page a copy of another, in each pool. Both are int32 [1].
+  Updates copy_page(const Tensor& from, const Tensor& to) const;
+
   const CacheLayout layout;
 
  private:

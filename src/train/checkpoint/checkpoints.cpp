@@ -105,6 +105,7 @@ void Checkpoints::save(int64_t step, const std::string& early_stopping) {
   if (group_.leads()) {
     model_files.write_config(path);
     parts_.add_companions(path);
+    if (!recipe_.save_only_model) parts_.add_objective_state(step, path);
   }
   const auto share = std::make_shared<FileShare>(tensor_files(model_files, step), group_);
   const bool lacks_room = group_.any(share->snapshot_bytes() > parts_.spare_bytes);

@@ -15,6 +15,7 @@ namespace proa {
 struct SavedParts {
   const Model& model;
   std::function<void(const fs::path& folder)> add_companions;  // The tokenizer and the like.
+  std::function<void(int64_t step, const fs::path& folder)> add_objective_state;
   int64_t micro_batch_tokens = 1;
   int64_t spare_bytes = 0;  // The memory that a snapshot may take.
 };

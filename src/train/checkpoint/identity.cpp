@@ -226,12 +226,16 @@ Departure departure_of(const Identity& earlier, const Identity& now) {
       "muon_momentum muon_ns_steps muon_ns_coeff_type muon_version muon_extra_scale_factor "
       "muon_qkv_update_mode "
       "muon_ffn_split loss_type beta label_smoothing pref_loss_ratio sft_loss_ratio simpo_gamma "
+      "desirable_weight undesirable_weight center_rewards_coefficient reward_funcs reward_weights "
+      "reward_pattern reward_schema epsilon epsilon_high scale_rewards mask_truncated_completions "
+      "use_bias_correction_kl temperature top_p top_k min_p repetition_penalty "
       "dpop_lambda reference_free router_aux_loss_coef mtp_loss_scaling_factor");
   // The seed also makes new weights, which a checkpoint lacks if they are frozen.
   const bool may_reseed = !now.contains("new_token_ids") && now.at("continue_training") == "true";
   departure.of_rows =
       allow(fmt::format("tokenized_data_checksum labelled_data_checksum global_batch_size "
-                        "per_device_train_batch_size random_shuffle {}",
+                        "per_device_train_batch_size random_shuffle num_generations num_iterations "
+                        "max_completion_length lmbda {}",
                         may_reseed ? "seed" : ""));
   departure.of_state = describe_difference(changed, now);
   return departure;

@@ -22,7 +22,7 @@ struct Replies {
   Tensor lengths;
 };
 
-using enum PreferenceLoss;
+using enum LossKind;
 
 bool is_odds_ratio(const Recipe& recipe) {
   return recipe.loss_type == odds_ratio || recipe.loss_type == orpo;

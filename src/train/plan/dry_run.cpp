@@ -52,9 +52,13 @@ Workload expected_workload(Job& job) {
   try {
     job.fit_head_to_data();
     const Dataset data = job.train_data();
-    Sampler sampler(job.recipe, data);
-    Workload workload = workload_of(sampler, job.source.spec());
-    if (job.recipe.do_eval) workload.add_evaluation(job.eval_data(), job.source.spec());
+    Sampler sampler(job.recipe, data, job.objective().reuse(job.recipe));
+    Workload workload = workload_of(job.recipe, sampler, job.source.spec());
+    if (job.recipe.do_eval) workload.add_evaluation(job.recipe, job.eval_data(), job.source.spec());
+    if (job.recipe.do_eval && !job.recipe.metrics.empty()) {
+      const Dataset prompts = job.eval_prompts();
+      workload.add_prompts(prompts, prompts.size());
+    }
     return workload;
   } catch (const InputError& error) {
     Workload workload = workload_of(job.recipe, job.source.spec());

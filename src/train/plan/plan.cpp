@@ -56,6 +56,7 @@ Plan without_activations(const Recipe& recipe, const CompileOptions& options, co
       plan.memory.weights += 2 * element_count(matrix->shape) - (is_mapped ? matrix->bytes() : 0);
     }
   }
+  plan.memory.generation = generation_bytes(recipe, model, options, workload.generation);
   plan.memory.other = process_bytes(*options.device, workload, ranks);
   return plan;
 }
@@ -92,6 +93,7 @@ class Planner {
         workload_(workload),
         base_(without_activations(recipe, options, model, workload, group.size())) {
     MemoryUse& memory = base_.memory;
+    memory.weights += objective_->frozen_bytes();
     for (const auto& moment : optimizer.moments()) memory.optimizer += held_bytes(moment.second);
     for (const auto& sum : optimizer.gradients()) memory.gradients += held_bytes(sum.second);
     const auto once_a_step = [&](const std::function<Updates()>& trace) {
@@ -450,15 +452,17 @@ std::string explain_misfit(const Plan& plan, const Recipe& recipe, const Workloa
             : fmt::format("a max_seq_len below the longest row's {} tokens",
                           std::max(workload.longest_row, workload.longest_eval_row)));
   }
+  if (memory.generation > 0) remedies.emplace_back("a lower max_completion_length");
   if (plan.has_fixed_rows) remedies.emplace_back("a lower per_device_train_batch_size");
   if (recipe.nproc > 1 && !recipe.parallel_auto) remedies.emplace_back("parallel=auto");
   remedies.emplace_back("a smaller model");
   const std::vector<std::string_view> choices(remedies.begin(), remedies.end());
   return fmt::format(
       "this job needs at least {} of memory (weights {}, gradients {}, optimizer {}, activations "
-      "{}), but {} is {}; try {}",
+      "{}{}), but {} is {}; try {}",
       format_bytes(memory.total()), format_bytes(memory.weights), format_bytes(memory.gradients),
       format_bytes(memory.optimizer), format_bytes(memory.activations),
+      memory.generation > 0 ? ", KV cache " + format_bytes(memory.generation) : "",
       recipe.max_memory > 0 ? "max_memory" : "what is available", format_bytes(plan.budget),
       list_choices(choices));
 }

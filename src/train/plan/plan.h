@@ -14,9 +14,12 @@ struct MemoryUse {
   int64_t gradients = 0;
   int64_t optimizer = 0;
   int64_t activations = 0;
-  int64_t other = 0;  // On the CPU: the data, the programs and the process itself.
+  int64_t generation = 0;  // The KV cache and the logits.
+  int64_t other = 0;       // On the CPU: the data, the programs and the process itself.
 
-  int64_t total() const { return weights + gradients + optimizer + activations + other; }
+  int64_t total() const {
+    return weights + gradients + optimizer + activations + generation + other;
+  }
 };
 
 // A strategy, with the memory and the communication that it needs on one rank.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/network.h"
+#include "train/generator.h"
 #include "train/sampler.h"
 
 namespace proa {
@@ -22,15 +23,21 @@ struct Workload {
   // The number of labels in each of the first step's rows. It is empty if every token has one.
   std::vector<int64_t> first_labels;
 
+  GenerationLoad generation;  // Empty unless the run generates.
+
   AttentionPattern pattern() const { return {typical_row, longest_row}; }
   AttentionPattern eval_pattern() const { return {0, longest_eval_row}; }
 
   // Takes in the evaluation data's lengths and size.
-  void add_evaluation(const Dataset& data, const ModelSpec& spec);
+  void add_evaluation(const Recipe& recipe, const Dataset& data, const ModelSpec& spec);
+
+  // Takes in prompts that are answered `count` at a time.
+  void add_prompts(const Dataset& prompts, int64_t count);
 };
 
-// Measures the data, and samples its first steps.
-Workload workload_of(Sampler& sampler, const ModelSpec& spec);
+// Measures the data, and samples its first steps. A reply that the recipe samples counts as long as
+// it may be.
+Workload workload_of(const Recipe& recipe, Sampler& sampler, const ModelSpec& spec);
 
 // Assumes full batches of rows of max_seq_len tokens.
 Workload workload_of(const Recipe& recipe, const ModelSpec& spec);
