@@ -68,6 +68,26 @@ std::vector<Candidate> best_candidates(std::span<const float> logits, int64_t co
   return heap;
 }
 
+// Draws from all the tokens, in the order of their ids. Only the chosen block is read twice.
+int32_t sample_from_all(std::span<const float> logits, float top, double temperature,
+                        double chance) {
+  constexpr size_t kBlock = 256;
+  const auto scale = static_cast<float>(std::min<double>(1 / temperature, FLT_MAX));
+  const auto weight = [&](size_t id) -> double { return std::exp((logits[id] - top) * scale); };
+  std::vector<double> before{0};  // The weight before each block.
+  for (size_t first = 0; first < logits.size(); first += kBlock) {
+    double total = before.back();
+    for (size_t id = first; id < std::min(first + kBlock, logits.size()); ++id) total += weight(id);
+    before.push_back(total);
+  }
+  const double amount = std::min(chance * before.back(), std::nextafter(before.back(), 0.0));
+  const auto block =
+      static_cast<size_t>(std::ranges::upper_bound(before, amount) - before.begin() - 1);
+  size_t id = block * kBlock;
+  for (double total = before[block] + weight(id); total <= amount;) total += weight(++id);
+  return static_cast<int32_t>(id);
+}
+
 bool counts_tokens(const Sampling& sampling) {
   return sampling.repetition_penalty != 1 || sampling.presence_penalty != 0 ||
          sampling.frequency_penalty != 0;
@@ -132,23 +152,21 @@ int32_t sample(std::span<const float> logits, const Sampling& sampling, double c
   if (top == -INFINITY) throw Error("no token of the model can continue the required format");
   if (sampling.temperature == 0)
     return static_cast<int32_t>(std::ranges::find(logits, top) - logits.begin());
+  if (sampling.top_k == 0 && sampling.top_p == 1 && sampling.min_p == 0)
+    return sample_from_all(logits, top, sampling.temperature, chance);
 
   std::vector<Candidate> candidates =
       best_candidates(logits, sampling.top_k > 0 ? sampling.top_k : std::ssize(logits));
   for (Candidate& candidate : candidates)
     candidate.score = std::exp((candidate.score - top) / sampling.temperature);
-  const auto drop_below = [&](double least) {
-    std::erase_if(candidates,
-                  [=](const Candidate& each) { return each.score < std::min(least, 1.0); });
-  };
-  if (sampling.top_k > 0 || sampling.top_p < 1 || sampling.min_p > 0) {
-    const double total = total_score(candidates);
-    // Together the least of them lie outside the nucleus, and need no sorting.
-    drop_below(std::max((1 - sampling.top_p) * total / static_cast<double>(candidates.size()),
-                        sampling.min_p));
-    std::ranges::sort(candidates, is_better);
-    candidates.resize(count_to_reach(candidates, sampling.top_p * total));
-  }
+  const double total = total_score(candidates);
+  // Together the least of them lie outside the nucleus, and need no sorting.
+  const double least = std::max(
+      (1 - sampling.top_p) * total / static_cast<double>(candidates.size()), sampling.min_p);
+  std::erase_if(candidates,
+                [=](const Candidate& each) { return each.score < std::min(least, 1.0); });
+  std::ranges::sort(candidates, is_better);
+  candidates.resize(count_to_reach(candidates, sampling.top_p * total));
   return candidates[count_to_reach(candidates, chance * total_score(candidates)) - 1].id;
 }
 

@@ -98,13 +98,21 @@ void Batch::clear() {
 }
 
 void Batch::add(const Example& example, int64_t row, uint64_t noise_key) {
-  const int32_t begin = used_tokens_;
-  if (ids_) add_tokens(example, row, noise_key);
-  if (shape_.rows > 0) add_row(example, begin, noise_key);
+  last_begin_ = used_tokens_;
+  if (ids_) add_tokens(example, 0, row, noise_key);
+  if (shape_.rows > 0) add_row(example, last_begin_, noise_key);
 }
 
-void Batch::add_tokens(const Example& example, int64_t row, uint64_t noise_key) {
-  const std::array<int32_t, 2> lengths = input_lengths(example);
+void Batch::add_continuation(const Example& example, int32_t shared, int64_t row,
+                             uint64_t noise_key) {
+  add_tokens(example, shared, row, noise_key);
+  for (Visibility& seen_by : mask_.data<Visibility>().subspan(last_begin_, shared))
+    seen_by.end = used_tokens_;
+}
+
+void Batch::add_tokens(const Example& example, int32_t skipped, int64_t row, uint64_t noise_key) {
+  std::array<int32_t, 2> lengths = input_lengths(example);
+  lengths[0] -= skipped;
   const int32_t shift = example.target == Target::next_token ? 1 : 0;
   const int32_t begin = used_tokens_;
   auto next_position = static_cast<int32_t>(spec_.first_position());
@@ -115,7 +123,7 @@ void Batch::add_tokens(const Example& example, int64_t row, uint64_t noise_key) 
       images_->add(example.is_pair() ? rows_of(example)[side] : example, first,
                    first + lengths[side], used_tokens_, noise_key);
     }
-    for (int32_t i = 0; used_tokens_ < end; ++used_tokens_, ++i) {
+    for (int32_t i = skipped; used_tokens_ < end; ++used_tokens_, ++i) {
       const int32_t at = used_tokens_;
       const int32_t index = i + side * example.fork;
       const int32_t id = example.ids[index];
@@ -178,14 +186,14 @@ void Batch::load_media(bool augments) {
   std::ranges::fill(all.subspan(used_rows_ * each), 0);
 }
 
-Tokens Batch::tokens(bool training) const {
+Tokens Batch::tokens(bool training, const Tower* tower) const {
   Tokens run{.ids = ids_,
              .positions = positions_,
              .mask = mask_,
              .noise = training ? Tensor(noise_) : Tensor(),
              .types = types_};
   if (context_ != nullptr) run.ids = reshard(ids_, *context_, shard(0));
-  if (images_) images_->encode(*tower_, run);
+  if (images_) images_->encode(tower != nullptr ? *tower : *tower_, run);
   if (media_) {
     run.media = media_;
     run.cross_mask = cross_mask_;

@@ -48,6 +48,10 @@ class Batch {
   // Appends an example. `row` is its place in the whole batch, and `noise_key` decides its dropout.
   void add(const Example& example, int64_t row, uint64_t noise_key);
 
+  // Appends an example whose first `shared` tokens are those that the last add() began with, and
+  // hold no label. They are not computed again: its other tokens attend to them.
+  void add_continuation(const Example& example, int32_t shared, int64_t row, uint64_t noise_key);
+
   // Reads the rows' images or sounds, on all cores. Only the first stage of a pipeline needs them.
   void load_media(bool augments);
 
@@ -57,8 +61,8 @@ class Batch {
   // The memory that the pixels or sounds take.
   int64_t media_bytes() const;
 
-  // The body's input.
-  Tokens tokens(bool training) const;
+  // The body's input. Images go through `tower`, if that is given in place of the network's own.
+  Tokens tokens(bool training, const Tower* tower = nullptr) const;
 
   // int32 [tokens]: the next token, or a tagger's class, or kIgnoreLabel.
   const Tensor& targets() const { return targets_; }
@@ -75,7 +79,7 @@ class Batch {
   const BatchShape& shape() const { return shape_; }
 
  private:
-  void add_tokens(const Example& example, int64_t row, uint64_t noise_key);
+  void add_tokens(const Example& example, int32_t skipped, int64_t row, uint64_t noise_key);
   void add_row(const Example& example, int32_t begin, uint64_t noise_key);
   std::vector<Variable> variables() const;
 
@@ -91,6 +95,7 @@ class Batch {
   std::vector<MediaFile> files_;
   int32_t used_tokens_ = 0;
   int32_t used_rows_ = 0;
+  int32_t last_begin_ = 0;  // Of the last example that add() took.
 };
 
 }  // namespace proa

@@ -20,6 +20,28 @@ constexpr size_t kMostShapes = 1024;
 // steps, because each count needs its own program.
 constexpr int64_t kLabelSteps = 8;
 
+// For each row, how many first tokens it can share with the row before it. The token that predicts
+// a reply's first is not among them, because it has a label.
+std::vector<int32_t> shared_prompts(Rows rows) {
+  std::vector<int32_t> shared(rows.size());
+  for (size_t i = 1; i < rows.size(); ++i) {
+    if (rows[i]->identity == rows[i - 1]->identity && rows[i]->images.empty())
+      shared[i] = static_cast<int32_t>(prompt_length(*rows[i]) - 1);
+  }
+  return shared;
+}
+
+// The most tokens that a prompt and its replies may take together. A sliding window counts places
+// in the batch, so it would hide from a later reply what the reply should see.
+int64_t longest_shared_run(const ModelSpec& spec) {
+  int64_t longest = allows_forks(spec) ? INT64_MAX : 0;
+  for (const LayerSpec& layer : spec.layers) {
+    const auto* plain = std::get_if<AttentionSpec>(&layer.mixer);
+    if (plain != nullptr && plain->window > 0) longest = std::min(longest, plain->window);
+  }
+  return longest;
+}
+
 }  // namespace
 
 int64_t batch_length(const Example& example, const ModelSpec& spec) {
@@ -52,7 +74,8 @@ BatchRunner::Shaped& BatchRunner::shaped_for(BatchShape shape, int64_t image_cel
   const int64_t tokens = shape.tokens;
   shape.image_cells = padded_cells(image_cells, tokens);
   int64_t most_labelled = 0;
-  if (!options_.device->uses_host_memory() && predicts_tokens(network_.spec().head.task)) {
+  const bool bounds_labels = !options_.device->uses_host_memory() || objective_.needs_label_bound();
+  if (bounds_labels && predicts_tokens(network_.spec().head.task)) {
     const int64_t step = round_up(ceil_div(tokens, kLabelSteps), 16);
     most_labelled = std::min(tokens, round_up(std::clamp<int64_t>(labels, 1, tokens), step));
   }
@@ -62,13 +85,16 @@ BatchRunner::Shaped& BatchRunner::shaped_for(BatchShape shape, int64_t image_cel
   return programs_.find(fits, shape, most_labelled, *this);
 }
 
-BatchRunner::Shaped& BatchRunner::shaped_for(const Round& round, Rows rows) {
+BatchRunner::Shaped& BatchRunner::shaped_for(const Round& round, Rows rows,
+                                             std::span<const int32_t> shared) {
   const auto most = [&](int64_t (*count)(const Example&)) {
     return round.most([&](int64_t row) { return count(*rows[row]); });
   };
   const int64_t most_rows = round.most([](int64_t) { return 1; });
+  const int64_t tokens =
+      round.most([&](int64_t row) { return input_length(*rows[row]) - shared[row]; });
   BatchShape shape =
-      BatchShape::of(network_.spec(), padded_length(most(input_length), group_.layout), most_rows);
+      BatchShape::of(network_.spec(), padded_length(tokens, group_.layout), most_rows);
   shape.pads_media = network_.uses_batch_statistics() && backward_ &&
                      std::ranges::any_of(round.micro_batches, [&](const Bin& each) {
                        return std::ssize(each.rows) < most_rows;
@@ -92,7 +118,8 @@ Compiled& BatchRunner::program_for(Shaped& shaped, int stage, bool is_last) {
 Updates BatchRunner::trace(const Shaped& shaped, int stage, bool is_last) const {
   const Batch& batch = shaped.batch;
   Tokens tokens = batch.tokens(backward_.has_value());
-  tokens.pattern = {pattern_.typical_row, std::min(pattern_.reach, batch.shape().tokens)};
+  const int64_t reach = objective_.shares_prompts() ? INT64_MAX : pattern_.reach;
+  tokens.pattern = {pattern_.typical_row, std::min(reach, batch.shape().tokens)};
   tokens.has_forks = objective_.takes_forks();
   Updates sums;
   const auto loss_of = [&](const Tensor& states) {
@@ -179,11 +206,13 @@ bool BatchRunner::run_micro_batches(Rows rows, uint64_t noise_key, const StopChe
   std::vector<int64_t> lengths;
   lengths.reserve(rows.size());
   for (const Example* row : rows) lengths.push_back(batch_length(*row, network_.spec()));
-  const std::vector<Round> rounds =
-      split_into_micro_batches(lengths, micro_batch_tokens_, group_.layout);
+  std::vector<int32_t> shared =
+      objective_.shares_prompts() ? shared_prompts(rows) : std::vector<int32_t>(rows.size());
+  const std::vector<Round> rounds = split_into_micro_batches(
+      lengths, shared, longest_shared_run(network_.spec()), micro_batch_tokens_, group_.layout);
   const std::vector<Tick> ticks = ticks_of(pipeline_, std::ssize(rounds), backward_.has_value());
   const auto program_of = [&](const Turn& turn) -> Compiled& {
-    return program_for(shaped_for(rounds[turn.micro_batch], rows), turn.stage,
+    return program_for(shaped_for(rounds[turn.micro_batch], rows, shared), turn.stage,
                        turn.micro_batch + 1 == std::ssize(rounds));
   };
   // Loading a kernel may wait for the device, so ranks do it before they have sent anything.
@@ -197,9 +226,13 @@ bool BatchRunner::run_micro_batches(Rows rows, uint64_t noise_key, const StopChe
       if (should_stop && should_stop(done) && group_.size() == 1) return false;
       const Round& round = rounds[turn->micro_batch];
       const std::vector<int64_t>& own = round.micro_batches[group_.data_index()].rows;
-      Batch& batch = shaped_for(round, rows).batch;
+      Batch& batch = shaped_for(round, rows, shared).batch;
       batch.clear();
-      for (const int64_t row : own) batch.add(*rows[row], row, random_bits(noise_key, row));
+      for (const int64_t row : own) {
+        const uint64_t key = random_bits(noise_key, row);
+        shared[row] > 0 ? batch.add_continuation(*rows[row], shared[row], row, key)
+                        : batch.add(*rows[row], row, key);
+      }
       if (turn->stage == 0) batch.load_media(backward_ && backward_->augments);
       take_turn(program_of(*turn), *turn);
       if (!backward_ && turn->stage + 1 == pipeline_.stages) objective_.end_micro_batch(batch, own);

@@ -77,7 +77,7 @@ class BatchRunner {
   };
 
   Shaped& shaped_for(BatchShape shape, int64_t image_cells, int64_t labels);
-  Shaped& shaped_for(const Round& round, Rows rows);
+  Shaped& shaped_for(const Round& round, Rows rows, std::span<const int32_t> shared);
   Compiled& program_for(Shaped& shaped, int stage, bool is_last);
   Updates trace(const Shaped& shaped, int stage, bool is_last) const;
   std::optional<Score> run_for(Purpose purpose, Rows rows, uint64_t noise_key,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <queue>
+#include <utility>
 
 #include "models/batch.h"
 
@@ -53,6 +54,34 @@ std::vector<Round> split_into_micro_batches(std::span<const int64_t> lengths, in
   std::vector<Round> rounds;
   for (auto first = bins.begin(); first != bins.end(); first += ranks)
     rounds.push_back({{first, first + ranks}, padded_length(first->tokens, layout)});
+  return rounds;
+}
+
+std::vector<Round> split_into_micro_batches(std::span<const int64_t> lengths,
+                                            std::span<int32_t> shared, int64_t longest_run,
+                                            int64_t budget, const ParallelLayout& layout) {
+  std::vector<int64_t> firsts;
+  std::vector<int64_t> run_lengths;
+  for (int64_t row = 0; row < std::ssize(lengths); ++row) {
+    if (shared[row] > 0 &&
+        run_lengths.back() + lengths[row] - shared[row] <= std::min(longest_run, budget)) {
+      run_lengths.back() += lengths[row] - shared[row];
+      continue;
+    }
+    shared[row] = 0;
+    firsts.push_back(row);
+    run_lengths.push_back(lengths[row]);
+  }
+  firsts.push_back(std::ssize(lengths));
+  std::vector<Round> rounds = split_into_micro_batches(run_lengths, budget, layout);
+  for (Round& round : rounds) {
+    for (Bin& micro_batch : round.micro_batches) {
+      for (const int64_t run : std::exchange(micro_batch.rows, {})) {
+        for (int64_t row = firsts[run]; row < firsts[run + 1]; ++row)
+          micro_batch.rows.push_back(row);
+      }
+    }
+  }
   return rounds;
 }
 

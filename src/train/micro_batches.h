@@ -23,6 +23,14 @@ struct Round {
 std::vector<Round> split_into_micro_batches(std::span<const int64_t> lengths, int64_t budget,
                                             const ParallelLayout& layout);
 
+// Splits rows that may share the start of their prompts. A row with a nonzero `shared` has that
+// many first tokens in common with the row before it. Such rows stay side by side in a micro-batch,
+// in runs of up to `longest_run` tokens, and only the first of a run holds the common tokens. For
+// the first of each run, `shared` becomes 0.
+std::vector<Round> split_into_micro_batches(std::span<const int64_t> lengths,
+                                            std::span<int32_t> shared, int64_t longest_run,
+                                            int64_t budget, const ParallelLayout& layout);
+
 // Rounds a length up to one that programs are compiled for, and that context and sequence
 // parallelism can divide.
 int64_t padded_length(int64_t tokens, const ParallelLayout& layout);

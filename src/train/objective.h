@@ -60,12 +60,13 @@ struct ForwardPass {
   Tensor logits() const { return network.outputs(states, tokens); }
 };
 
-// A frozen model that an objective compares with, such as a reference or a teacher. It scores all
-// the data before the first step, and is then released.
+// A frozen model that scores all the data before the first step, and is then released. It suits an
+// objective that keeps a few numbers for each row; for any other there is FrozenModel.
 struct Companion {
   std::optional<ModelSource> source;  // If unset, the trained model as the run begins.
 };
 
+class FrozenModel;
 class Generator;
 struct Scorer;
 
@@ -77,6 +78,9 @@ struct RunContext {
   const CompileOptions* options;
   ProcessGroup* group;
 };
+
+// The file in a checkpoint that Objective::save() may write.
+inline constexpr const char* kObjectiveFile = "objective.json";
 
 // A batch could not be made, but the weights are sound. A run saves a checkpoint before it stops.
 class StepError : public Error {
@@ -102,8 +106,8 @@ class Objective {
   // ForwardPass::most_labelled.
   virtual bool needs_label_bound() const { return false; }
 
-  // The memory of the frozen models that trace() runs beside the trained one.
-  virtual int64_t frozen_bytes() const { return 0; }
+  // The frozen model that trace() runs beside the trained one, if any.
+  virtual const FrozenModel* frozen_model() const { return nullptr; }
 
   // A run calls this once, before any batch. The planner does not.
   virtual void attach(const RunContext& /*context*/) {}

@@ -14,6 +14,7 @@
 #include "models/layouts.h"
 #include "models/sharding.h"
 #include "train/compile_options.h"
+#include "train/frozen_model.h"
 #include "train/precision.h"
 #include "train/reply_metrics.h"
 #include "train/scoring.h"
@@ -51,7 +52,7 @@ Trainer::Trainer(const Recipe& given, ProcessGroup& ranks, Extensions extensions
                                 extensions_)),
       options_(compile_options(recipe_, *model_)),
       optimizer_(tunable_parameters(*model_), optimizer_settings(recipe_, options_)),
-      folder_(recipe_, job_.source, identity_of(recipe_, *model_, data_), schedule_.steps(), ranks),
+      folder_(recipe_, job_.source, identity(), schedule_.steps(), ranks),
       saved_parts_{
           *model_,
           [this](const fs::path& folder) {
@@ -70,6 +71,13 @@ Dataset Trainer::open_train_data() {
   if (predicts_tokens(model_->network.spec().head.task))
     train_untrained_tokens(job_, *model_, data);
   return data;
+}
+
+Identity Trainer::identity() const {
+  Identity found = identity_of(recipe_, *model_, data_);
+  if (const FrozenModel* frozen = objective_->frozen_model())
+    found["frozen_model_fingerprint"] = frozen->fingerprint();
+  return found;
 }
 
 // Returns the facts that all ranks must agree on, as this rank finds them.

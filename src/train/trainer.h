@@ -62,6 +62,7 @@ class Trainer {
 
  private:
   Dataset open_train_data();
+  Identity identity() const;
   Identity view_of_rank(const std::vector<Checkpoint>& checkpoints) const;
   Plan make_plan(const Workload& workload, int64_t earlier_tokens) const;
   void run_companion(const Companion& companion, const Checkpoint* checkpoint);

@@ -21,6 +21,7 @@ const std::map<std::string_view, std::string_view> kDescriptions{
     {"adapter_checksum", "the checksum of lora_target and lora_path"},
     {"adapter_fingerprint", "the fingerprint of lora_path"},
     {kWholeModules, "the modules that the adapter holds whole"},
+    {"frozen_model_fingerprint", "the fingerprint of the teacher or reference"},
     {"global_batch_size", "the global batch size"},
     {"image_preprocessing", "the images' preprocessing"},
     {"labelled_data_checksum", "the data's checksum"},
@@ -226,7 +227,8 @@ Departure departure_of(const Identity& earlier, const Identity& now) {
       "muon_momentum muon_ns_steps muon_ns_coeff_type muon_version muon_extra_scale_factor "
       "muon_qkv_update_mode "
       "muon_ffn_split loss_type beta label_smoothing pref_loss_ratio sft_loss_ratio simpo_gamma "
-      "desirable_weight undesirable_weight center_rewards_coefficient reward_funcs reward_weights "
+      "frozen_model_fingerprint desirable_weight undesirable_weight center_rewards_coefficient "
+      "reward_funcs reward_weights "
       "reward_pattern reward_schema epsilon epsilon_high scale_rewards mask_truncated_completions "
       "use_bias_correction_kl temperature top_p top_k min_p repetition_penalty "
       "dpop_lambda reference_free router_aux_loss_coef mtp_loss_scaling_factor");

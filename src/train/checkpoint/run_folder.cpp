@@ -9,6 +9,7 @@
 #include "core/random.h"
 #include "core/strings.h"
 #include "train/checkpoint/run_files.h"
+#include "train/objective.h"
 #include "train/precision.h"
 #include "train/report/loss_plot.h"
 
@@ -373,7 +374,7 @@ void RunFolder::commit_checkpoint(StagedCheckpoint& staged, Checksums checksums)
   std::ranges::copy_if(checksums, std::inserter(state.checksums, state.checksums.end()),
                        [](const auto& file) {
                          return is_tensor_file(file.first) || file.first == kMetricsFile ||
-                                is_config_file(file.first);
+                                file.first == kObjectiveFile || is_config_file(file.first);
                        });
   checksums[kStateFile] = write_state(state, precision_in(recipe_).value_or(DType::f32));
   owned_->move_in_folder(state.folder, checkpoint_path(state.step).filename(), checksums);

@@ -5,6 +5,7 @@
 #include "core/strings.h"
 #include "engine/distributed/comm/launch.h"
 #include "models/int8_weights.h"
+#include "train/frozen_model.h"
 #include "train/train_step.h"
 
 namespace proa {
@@ -93,7 +94,7 @@ class Planner {
         workload_(workload),
         base_(without_activations(recipe, options, model, workload, group.size())) {
     MemoryUse& memory = base_.memory;
-    memory.weights += objective_->frozen_bytes();
+    if (const FrozenModel* frozen = objective_->frozen_model()) memory.weights += frozen->bytes();
     for (const auto& moment : optimizer.moments()) memory.optimizer += held_bytes(moment.second);
     for (const auto& sum : optimizer.gradients()) memory.gradients += held_bytes(sum.second);
     const auto once_a_step = [&](const std::function<Updates()>& trace) {
