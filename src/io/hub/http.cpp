@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cctype>
+#include <cmath>
 #include <exception>
 
 #include "core/host.h"
@@ -101,6 +102,7 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "proa/" PROA_VERSION);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, timeout);
+  curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, std::lround(std::ceil(1000 * request.total_seconds)));
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, timeout);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 256L << 10);

@@ -36,7 +36,8 @@ struct HttpRequest {
   int64_t timeout_seconds = 10;      // To connect, and then for any one silence.
   // Takes the body of a 2xx answer piece by piece. Without it the request is a HEAD.
   std::function<void(const HttpResponse&, std::string_view)> on_body;
-  std::string body;  // If there is one, the request is a POST.
+  std::string body;          // If there is one, the request is a POST.
+  double total_seconds = 0;  // For the whole exchange, or 0 for no limit.
 };
 
 // Sends requests over connections that it keeps open. It follows no redirects, so the caller

@@ -121,7 +121,16 @@ void Pattern::find_all(std::string_view text, std::vector<ByteRange>& matches) c
     }
     return;
   }
+  scan(text, false, matches);
+}
 
+bool Pattern::is_found_in(std::string_view text) const {
+  std::vector<ByteRange> matches;
+  scan(text.empty() ? "" : text, true, matches);
+  return !matches.empty();
+}
+
+void Pattern::scan(std::string_view text, bool wants_one, std::vector<ByteRange>& matches) const {
   thread_local const Matcher matcher;
   // Ample for an expression that is linear in the text; stops one that is exponential.
   const size_t limit = 10'000'000 + 100 * text.size();
@@ -130,7 +139,7 @@ void Pattern::find_all(std::string_view text, std::vector<ByteRange>& matches) c
   const auto match = regex_->compiled_to_machine_code ? pcre2_jit_match : pcre2_match;
   const PCRE2_SIZE* found = pcre2_get_ovector_pointer(matcher.data.get());
   Owned<pcre2_jit_stack> stack(nullptr, pcre2_jit_stack_free);
-  for (size_t at = 0; at < text.size();) {
+  for (size_t at = 0; wants_one ? matches.empty() : at < text.size();) {
     pcre2_jit_stack_assign(matcher.context.get(), nullptr, stack.get());
     const int status =
         match(regex_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at,
@@ -141,8 +150,8 @@ void Pattern::find_all(std::string_view text, std::vector<ByteRange>& matches) c
       continue;
     }
     if (status < 0) {
-      throw InputError("a regular expression in tokenizer.json cannot run on this text: {}",
-                       message_of(status));
+      throw InputError("a regular expression {}cannot run on this text: {}",
+                       wants_one ? "" : "in tokenizer.json ", message_of(status));
     }
     const ByteRange range{found[0], found[1]};
     const bool empty = range.size() == 0;

@@ -27,8 +27,13 @@ class Pattern {
   // Replaces `matches` with those in `text`. A regular expression needs well-formed UTF-8.
   void find_all(std::string_view text, std::vector<ByteRange>& matches) const;
 
+  // Whether a regular expression matches anywhere in the text, which may be empty.
+  bool is_found_in(std::string_view text) const;
+
  private:
   struct Regex;
+
+  void scan(std::string_view text, bool wants_one, std::vector<ByteRange>& matches) const;
 
   std::string literal_;
   std::shared_ptr<const Regex> regex_;
