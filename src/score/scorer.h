@@ -16,14 +16,11 @@ class ChatProcessor;
 
 // A model's reply to a row.
 struct Reply {
-  // "prompt" (messages, or a plain text), "reference" (a text, if the row has one),
-  // "reference_message" (if that is a chat reply), "tools", and "columns" (the row's other
-  // columns).
-  std::shared_ptr<const Json> row;
-  std::string place;         // FILE:LINE
-  std::string text;          // Without the stop token.
-  std::vector<int32_t> ids;  // With the stop token, if it came.
-  bool is_finished = false;
+  std::shared_ptr<const Json> row;  // As PromptRow::facts, in data/rows/prompts.h.
+  std::string place;                // The row's FILE:LINE.
+  std::string text;                 // Without the stop token.
+  std::vector<int32_t> ids;         // With the stop token, if it came.
+  bool is_finished = false;         // Otherwise it reached the limit on its length.
 };
 
 // Gives each reply a score, or nothing where it does not apply, as None does in TRL.
@@ -38,7 +35,7 @@ struct Scorer {
 struct ScorerSettings {
   std::string pattern;  // For regex.
   std::string schema;   // For json_schema: JSON, or a file's name.
-  double timeout_seconds = 60;
+  double timeout_seconds = 600;
   const ChatProcessor* chat = nullptr;  // It must outlive the scorer.
 };
 
