@@ -46,7 +46,7 @@ proa_module(nn                 USES engine/array)
 proa_module(data               USES text io/tables io/media)
 proa_module(models             USES nn data io/hub OPTIMIZE "quantize|stored")
 proa_module(generate           USES models OPTIMIZE "sampler|grammar/(grammar|format|patterns|set_reader)")
-proa_module(score              USES generate OPTIMIZE ".*" OPTIMIZE "overlap")
+proa_module(score              USES generate OPTIMIZE "overlap")
 proa_module(recipe             USES engine/distributed LINKS PkgConfig::yaml)
 proa_module(train              USES score recipe OPTIMIZE "checkpoint/tensor_files")
 proa_module(convert            USES models recipe io/programs

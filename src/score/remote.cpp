@@ -12,13 +12,6 @@ namespace {
 
 constexpr size_t kAnswerBytes = 1 << 20, kAnswerBytesPerReply = 4096;
 
-std::string without_secrets(std::string address) {
-  address.resize(std::min(address.find_first_of("?#"), address.size()));
-  const size_t host = address.find("://") + 3;
-  const size_t at = address.rfind('@', address.find('/', host));
-  return at == address.npos ? address : address.erase(host, at + 1 - host);
-}
-
 std::vector<std::optional<double>> rewards_in(const std::string& body) {
   Json answer;
   try {
@@ -60,6 +53,13 @@ Json reward_arguments(std::span<const Reply> replies) {
     give("completion_ids", replies[i].ids);
   }
   return arguments;
+}
+
+std::string without_secrets(std::string address) {
+  address.resize(std::min(address.find_first_of("?#"), address.size()));
+  const size_t host = address.find("://") + 3;
+  const size_t at = address.rfind('@', address.find('/', host));
+  return at == address.npos ? address : address.erase(host, at + 1 - host);
 }
 
 Scorer remote_scorer(const std::string& address, double timeout_seconds) {

@@ -9,8 +9,10 @@ namespace proa {
 // the rows' other columns, as lists. There is also `reference`, if a row has one.
 Json reward_arguments(std::span<const Reply> replies);
 
-// Posts those arguments to the address, and follows no redirect. The scorer's name leaves out the
-// address's password and query, since it goes into logs and reports.
+// An address without its user, password and query, for logs and reports.
+std::string without_secrets(std::string address);
+
+// Posts those arguments to the address, and follows no redirect. Its name has no secrets.
 Scorer remote_scorer(const std::string& address, double timeout_seconds);
 
 }  // namespace proa

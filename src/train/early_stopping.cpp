@@ -4,8 +4,19 @@
 
 #include "core/error.h"
 #include "core/strings.h"
+#include "io/hub/http.h"
+#include "score/scorer.h"
 
 namespace proa {
+
+EarlyStopping::EarlyStopping(const Recipe& recipe, uint64_t eval_checksum)
+    : recipe_(recipe), data_(eval_checksum == 0 ? "" : fmt::format("{:016x}", eval_checksum)) {
+  std::string name = recipe.metric_for_best_model;
+  if (name.starts_with("eval_")) name.erase(0, name.find('_') + 1);
+  if (!rules().is_null() && is_scorer(name) && !origin_of(name) &&
+      std::ranges::count(recipe.metrics, name) == 0)
+    throw InputError("metric_for_best_model: no evaluation has {0}; add {0} to metrics", name);
+}
 
 void EarlyStopping::add(const Json& line) {
   if (!line.is_object() || !line.contains("eval_loss") || rules().is_null()) return;

@@ -10,8 +10,8 @@ namespace proa {
 // Tracks the best evaluation so far, and how many have not improved on it since.
 class EarlyStopping {
  public:
-  EarlyStopping(const Recipe& recipe, uint64_t eval_checksum)
-      : recipe_(recipe), data_(eval_checksum == 0 ? "" : fmt::format("{:016x}", eval_checksum)) {}
+  // Throws InputError if the recipe compares evaluations by a scorer that it does not run.
+  EarlyStopping(const Recipe& recipe, uint64_t eval_checksum);
 
   // Records a line of metrics.jsonl, if it is an evaluation. Throws InputError if the evaluation
   // lacks the recipe's metric.

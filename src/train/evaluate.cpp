@@ -2,11 +2,12 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "engine/check/choose.h"
+#include "core/log.h"
 #include "train/compile_options.h"
 #include "train/job.h"
 #include "train/plan/plan.h"
-#include "train/precision.h"
+#include "train/predict.h"
+#include "train/reply_metrics.h"
 #include "train/scoring.h"
 #include "train/train.h"
 
@@ -15,9 +16,8 @@ namespace {
 
 using ScorerUse = std::function<void(BatchRunner&, const ObjectiveKind&, const Dataset&)>;
 
-void with_scorer(Recipe recipe, const ScorerUse& use) {
-  // A score should not depend on which CPU took it.
-  if (!precision_in(recipe) && choose_device(recipe.device).uses_host_memory()) recipe.bf16 = false;
+void with_scorer(const Recipe& given, const ScorerUse& use) {
+  const Recipe recipe = with_scoring_precision(given);
   Job job = open_job(recipe);
   const Dataset data = job.eval_data();
   const Model model(job.source, weights_of(recipe));
@@ -58,9 +58,7 @@ Json with_place(const Dataset& data, int64_t row, const Json& report) {
   return line;
 }
 
-}  // namespace
-
-Evaluation evaluate(const Recipe& recipe) {
+Evaluation evaluate_loss(const Recipe& recipe) {
   Evaluation result;
   with_scorer(recipe, [&](BatchRunner& runner, const ObjectiveKind& kind, const Dataset& data) {
     result = {
@@ -70,7 +68,26 @@ Evaluation evaluate(const Recipe& recipe) {
   return result;
 }
 
+}  // namespace
+
+Evaluation evaluate(const Recipe& recipe) {
+  if (!wants_predictions(recipe)) return evaluate_loss(recipe);
+  const std::vector<Json> predictions = predict_replies(recipe, /*adds_base=*/true);
+  const auto has_reference = [](const Json& line) { return !line["label"].is_null(); };
+  Evaluation result;
+  result.loss = NAN;
+  try {
+    if (learns_from_samples(recipe) || std::ranges::any_of(predictions, has_reference))
+      result = evaluate_loss(recipe);
+  } catch (const InputError& error) {  // Rows can serve as prompts, and yet not as the stage's.
+    inform("there is no loss: {}", error.what());
+  }
+  add_reply_summary(predictions, result);
+  return result;
+}
+
 void evaluate_rows(const Recipe& recipe, const std::function<void(const Json&)>& visit) {
+  if (!recipe.metrics.empty()) return stream_predictions(recipe, visit);
   with_scorer(recipe, [&](BatchRunner& runner, const ObjectiveKind& kind, const Dataset& data) {
     if (kind.has_row_reports) {
       score_all(runner, kind, data, {}, [&](const Score& score) {

@@ -14,11 +14,25 @@ PAIRS = 40
 MARKS = [*".,-'\"()!?/:%$\n\t", "...", "-\n", "&amp;", "&amp;lt;", "&quot;", "<skipped>", "\x1f"]
 NUMBERS = ["3.5", "1,234", "7", "10-20", "2.", ".5"]
 WIDE = [*"，。！“”—…\u3000\u00a0😀𠀀", "ＡＢ", "GPU", "2024"]
+BEYOND_ASCII = [
+    "été",
+    "déjà",
+    "Straße",
+    "İl",
+    "ΟΔΟΣ",
+    "οδος",
+    "мир",
+    "Мир",
+    "हिन्दी",
+    "한국어",
+    "’",
+    "—",
+]
 
 # By script: a word that every reference starts with, the others, and sacrebleu's tokenizer.
 SCRIPTS = {
-    "ascii": ("The", "the cat Cat sat on a mat well-known it's".split(), "13a"),
-    "accents": ("Été", "été déjà Straße İl ΟΔΟΣ οδος мир Мир हिन्दी 한국어 ’ —".split(), "13a"),
+    "ascii": ("The", ["the", "cat", "Cat", "sat", "on", "a", "mat", "well-known", "it's"], "13a"),
+    "accents": ("Été", BEYOND_ASCII, "13a"),
     "chinese": ("今天", ["天气", "很好", "我们", "去", "公园", *WIDE], "zh"),
     "japanese": ("これは", ["天気", "が", "いい", "ラーメン", "々", "・", *WIDE], "char"),
     "thai": ("วันนี้", ["อากาศ", "ดี", "มาก", "ที่นี่", "๑๒"], "char"),

@@ -1,4 +1,8 @@
 // `proa eval`: scores a model on a recipe's evaluation data.
+#include "apps/cli/eval.h"
+
+#include <fmt/ranges.h>
+
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -9,6 +13,35 @@
 #include "train/train.h"
 
 namespace proa {
+
+void print_evaluation(const Evaluation& score, bool as_json) {
+  Json line = Json::object();
+  std::vector<std::string> parts;
+  const bool has_loss = !std::isnan(score.loss);
+  if (has_loss) {
+    line["eval_loss"] = score.loss;
+    parts.push_back(fmt::format("eval loss {:.4f}", score.loss));
+  }
+  if (score.perplexity) {
+    line["perplexity"] = *score.perplexity;
+    parts.push_back(fmt::format("perplexity {:.2f}", *score.perplexity));
+  }
+  const Json reports = score.reports ? *score.reports : Json::object();
+  for (const auto& [name, value] : score.metrics) {
+    line[fmt::format("eval_{}", name)] = value;
+    const bool is_in_table =
+        reports.contains("replies") && reports["replies"]["metrics"].contains(name);
+    if (!is_in_table) parts.push_back(fmt::format("{} {:.4f}", name, value));
+  }
+  if (has_loss) {
+    line["trained_tokens"] = score.trained_tokens;
+    parts.push_back(fmt::format("over {} {}", score.trained_tokens, score.unit));
+  }
+  line.update(reports);
+  if (as_json) return print_text("{}\n", to_json_line(line));
+  if (!parts.empty()) print_text("{}\n", fmt::join(parts, ", "));
+  if (!score.table.empty()) print_text("{}\n", score.table);
+}
 
 void run_eval(const RecipeOptions& options) {
   Recipe recipe = take_recipe(options.arguments);
@@ -22,22 +55,7 @@ void run_eval(const RecipeOptions& options) {
   }
   if (options.by_row) return evaluate_rows(recipe, print_line);
 
-  const Evaluation score = evaluate(recipe);
-  Json line{{"eval_loss", score.loss}};
-  std::string text = fmt::format("eval loss {:.4f}", score.loss);
-  if (score.perplexity) {
-    line["perplexity"] = *score.perplexity;
-    text += fmt::format(", perplexity {:.2f}", *score.perplexity);
-  }
-  for (const auto& [name, value] : score.metrics) {
-    line[fmt::format("eval_{}", name)] = value;
-    text += fmt::format(", {} {:.4f}", name, value);
-  }
-  line["trained_tokens"] = score.trained_tokens;
-  text += fmt::format(", over {} {}", score.trained_tokens, score.unit);
-  if (score.reports) line.update(*score.reports);
-  if (!score.table.empty()) text += "\n" + score.table;
-  print_text("{}\n", options.json ? to_json_line(line) : text);
+  print_evaluation(evaluate(recipe), options.json);
 }
 
 }  // namespace proa

@@ -5,6 +5,8 @@
 
 #include "core/strings.h"
 #include "core/terminal.h"
+#include "io/hub/http.h"
+#include "score/remote.h"
 
 namespace proa {
 namespace {
@@ -44,7 +46,9 @@ std::string without_local_paths(const std::string& recipe) {
       const std::string_view scalar = take_scalar(rest);
       const std::string text(scalar.starts_with('"') ? scalar.substr(1, scalar.size() - 2)
                                                      : scalar);
-      shown += is_local_path(key, text) ? '"' + last_name(text) + '"' : std::string(scalar);
+      shown += origin_of(text)            ? '"' + without_secrets(text) + '"'
+               : is_local_path(key, text) ? '"' + last_name(text) + '"'
+                                          : std::string(scalar);
     }
     shown += '\n';
   }
