@@ -86,7 +86,8 @@ class Loop {
 
   // The evaluation of the result, if the objective has reports for the output folder.
   Score score_of_result(int64_t step) {
-    if (!recipe_.do_eval || !trainer_.objective_kind().has_row_reports) return {};
+    const bool has_reports = trainer_.objective_kind().has_row_reports || !recipe_.metrics.empty();
+    if (!recipe_.do_eval || !has_reports) return {};
     if (last_evaluation_.first == step) return last_evaluation_.second;
     trainer_.refresh_weights();
     return *trainer_.evaluate({});

@@ -32,10 +32,12 @@ struct Evaluation : Score {
   std::string_view unit;  // What trained_tokens counts: "tokens" or "labels".
 };
 
-// Scores the recipe's model, with its adapter if it names one, on the evaluation data.
+// Scores the recipe's model, with its adapter if it names one, on the evaluation data. With
+// `metrics` it also generates; the loss is then not a number if the rows give none.
 Evaluation evaluate(const Recipe& recipe);
 
 // Scores each row by itself. `visit` gets an object that starts with the row's place in its file.
+// With `metrics` that is the row's prediction, and otherwise its loss.
 void evaluate_rows(const Recipe& recipe, const std::function<void(const Json&)>& visit);
 
 }  // namespace proa

@@ -15,7 +15,6 @@
 #include "models/sharding.h"
 #include "train/compile_options.h"
 #include "train/precision.h"
-#include "train/reply_metrics.h"
 #include "train/scoring.h"
 #include "train/untrained_tokens.h"
 #include "train/warnings.h"
@@ -117,6 +116,7 @@ void Trainer::prepare(const std::vector<Checkpoint>& checkpoints) {
     generator_.emplace(recipe_, *model_, job_.tokenizer_folder(), options_, workload.generation,
                        group_);
   }
+  if (eval_prompts_.size() > 0) reply_metrics_.emplace(recipe_, *generator_, eval_prompts_, group_);
   objective_->attach(
       {&data_, generator_ ? &*generator_ : nullptr, extensions_.rewards, &options_, &group_});
   job_.chat_template();  // A fault in it should not wait for the first save.
@@ -177,9 +177,8 @@ Trainer::StepResult Trainer::take_step(int64_t step, double learning_rate) {
 
 std::optional<Score> Trainer::evaluate(const std::function<bool()>& should_stop) {
   std::optional<Score> score = score_all(*scorer_, objective_kind(), eval_data_, should_stop);
-  if (!score || eval_prompts_.size() == 0) return score;
-  return reply_metrics(recipe_, *generator_, eval_prompts_, *score, should_stop) ? score
-                                                                                 : std::nullopt;
+  if (score && reply_metrics_ && !reply_metrics_->add_to(*score, should_stop)) return std::nullopt;
+  return score;
 }
 
 CardFacts Trainer::card() const {

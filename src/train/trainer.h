@@ -5,6 +5,7 @@
 #include "train/extensions.h"
 #include "train/job.h"
 #include "train/plan/plan.h"
+#include "train/reply_metrics.h"
 #include "train/sampler.h"
 #include "train/schedule.h"
 #include "train/train_step.h"
@@ -85,6 +86,7 @@ class Trainer {
   Plan plan_;
   AttentionPattern scoring_pattern_;
   std::optional<Generator> generator_;
+  std::optional<ReplyMetrics> reply_metrics_;
   std::optional<TrainStep> train_step_;
   std::optional<BatchRunner> scorer_;
 };

@@ -126,7 +126,7 @@ bool is_model_file(std::string_view name) {
 
 bool is_report(std::string_view name) {
   return name == kRecipeFile || name == kCardFile || name == kPlotFile || name == "trace.json" ||
-         name == "confusion_matrix.json";
+         name == "confusion_matrix.json" || name == "replies.json";
 }
 
 void warn_of_kept_report(const fs::path& file) {
