@@ -14,6 +14,7 @@
 #include "apps/cli/line_reader.h"
 #include "apps/serve/server.h"
 #include "core/log.h"
+#include "core/quiet.h"
 #include "core/strings.h"
 #include "core/terminal.h"
 #include "data/rows/prompts.h"
@@ -33,8 +34,8 @@ constexpr std::string_view kChatHelp = R"(/clear       Forget the conversation
 The arrow keys move within the line, and through earlier ones.)";
 constexpr int64_t kShortCache = 4096;
 constexpr int64_t kTemplateTokens = 2048;
-constexpr int64_t kRowsAtOnce = 16;
-constexpr size_t kRowsQueued = 256;  // So that a long reply does not keep the others waiting.
+constexpr int64_t kRepliesAtOnce = 64;
+constexpr size_t kRepliesQueued = 1024;  // So that a long reply does not keep the others waiting.
 
 // If the layout has several ranks, runs the same command as those, and does not return.
 void start_ranks(const DeploymentOptions& options, const CommandLine& words) {
@@ -76,33 +77,44 @@ class ChatSession {
     }
     Request request = processor_.trusted_chat_request(messages_);
     processor_.attach_images(images_, request);
-    messages_.push_back(chat_message("assistant", print_reply(std::move(request))));
+    messages_.push_back(chat_message("assistant", print_replies(std::move(request))));
   }
 
   void continue_text(std::string_view text) {
-    print_reply(processor_.text_request(processor_.tokenizer.encode_ids(text, AddSpecial::yes)));
+    print_replies(processor_.text_request(processor_.tokenizer.encode_ids(text, AddSpecial::yes)));
   }
 
-  // Every row is checked before the first is answered.
+  // Every row is checked before the first is answered. A file is then read again, so that only a
+  // pipe's rows are all in memory.
   void answer_rows(const RowMapping& mapping) {
-    std::vector<std::pair<std::string, Request>> rows;
-    for (const std::string& file :
-         data_files_at(resolve_dataset(options_.input, DatasetUse::evaluation))) {
+    const std::vector<std::string> files =
+        data_files_at(resolve_dataset(options_.input, DatasetUse::evaluation));
+    if (files.empty()) throw InputError("{}: this folder has no data file", options_.input);
+    const bool reads_twice = fs::is_regular_file(files[0]);
+    std::vector<std::pair<std::string, Request>> held;
+    for (const std::string& file : files) {
       read_prompts(file, mapping, [&](const std::string& place, const Sequence& row) {
-        rows.emplace_back(place, with_settings(request_for(row)));
+        Request request = request_for(row);
+        if (!reads_twice) held.emplace_back(place, std::move(request));
       });
     }
-    if (rows.empty()) throw InputError("{}: this folder has no data file", options_.input);
-    std::deque<std::shared_ptr<RequestHandle>> running;
-    for (size_t next = 0; const auto& [place, request] : rows) {
-      while (next < rows.size() && running.size() < kRowsQueued)
-        running.push_back(engine_.submit(rows[next++].second));
-      print_reply(*running.front(), request, {{"input", place}});
-      running.pop_front();
+    for (const auto& [place, request] : held) queue(request, {{"input", place}});
+    const Quiet quiet;
+    for (const std::string& file : reads_twice ? files : std::vector<std::string>()) {
+      read_prompts(file, mapping, [&](const std::string& place, const Sequence& row) {
+        queue(request_for(row), {{"input", place}});
+      });
     }
+    print_queued(0);
   }
 
  private:
+  struct Queued {
+    Request request;
+    std::shared_ptr<RequestHandle> reply;
+    Json record;  // The fields that go first in JSON.
+  };
+
   // The row's last reply is left out.
   Request request_for(const Sequence& row) const {
     const auto continuing = [&](std::string_view text) {
@@ -129,18 +141,32 @@ class ChatSession {
     return processor_.chat_request(messages, chat.tools(), chat.variables());
   }
 
-  Request with_settings(Request request) {
+  // Starts the replies to one prompt, and prints earlier ones to make room.
+  void queue(Request request, Json record) {
     request.max_new_tokens = options_.max_new_tokens;
-    if (options_.seed) request.seed = *options_.seed + turns_++;
-    return request;
+    const uint64_t first_seed = options_.seed ? *options_.seed + asked_ : request.seed;
+    asked_ += options_.replies;
+    for (int64_t index = 0; index < options_.replies; ++index) {
+      print_queued(kRepliesQueued - 1);
+      request.seed = first_seed + index;
+      if (options_.replies > 1) record["index"] = index;
+      queued_.push_back({request, engine_.submit(request), record});
+    }
   }
 
-  std::string print_reply(Request plain) {
-    const Request request = with_settings(std::move(plain));
-    return print_reply(*engine_.submit(request), request, Json::object());
+  // Prints replies in order until only so many are left. Returns the last one's text.
+  std::string print_queued(size_t left) {
+    std::string text;
+    for (; queued_.size() > left; queued_.pop_front())
+      text = print_reply(*queued_.front().reply, queued_.front().request, queued_.front().record);
+    return text;
   }
 
-  // `record` has the fields that go first in JSON.
+  std::string print_replies(Request request) {
+    queue(std::move(request), Json::object());
+    return print_queued(0);
+  }
+
   std::string print_reply(RequestHandle& reply, const Request& request, Json record) {
     StreamDecoder decoder(processor_.tokenizer);
     std::string text;
@@ -170,12 +196,21 @@ class ChatSession {
   Json messages_;
   Json parts_;  // Of the next message.
   std::vector<ImageFile> images_;
-  uint64_t turns_ = 0;
+  std::deque<Queued> queued_;
+  uint64_t asked_ = 0;  // Replies so far.
 };
 
-void answer_file(const GenerateOptions& options) {
+// Greedy replies would all be the same, so several are sampled unless the user has said otherwise.
+DeploymentOptions batched_deployment(const GenerateOptions& options) {
   DeploymentOptions batched = options.deployment;
-  batched.sequences = kRowsAtOnce;
+  batched.sequences =
+      options.input.empty() ? std::min(options.replies, kRepliesAtOnce) : kRepliesAtOnce;
+  if (options.replies > 1 && !batched.defaults.samples.has_value()) batched.defaults.samples = true;
+  return batched;
+}
+
+void answer_file(const GenerateOptions& options) {
+  const DeploymentOptions batched = batched_deployment(options);
   Deployment deployment(batched);
   if (!deployment.leads()) return;
   const RowMapping given = RowMapping::parse(options.columns, options.encoding);
@@ -193,13 +228,13 @@ void run_generate(const GenerateOptions& options, const CommandLine& words) {
     throw InputError("--columns is for the file that --input names; drop it");
   start_ranks(options.deployment, words);
   if (!options.input.empty()) return answer_file(options);
-  DeploymentOptions sized = options.deployment;
+  DeploymentOptions sized = batched_deployment(options);
   // A device allocates the whole cache, so a short reply gets a short one. A token is a byte or
   // more.
   const int64_t prompt = std::ssize(options.prompt) + std::ssize(options.system) + kTemplateTokens;
   if (sized.cache_tokens == 0 && options.images.empty() &&
       options.max_new_tokens < kShortCache - prompt)
-    sized.cache_tokens = kShortCache;
+    sized.cache_tokens = kShortCache * sized.sequences;
   Deployment deployment(sized);
   if (!deployment.leads()) return;
   ChatSession session(options, deployment);
