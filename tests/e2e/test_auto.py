@@ -11,6 +11,7 @@ import pytest
 from auto_cases import (
     ENCODER,
     RESNET,
+    exchange,
     make_chat_model,
     sentences,
     write_chats,
@@ -32,6 +33,7 @@ from commands import (
     run,
     succeed,
     weights,
+    write_rows,
 )
 from image_cases import write_digits
 from mock_hub import MockHub
@@ -152,6 +154,24 @@ def test_a_language_model_beats_its_base(write, chat_model, tmp_path):
     assert test["score"]["loss"] == pytest.approx(eval_loss(output, **keys), rel=1e-4)
     assert test["beats_baseline"]
     assert_reproduces(output, tmp_path / "again")
+
+
+def test_a_chat_model_and_its_base_answer_the_test_rows(chat_model, tmp_path):
+    rows = [dict(messages=exchange(f"<i>Ship {i}?", "<b>Ahoy")) for i in range(60)]
+    data, output = write_rows(tmp_path / "chats.jsonl", rows), tmp_path / "out"
+    words = ["auto", data, "--model", chat_model, "--output", output, "--minutes", 0.5]
+    assert "the scorer number" in refusal(*words, "metrics=number")
+    replies = auto(data, chat_model, output, minutes=0.5)["test"]["replies"]
+    matches = replies["metrics"]["exact_match"]
+    assert (matches["mean"], matches["base"]["mean"], replies["worst"]) == (1, 0, [])
+
+    keys = ["metrics=regex", "reward_pattern=Hello", "--overwrite"]
+    worst = auto(data, chat_model, output, *keys, minutes=0.3)["test"]["replies"]["worst"][0]
+    line = int(worst["place"].removeprefix(f"{data}:"))
+    assert (worst["input"], worst["expected"]) == (f"<i>Ship {line - 1}?", "<b>Ahoy")
+    report = (output / "report.html").read_text()
+    assert "Worst answers" in report and "<b>Ahoy" not in report and "<i>" not in report
+    assert "eval_regex" not in (output / "metrics.jsonl").read_text()
 
 
 def test_preferences_beat_guessing(chat_model, tmp_path):

@@ -66,6 +66,26 @@ def test_from_a_dropped_file_to_an_answer_and_an_export(chat_model, tmp_path):
     assert printed("generate", workspace / "exports/ships", *words)[0]["text"] == "Ahoy there!"
 
 
+def test_a_run_with_metrics_shows_its_worst_answers_as_text(chat_model, tmp_path):
+    write_rows(tmp_path / "rows.jsonl", [dict(messages=exchange(f"Ship? {MARKUP}", MARKUP))] * 2)
+    recipe = dict(model_name_or_path=str(chat_model), max_steps=2, max_completion_length=8)
+    recipe |= dict(train_dataset_path="rows.jsonl", eval_dataset_path="rows.jsonl")
+    with (
+        studio_in(tmp_path, "--model", chat_model) as studio,
+        browsing(studio.address, tmp_path) as page,
+    ):
+        studio.ask("POST", "runs", name="scored", recipe=recipe | dict(metrics="exact_match"))
+        page.press("Runs")
+        page.shows("runs/scored")
+        page.press("runs/scored")
+        page.shows("Worst answers")
+        page.shows("exact_match\t0.0000 (0.0000 to 0.6576)")  # Wilson's interval for 0 of 2.
+        page.shows(MARKUP, ".reply")
+        page.photograph("replies")
+        assert page.driver.execute_script("return document.querySelector('main img')") is None
+        assert page.faults() == []
+
+
 def test_a_dropped_folder_of_images(tmp_path):
     digits = write_digits(tmp_path / "digits", 12)
     with (

@@ -8,6 +8,7 @@
 #include "apps/auto/auto_folder.h"
 #include "apps/auto/bases.h"
 #include "apps/auto/rendering.h"
+#include "apps/auto/replies.h"
 #include "apps/auto/report.h"
 #include "apps/auto/search.h"
 #include "apps/auto/verdict.h"
@@ -25,8 +26,10 @@
 namespace proa {
 namespace {
 
-// Shares of the whole time: for reading the data, for one validation, and for the test.
+// Shares of the whole time: for reading the data, for one validation, for the test, and for one
+// model's replies to the test's prompts.
 constexpr double kReadingShare = 0.15, kValidationShare = 0.012, kTestShare = 0.05;
+constexpr double kReplyShare = 0.06;
 constexpr int64_t kFewestScored = 8, kMostScored = 2000;
 constexpr double kReportSeconds = 0.5;
 
@@ -64,7 +67,8 @@ Keys own_keys(const AutoOptions& options) {
   const auto taken = split_list(
       "model_name_or_path,train_dataset_path,eval_dataset_path,dataset,eval_dataset,input_dir,"
       "val_size,output_dir,stage,max_steps,num_train_epochs,decay_steps,warmup_steps,"
-      "logging_steps,save_steps,save_total_limit,resume_from_checkpoint");
+      "logging_steps,save_steps,save_total_limit,resume_from_checkpoint,do_predict,"
+      "predict_with_generate,predictions_path");
   Keys keys;
   for (const std::string& word : options.keys) {
     const size_t equals = word.find('=');
@@ -168,11 +172,15 @@ class Tuner {
     std::vector<Json> untuned;
     if (data_.kind == DataKind::chat || data_.kind == DataKind::text)
       untuned = score_test_rows({}, std::min(seconds_left() / 4, 2 * test_seconds()));
+    const std::vector<Json> untuned_replies = answer_with_base(untuned);
     const std::vector<Trial> trials = search();
     const bool is_adapter = !has_labels(data_.kind) && fs::exists(output_ / "adapter_config.json");
     const Keys tuned{{is_adapter ? "lora_path" : "model_name_or_path", output_}};
-    const Json verdict =
+    Json verdict =
         summarize_test(data_.kind, splits_, score_test_rows(tuned, seconds_left()), untuned);
+    if (const Json replies = verdict.is_null() ? Json() : judge_replies(tuned, untuned_replies);
+        !replies.is_null())
+      verdict["replies"] = replies;
 
     Json record{{"request", request},
                 {"data", options_.data},
@@ -209,6 +217,15 @@ class Tuner {
     usual_ = suggest_with_keys(data_, model_, folder_.splits(), options_);
     usual_.keys = usual_.keys + device_key(options_) +
                   Keys{{"seed", std::to_string(options_.seed)}} + own_keys(options_);
+    // Generating in each trial would leave little time to train.
+    const auto metrics = std::ranges::find(usual_.keys, "metrics", &Keys::value_type::first);
+    if (metrics != usual_.keys.end()) {
+      if (data_.kind != DataKind::chat)
+        throw InputError("metrics scores replies, but the task is {}; remove it",
+                         name_of(data_.kind));
+      own_metrics_ = metrics->second;
+      usual_.keys.erase(metrics);
+    }
     resolve_model(model_, ModelParts::all);
     inform("the base model is {}", model_);
   }
@@ -244,7 +261,7 @@ class Tuner {
     Search search{usual_.keys, usual_.settings, {}, speed_, folder_.trials()};
     search.speed.overhead_seconds += scoring_seconds(splits_.validation.size());
     search.seconds_left = [&] {
-      return should_stop_() ? 0 : seconds_left() - 1.25 * test_seconds();
+      return should_stop_() ? 0 : seconds_left() - 1.25 * (test_seconds() + reply_seconds_);
     };
     search.rounds =
         plan_rounds(0.9 * search.seconds_left(), search.speed,
@@ -272,6 +289,46 @@ class Tuner {
     folder_.add(
         "README.md",
         model_card({output_.filename(), model_, !has_labels(data_.kind), recipe, task}, metrics()));
+  }
+
+  // The base answers before the search. That shows a fault in the user's metrics early, and how
+  // much time to keep for the tuned model's replies.
+  std::vector<Json> answer_with_base(std::span<const Json> untuned) {
+    if (data_.kind != DataKind::chat || untuned.empty() || own_metrics_ == "") return {};
+    reply_keys_ = Keys{{"metrics", own_metrics_.value_or(metrics_for(splits_.test))},
+                       {"max_completion_length", std::to_string(reply_tokens_for(untuned))}} +
+                  own_keys(options_);
+    const Stopwatch watch;
+    try {
+      std::vector<Json> replies = score_test_rows(reply_keys_, kReplyShare * budget());
+      reply_seconds_ = watch.seconds();
+      return replies;
+    } catch (const Error& error) {
+      if (own_metrics_) throw;
+      give_up_replies(error);
+      return {};
+    }
+  }
+
+  Json judge_replies(const Keys& tuned, std::span<const Json> untuned) {
+    if (reply_keys_.empty()) return nullptr;
+    const Keys same_rows{{"eval_iters", std::to_string(untuned.size())},
+                         {"per_device_eval_batch_size", "1"}};
+    try {
+      const double seconds = std::min(seconds_left(), 3 * kReplyShare * budget());
+      return summarize_replies(
+          splits_,
+          score_test_rows(reply_keys_ + (untuned.empty() ? Keys() : same_rows) + tuned, seconds),
+          untuned);
+    } catch (const Error& error) {
+      give_up_replies(error);
+      return nullptr;
+    }
+  }
+
+  void give_up_replies(const Error& error) {
+    reply_keys_.clear();
+    warn("{}", warnings_.emplace_back(fmt::format("no reply is scored: {}", error.what())));
   }
 
   // Scores as many test rows as there is time for.
@@ -308,6 +365,9 @@ class Tuner {
   TrainingSpeed speed_;
   DataSplits splits_;
   Json best_;
+  std::optional<std::string> own_metrics_;
+  Keys reply_keys_;  // Empty unless replies are generated.
+  double reply_seconds_ = 0;
   std::vector<std::string> warnings_;
 };
 

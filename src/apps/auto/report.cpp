@@ -8,6 +8,7 @@
 #include "core/process.h"
 #include "core/strings.h"
 #include "core/unicode.h"
+#include "score/predictions.h"
 #include "train/report/loss_plot.h"
 
 namespace proa {
@@ -73,6 +74,40 @@ std::string score_section(const Json& test) {
       test["beats_baseline"] ? "good" : "", test["beats_baseline"] ? "beats" : "does not beat",
       metric == "f1" ? "F1" : metric, shown(test["score"][metric]), shown(test["baseline"][metric]),
       shown(test["rows"]), table(head, {ours, theirs}));
+}
+
+std::string replies_section(const Json& replies) {
+  if (replies.is_null()) return "";
+  const bool has_base = replies.contains("base_cut");
+  std::vector<Line> metrics, worst;
+  for (const auto& [name, metric] : replies["metrics"].items()) {
+    Line& row = metrics.emplace_back(Line{escaped(name), describe_estimate(metric)});
+    for (const char* key : {"base", "gain"}) {
+      if (metric.contains(key)) row.push_back(describe_estimate(metric[key]));
+    }
+  }
+  for (const Json& answer : replies["worst"]) {
+    Line scores;
+    for (const auto& [name, score] : answer["scores"].items()) {
+      if (!score.is_null()) scores.push_back(escaped(name) + " " + shown(score));
+    }
+    worst.push_back(
+        {fmt::to_string(fmt::join(scores, "\n")),
+         fmt::format("{}\n<small>{}</small>", shown(answer["input"]), shown(answer["place"])),
+         shown(answer["expected"]), shown(answer["answered"])});
+    if (has_base) worst.back().push_back(shown(answer["base_answered"]));
+  }
+  Line head{"Scores", "Input", "Expected", "Answered"};
+  if (has_base) head.emplace_back("The base answered");
+  return fmt::format(
+      "<h2>Its replies</h2>\n<p>The model answered {} test rows{}. Each score has its 95% "
+      "confidence interval; a gain whose interval includes 0 may be chance.</p>\n{}"
+      "<h2>Worst answers</h2>\n{}",
+      shown(replies["rows"]),
+      replies["cut"] > 0 ? fmt::format(", and ran too long in {}", shown(replies["cut"])) : "",
+      table(has_base ? Line{"", "This model", "The base", "Gain"} : Line{"", "This model"},
+            metrics),
+      worst.empty() ? "<p>Every reply has the full score.</p>\n" : table(head, worst));
 }
 
 std::string confusion_section(const Json& matrix) {
@@ -194,7 +229,7 @@ std::string html_report(const Json& record, std::span<const Json> metrics, const
       escaped(folder.filename().string()), kStyle, shown(record["check"]["task"]),
       shown(record["data"]), shown(record["model"]), format_duration(record["seconds"]),
       record["interrupted"] ? ", interrupted" : "",
-      score_section(test) +
+      score_section(test) + replies_section(test.contains("replies") ? test["replies"] : Json()) +
           confusion_section(test.contains("confusion_matrix") ? test["confusion_matrix"] : Json()) +
           search_section(record, metrics) + mistakes_section(record) + data_section(record) +
           commands_section(record, folder));

@@ -69,7 +69,10 @@ void read_for_language_model(const Record& record, DataKind kind, DataRow& row) 
   const Sample sample = parse_row(record.row, formats, lists_images);
   if (lists_images) row.media = fs::absolute(record.folder / ".").lexically_normal();
   std::tie(row.input, row.answer) = sides_of(sample[0]);
-  if (const auto* chat = std::get_if<Conversation>(&sample.front())) require_fitting_calls(*chat);
+  if (const auto* chat = std::get_if<Conversation>(&sample.front())) {
+    require_fitting_calls(*chat);
+    row.calls_tools = chat->messages().back().contains("tool_calls");
+  }
   if (sample.size() > 1) {
     const std::string rejected = sides_of(sample[1]).second;
     if (!rejected.empty() && rejected == row.answer)

@@ -19,6 +19,7 @@ struct DataRow {
   uint64_t group_key = 0;           // Equal for near-duplicates too, which share a split.
   int64_t length = 0;               // In characters, or an image's longer side.
   fs::path media;                   // Where the images of a conversation are, if it has any.
+  bool calls_tools = false;         // In its last reply.
   std::optional<DataSplit> split;
 };
 

@@ -104,6 +104,10 @@ class Splitter {
 
 }  // namespace
 
+const DataRow& DataSplits::test_row_at(const std::string& place) const {
+  return *test.at(std::stoll(place.substr(place.rfind(':') + 1)) - 1);
+}
+
 fs::path split_file(const fs::path& folder, DataSplit split) {
   return folder / fmt::format("{}.jsonl", name_of(split));
 }

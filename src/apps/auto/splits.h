@@ -15,6 +15,9 @@ struct DataSplits {
 
   // The number of rows in each split.
   Json sizes() const;
+
+  // The row for a place that ends in its line of test.jsonl.
+  const DataRow& test_row_at(const std::string& place) const;
 };
 
 // The JSON Lines file of a split in `folder`.

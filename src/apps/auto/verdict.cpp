@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "core/strings.h"
+#include "score/predictions.h"
 #include "train/label_metrics.h"
 
 namespace proa {
@@ -17,12 +18,6 @@ constexpr size_t kMistakesShown = 12;
 
 using Labels = std::vector<std::string>;
 using Counts = std::map<std::string, int64_t>;
-
-// A place ends in its line of test.jsonl.
-const DataRow& row_of(const Json& line, const DataSplits& splits) {
-  const std::string place = line.at("place");
-  return *splits.test.at(std::stoll(place.substr(place.rfind(':') + 1)) - 1);
-}
 
 const std::string& commonest(const Counts& counts) {
   return std::ranges::max_element(counts, {}, [](const auto& each) { return each.second; })->first;
@@ -88,7 +83,7 @@ Json judge_labels(DataKind kind, const DataSplits& splits, std::span<const Json>
   const Commonest baseline(splits.train);
   std::vector<std::pair<Labels, Labels>> ours, theirs;
   for (const Json& line : scored) {
-    const DataRow& row = row_of(line, splits);
+    const DataRow& row = splits.test_row_at(line.at("place"));
     ours.emplace_back(line.at("labels"), line.at("answers"));
     theirs.emplace_back(row.labels, baseline.answers(row));
   }
@@ -142,7 +137,7 @@ Json mistakes_in(DataKind kind, const DataSplits& splits, std::span<const Json> 
   worst.resize(std::min(worst.size(), kMistakesShown));
   Json mistakes = Json::array();
   for (const Json& line : worst) {
-    const DataRow& row = row_of(line, splits);
+    const DataRow& row = splits.test_row_at(line.at("place"));
     Json& mistake = mistakes.emplace_back(Json{{"place", row.place},
                                                {"loss", line["loss"]},
                                                {"input", row.input},
@@ -189,9 +184,11 @@ std::string describe_test(const Json& verdict) {
     }
     return fmt::to_string(fmt::join(shown, ", "));
   };
-  return fmt::format("test      {}, over {} rows\nbaseline  {}, from {}", metrics(verdict["score"]),
-                     verdict["rows"].get<int64_t>(), metrics(verdict["baseline"]),
-                     verdict["baseline_is"].get<std::string>());
+  return fmt::format(
+      "test      {}, over {} rows\nbaseline  {}, from {}{}", metrics(verdict["score"]),
+      verdict["rows"].get<int64_t>(), metrics(verdict["baseline"]),
+      verdict["baseline_is"].get<std::string>(),
+      verdict.contains("replies") ? "\n" + describe_predictions(verdict["replies"], 0) : "");
 }
 
 }  // namespace proa

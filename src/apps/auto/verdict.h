@@ -13,7 +13,7 @@ namespace proa {
 Json summarize_test(DataKind kind, const DataSplits& splits, std::span<const Json> scored,
                     std::span<const Json> untuned);
 
-// Describes that summary in two lines for a terminal.
+// Describes that summary for a terminal.
 std::string describe_test(const Json& verdict);
 
 }  // namespace proa

@@ -99,8 +99,20 @@ void add_progress(Json& summary, const fs::path& run, bool is_running) {
   if (summary["state"] == "failed") summary["error"] = error;
   if (search.contains("test") && search["test"].is_object()) {
     summary["test"] = search["test"];
-    for (const char* bulky : {"mistakes", "confusion_matrix"}) summary["test"].erase(bulky);
+    for (const char* bulky : {"mistakes", "confusion_matrix", "replies"})
+      summary["test"].erase(bulky);
   }
+}
+
+// The summary of a search's replies to its test rows, or of a finished run's to its evaluation
+// rows.
+Json replies_of(const fs::path& run) {
+  const Json record = Json::parse(
+      tail_of(run / (fs::exists(run / kAutoFile) ? kAutoFile : "replies.json"), INT32_MAX), nullptr,
+      /*allow_exceptions=*/false);
+  if (record.contains("worst")) return record;
+  return record.contains("test") && record["test"].contains("replies") ? record["test"]["replies"]
+                                                                       : Json();
 }
 
 }  // namespace
@@ -173,6 +185,7 @@ Json details_of_run(const fs::path& run) {
   return {{"metrics", metrics},
           {"recipe", settings_of(run)},
           {"log", log},
+          {"replies", replies_of(run)},
           {"has_report", fs::exists(run / kReportFile)}};
 }
 

@@ -4,6 +4,7 @@ import { chart, curve } from "./chart.js";
 import { action, badge, command, failure, figures, fill, h, loading, watch } from "./dom.js";
 import { duration, number, percent } from "./format.js";
 import { exportCard, tryCard } from "./model.js";
+import { repliesCard } from "./replies.js";
 import { t } from "./text.js";
 
 const STEPS_AVERAGED = 10;
@@ -39,11 +40,15 @@ function progress(run) {
   ];
 }
 
-function curves({ metrics, total_steps }) {
+function curves({ metrics, recipe, total_steps }) {
   const plot = (title, ...keys) => chart(t(title), keys.map(([name, key]) => curve(t(name), metrics, key)), total_steps);
+  // The recipe has an address whole, and the log has it without a password or a query.
+  const isScorer = (name) => (recipe.metrics ?? "").split(",").includes(name) || name.includes("://") || name === "reward";
+  const names = [...new Set(metrics.flatMap(Object.keys))].filter((key) => key.startsWith("eval_")).map((key) => key.slice("eval_".length));
   return [
     plot("loss", ["training", "loss"], ["validation", "eval_loss"]),
     plot("validation", ["accuracy", "eval_accuracy"], ["f1", "eval_f1"]) ?? plot("key.learning_rate", ["training", "learning_rate"]),
+    chart(t("replies"), names.filter(isScorer).map((name) => curve(name, metrics, `eval_${name}`)), total_steps),
   ];
 }
 
@@ -51,10 +56,10 @@ export function runScreen(page, query) {
   const path = query.get("run");
   const [state, controls] = [h("span", { role: "status" }), h("div.row.push")];
   const [trouble, summary, line, model, plots] = [h("div.stack"), h("div.stack"), h("div.stack"), h("div.stack"), h("div.columns")];
-  const log = h("pre");
+  const [log, replies] = [h("pre"), h("div.stack")];
   const messages = h("details.card", h("summary", t("messages")), log);
   const overview = h("section.card", { hidden: true }, summary, line);
-  const body = h("div.stack", trouble, overview, plots, model, messages);
+  const body = h("div.stack", trouble, overview, plots, replies, model, messages);
   fill(page, h("div.row", h("h1", path), state, controls), body);
 
   const ask = (route) => () => post(route, { run: path }).then(() => fill(trouble), (error) => fill(trouble, failure(error)));
@@ -77,6 +82,7 @@ export function runScreen(page, query) {
     fill(summary, progress(run));
     fill(plots, curves(run));
     fill(log, run.log);
+    fill(replies, run.state === "finished" && run.replies && repliesCard(run.replies));
     if (run.state !== shown.state) {
       fill(state, badge(run.state));
       fill(controls, controlsFor(run));

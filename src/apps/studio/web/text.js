@@ -177,6 +177,20 @@ const TEXTS = {
     "模型未能超过基线。在 {3} 行测试数据上，{0}为 {1}，基线为 {2}。",
   ],
 
+  "replies": ["Its replies", "生成的回答"],
+  "replies.rows": [
+    "The model answered {0} held-out rows. Each score has its 95% confidence interval.",
+    "模型回答了 {0} 行留出数据。每项得分均附 95% 置信区间。",
+  ],
+  "replies.cut": ["Replies that reached the length limit: {0}.", "达到长度上限的回答：{0}。"],
+  "replies.metric": ["Metric", "指标"],
+  "replies.gain": ["Gain", "提升"],
+  "replies.worst": ["Worst answers", "最差的回答"],
+  "replies.input": ["Input", "输入"],
+  "replies.expected": ["Expected", "参考答案"],
+  "replies.scores": ["Scores", "得分"],
+  "interval": ["({0} to {1})", "（{0} 至 {1}）"],
+
   "try": ["Try it", "试用模型"],
   "try.prompt": ["Your message", "输入消息"],
   "try.text": ["A text", "输入文本"],
