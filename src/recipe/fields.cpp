@@ -208,6 +208,15 @@ Field text_field(std::string Recipe::* member, std::string accepts) {
   });
 }
 
+Field verbatim_field(std::string Recipe::* member, std::string accepts) {
+  Field field = text_field(member, std::move(accepts) + ", in quotes in a file");
+  field.parse = [member](const Setting& setting, Recipe& recipe) {
+    recipe.*member = setting.typed.empty() ? setting.text : setting.typed;
+    return !setting.items || !setting.typed.empty();
+  };
+  return field;
+}
+
 Field list_field(std::vector<std::string> Recipe::* member, std::string accepts) {
   const auto parse = [=](const Setting& setting, Recipe& recipe) {
     recipe.*member = setting.items.value_or(split_list(setting.text));

@@ -61,6 +61,9 @@ Field weights_field(std::vector<double> Recipe::* member);  // None negative, an
 Field text_field(std::string Recipe::* member, std::string accepts);
 Field list_field(std::vector<std::string> Recipe::* member, std::string accepts);
 
+// Makes the field of a text in which an argument's brackets are no list, such as a pattern.
+Field verbatim_field(std::string Recipe::* member, std::string accepts);
+
 // Makes a field that takes one of some names, in any letter case. A value's first name is the one
 // that is shown.
 template <class T>

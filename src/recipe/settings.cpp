@@ -135,6 +135,7 @@ Setting from_argument(const std::string& argument) {
                   .overrides = true};
   const std::string_view value = trim(std::string_view(argument).substr(equals + 1));
   if (value.starts_with('[') && value.ends_with(']')) {
+    setting.typed = value;
     std::string inside(value.substr(1, value.size() - 2));
     std::erase_if(inside, [](char c) { return c == '"' || c == '\''; });
     set_items(setting, split_list(inside));

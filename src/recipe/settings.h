@@ -21,6 +21,7 @@ struct Setting {
   bool overrides = false;                         // Comes from the command line.
   std::map<std::string, std::string> members;     // A mapping's values, by paths such as "a.b".
   std::string implied_by;                         // The key, if the user wrote another.
+  std::string typed;                              // An argument's value, before it became a list.
 };
 
 inline constexpr int64_t kMaxRecipeBytes = 1 << 20;

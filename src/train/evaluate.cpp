@@ -41,7 +41,9 @@ void with_scorer(const Recipe& given, const ScorerUse& use) {
       {&data, generator ? &*generator : nullptr, {}, &options, &ProcessGroup::alone()});
   BatchRunner runner(model.network, *objective, std::nullopt, options, tokens,
                      workload.eval_pattern());
-  use(runner, job.objective(), data);
+  ObjectiveKind kind = job.objective();
+  kind.has_row_reports &= !predicts_tokens(model.network.spec().head.task);
+  use(runner, kind, data);
 }
 
 Score finite(Score score) {
@@ -98,10 +100,11 @@ void evaluate_rows(const Recipe& recipe, const std::function<void(const Json&)>&
       return;
     }
     for (int64_t row = 0; row < data.size(); ++row) {
-      const std::vector<Example> examples = data.examples_of({&row, 1});
+      const std::vector<Example> examples =
+          runner.objective().examples_for(0, data.examples_of({&row, 1}));
       const Score score = finite(*runner.run(pointers_to(examples), 0));
       Json report{{"loss", score.loss}, {"trained_tokens", score.trained_tokens}};
-      for (const auto& [name, value] : score.metrics) report[std::string(name)] = value;
+      for (const auto& [name, value] : score.metrics) report[name] = value;
       visit(with_place(data, row, report));
     }
   });

@@ -187,7 +187,7 @@ struct ObjectiveKind {
 
   bool keeps_dropout = true;     // Training applies dropout, unless the recipe says otherwise.
   bool scores_in_chunks = true;  // A data set may be scored in chunks, and the losses averaged.
-  bool has_row_reports = false;  // Its evaluations have Score::reports and a row_report.
+  bool has_row_reports = false;  // A classifier's evaluations have Score::reports and a row_report.
   bool has_perplexity = false;   // The loss is a mean cross-entropy of tokens.
 };
 

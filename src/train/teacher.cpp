@@ -16,7 +16,10 @@ std::string vocabulary_fault(const Recipe& recipe, const ModelSource& student,
                               ? student.tokenizer_folder()
                               : resolve_model(recipe.tokenizer_name_or_path, ModelParts::tokenizer);
   const int64_t rows = teacher.spec().vocabulary;
-  if (!has_tokenizer_json(folder) || !has_tokenizer_json(teacher.tokenizer_folder())) {
+  const auto has_tokenizer = [](const fs::path& each) {
+    return has_tokenizer_json(each) || fs::exists(each / "vocab.txt");
+  };
+  if (!has_tokenizer(folder) || !has_tokenizer(teacher.tokenizer_folder())) {
     const int64_t own = student.spec().vocabulary;
     return own == rows ? "" : fmt::format("has {} tokens, and the student {}", rows, own);
   }

@@ -176,7 +176,7 @@ std::vector<Key> scoring_keys() {
       {"do_sample", flag_field(&R::do_sample),
        "Sample those replies, instead of taking the likeliest tokens"},
       {"reward_pattern",
-       text_field(&R::reward_pattern, "a regular expression"),
+       verbatim_field(&R::reward_pattern, "a regular expression"),
        "What the scorer regex looks for in a reply",
        {reinforcement, yes}},
       {"reward_schema",
