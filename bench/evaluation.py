@@ -41,14 +41,16 @@ def in_transformers(folder: str, file: str, batch: int) -> Figures:
         ids = tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
         rows.append((ids, last_number(reply["content"])))
     rows.sort(key=lambda row: len(row[0]))
-    right = 0
+    right = characters = 0
     for first in range(0, len(rows), batch):
         prompts, answers = zip(*rows[first : first + batch], strict=True)
         inputs = tokenizer.pad({"input_ids": list(prompts)}, return_tensors="pt")
         output = model.generate(**inputs, do_sample=False, max_new_tokens=REPLY_TOKENS)
         texts = tokenizer.batch_decode(output[:, inputs["input_ids"].shape[1] :], True)
         right += sum(last_number(text) == each for text, each in zip(texts, answers, strict=True))
-    return {"s": time.perf_counter() - start, "accuracy": right / len(rows)}
+        characters += sum(map(len, texts))
+    seconds = time.perf_counter() - start
+    return {"s": seconds, "accuracy": right / len(rows), "characters": characters}
 
 
 def evaluation_rows(options: Options, questions: int = QUESTIONS) -> Iterator[Row]:
@@ -60,9 +62,14 @@ def evaluation_rows(options: Options, questions: int = QUESTIONS) -> Iterator[Ro
     def proa() -> Figures:
         keys = [f"model_name_or_path={model}", f"eval_dataset_path={rows}", "device=cpu"]
         keys += ["metrics=number", f"max_completion_length={REPLY_TOKENS}", "data_cache=off"]
+        file = options.work / "predictions.jsonl"
+        file.unlink(missing_ok=True)
         start = time.perf_counter()
-        found = json.loads(output_of(PROA, "eval", "--json", *keys))
-        return {"s": time.perf_counter() - start, "accuracy": found["eval_number"]}
+        found = json.loads(output_of(PROA, "eval", "--json", *keys, f"predictions_path={file}"))
+        seconds = time.perf_counter() - start
+        with file.open() as lines:
+            characters = sum(len(json.loads(line)["predict"]) for line in lines)
+        return {"s": seconds, "accuracy": found["eval_number"], "characters": characters}
 
     def peer(batch: int) -> Figures:
         command = [sys.executable, __file__, str(model), str(rows), str(batch)]
@@ -74,6 +81,7 @@ def evaluation_rows(options: Options, questions: int = QUESTIONS) -> Iterator[Ro
         timers[f"transformers in batches of {batch}"] = partial(peer, batch)
     runs = Comparison(timers, options.rounds)
     runs.require_agreement("accuracy", 0)
+    runs.require_agreement("characters", 0.05)  # So small a model is seldom right.
     yield runs.row(f"Answering and scoring {questions} of GSM8K's questions, SmolLM2-135M", "s")
 
 

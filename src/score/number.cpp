@@ -90,8 +90,9 @@ long double reference_number(std::string_view reference) {
   static const Pattern kRun =
       Pattern::regex(R"([0-9]+(?:[.,][0-9]+|[ '\x{A0}\x{202F}][0-9]{3}(?![0-9]))*)");
   static const Pattern kWhole = Pattern::regex(fmt::format(R"(\A(?!0,){}\z)", kMagnitude));
+  static const Pattern kSheetError = Pattern::regex(R"(\A\s*(?:#DIV/0!|Err:[0-9]+)\s*\z)");
   const std::optional<long double> value = final_number(reference);
-  if (!value) throw InputError("the reference has no number");
+  if (!value || kSheetError.is_found_in(reference)) throw InputError("the reference has no number");
   const std::string plain = with_plain_digits(reference);
   const std::string_view run = matches_in(kRun, marked_part(plain)).back();
   if (!kWhole.is_found_in(run)) {

@@ -21,6 +21,7 @@ from commands import (
     write_rows,
 )
 from tiny_chat import memorize, small_model
+from tool_templates import ARGUMENTS, LISTING, TEMPLATES, TYPES, tools
 
 LEARNED = {"a": "So 12.", "b": "#### 7", "c": "天气很好"}
 ASKED = [("a", "#### 12"), ("b", "8"), ("a", "So 12."), ("b", "$7.00")]
@@ -129,6 +130,11 @@ def test_the_base_is_beside_the_tuned_model(method, tuning):
     assert "this model" in result.stdout
 
 
+def test_a_run_whose_ranks_split_the_model_can_be_scored(tuning):
+    succeed("train", **tuning | dict(max_steps=1, learning_rate=1e-6), nproc=2, sharding="stage3")
+    assert printed("eval", tuning["output_dir"], metrics="number")[0]["eval_number"] == 0.5
+
+
 def test_a_base_that_has_changed_is_not_compared(model, tuning, tmp_path):
     base = copy(model, tmp_path)
     succeed("train", **tuning | dict(model_name_or_path=base, max_steps=1))
@@ -205,6 +211,24 @@ def test_tool_calls_are_compared_as_calls(tmp_path):
     lines = evaluate(caller, asked, "--rows", metrics="tool_call,chrf", max_completion_length=80)
     assert [line["scores"]["tool_call"] for line in lines] == [score for _, score in cases]
     assert lines[0]["scores"]["chrf"] is None
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_calls_and_answers_are_read_from_tags_and_channels(name, tmp_path):
+    base, (source, markers) = small_model(tmp_path, width=64), TEMPLATES[name]
+    (base / "chat_template.jinja").write_text(LISTING + source)
+    rows = [each | dict(tools=tools(TYPES)) for each in chats([("f", ""), ("b", "xyz")])]
+    call = dict(type="function", function=dict(name="tide", arguments=ARGUMENTS))
+    rows[0]["messages"][1]["tool_calls"] = [call]
+    rows[1]["messages"][1]["thinking"] = "Hm"
+    caller = memorize(base, rows, add_special_tokens=markers, learning_rate=0.005, max_steps=400)
+    keys = dict(metrics="tool_call,exact_match", max_completion_length=120)
+    assert [
+        line["scores"] for line in evaluate(caller, tmp_path / "rows.jsonl", "--rows", **keys)
+    ] == [
+        dict(tool_call=1, exact_match=None),
+        dict(tool_call=1, exact_match=1),
+    ]
 
 
 @contextlib.contextmanager

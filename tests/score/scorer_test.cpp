@@ -118,7 +118,8 @@ TEST(Scorers, RefuseARowThatTheyCannotJudge) {
         refusal(name, {{"prompt", "?"}}),
         HasSubstr(fmt::format("rows.jsonl:7: the scorer {}: the row has no reference", name)));
   }
-  EXPECT_THAT(refusal("number", {{"reference", "many"}}), HasSubstr("has no number"));
+  for (const char* none : {"many", "#DIV/0!", "Err:502"})
+    EXPECT_THAT(refusal("number", {{"reference", none}}), HasSubstr("has no number"));
   for (const char* unclear : {"3,5", "1.234,56", "1 234", "0,125", "#### 1,23"})
     EXPECT_THAT(refusal("number", {{"reference", unclear}}), HasSubstr("two ways")) << unclear;
   EXPECT_THAT(refusal("json_schema", {{"columns", {{"schema", R"({"type": "str"})"}}}}),

@@ -300,7 +300,8 @@ class Tuner {
                   own_keys(options_);
     const Stopwatch watch;
     try {
-      std::vector<Json> replies = score_test_rows(reply_keys_, kReplyShare * budget());
+      std::vector<Json> replies =
+          score_test_rows(reply_keys_, kReplyShare * budget(), should_stop_);
       reply_seconds_ = watch.seconds();
       return replies;
     } catch (const Error& error) {
@@ -311,15 +312,15 @@ class Tuner {
   }
 
   Json judge_replies(const Keys& tuned, std::span<const Json> untuned) {
-    if (reply_keys_.empty()) return nullptr;
+    if (reply_keys_.empty() || should_stop_()) return nullptr;
     const Keys same_rows{{"eval_iters", std::to_string(untuned.size())},
                          {"per_device_eval_batch_size", "1"}};
     try {
       const double seconds = std::min(seconds_left(), 3 * kReplyShare * budget());
-      return summarize_replies(
-          splits_,
-          score_test_rows(reply_keys_ + (untuned.empty() ? Keys() : same_rows) + tuned, seconds),
-          untuned);
+      const Keys keys = reply_keys_ + (untuned.empty() ? Keys() : same_rows) + tuned;
+      std::vector<Json> replies = score_test_rows(keys, seconds, should_stop_);
+      if (replies.empty()) inform("there was no time to score the model's replies");
+      return summarize_replies(splits_, std::move(replies), untuned);
     } catch (const Error& error) {
       give_up_replies(error);
       return nullptr;
@@ -332,13 +333,14 @@ class Tuner {
   }
 
   // Scores as many test rows as there is time for.
-  std::vector<Json> score_test_rows(const Keys& model, double seconds) {
+  std::vector<Json> score_test_rows(const Keys& model, double seconds,
+                                    const std::function<bool()>& should_stop = {}) {
     show_status("scoring the test split");
     const Keys data{{"eval_dataset_path", split_file(folder_.splits(), DataSplit::test)}};
     const Stopwatch watch;
     const CommandResult ended =
         run_command(as_words(usual_.keys + data + model, {"eval", "--rows"}),
-                    [&] { return watch.seconds() >= seconds; });
+                    [&] { return watch.seconds() >= seconds || (should_stop && should_stop()); });
     show_status("");
     pass_on_warnings(ended);
     if (!ended.was_cancelled) ended.check();

@@ -44,7 +44,9 @@ void print_evaluation(const Evaluation& score, bool as_json) {
 }
 
 void run_eval(const RecipeOptions& options) {
-  Recipe recipe = take_recipe(options.arguments);
+  std::vector<std::string> arguments = options.arguments;
+  arguments.emplace_back("do_train=false");  // So the run's layout is no bar to generating.
+  Recipe recipe = take_recipe(arguments);
   // A recipe that starts from random weights must not score those in place of its result.
   const bool scores_result = is_run_output(recipe.model_name_or_path, recipe.output_dir);
   recipe.continue_training |= scores_result;

@@ -24,6 +24,7 @@ std::string_view examples_for(std::string_view command) {
   proa train lora.yaml --learning_rate 2e-4)"},
       {"eval", R"(Examples:
   proa eval tuned
+  proa eval tuned metrics=number,rouge_l
   proa eval tuned eval_dataset_path=test.jsonl --rows)"},
       {"data", R"(Examples:
   proa data lora.yaml
