@@ -91,10 +91,13 @@ class PolicyGradient final : public Objective {
       old = where(logical_and(is_labelled, equal(fresh_, 0)), gather(old_log_probs_, places), old);
     }
 
-    const Tensor ratio = exp(log_probs - old);
+    // With one iteration the ratio is 1, and this form has its gradient. The loss is then linear in
+    // the log-probabilities, so the head's logits need to be made only once.
+    const Tensor ratio = log_probs_ ? exp(log_probs - old) : 1 + (log_probs - old);
     const Tensor advantages = gather(advantages_, rows);
     const Tensor bound = where(less(advantages, 0), 1 - recipe_.epsilon, 1 + recipe_.epsilon_high);
-    const Tensor is_clipped = less(bound * advantages, ratio * advantages);
+    const Tensor is_clipped =
+        less(bound * advantages, log_probs_ ? ratio * advantages : advantages);
     Tensor losses = -where(is_clipped, bound, ratio) * advantages;
     Tensor kl = zeros(losses.type());
     if (reference_) {

@@ -210,6 +210,85 @@ void dot_products(const Gemm& problem, int64_t begin, int64_t end) {
   }
 }
 
+// With a batch's worth of rows, transposing the weights into panels takes as long as multiplying by
+// them. So the roles are swapped: the rows become the panels, the weights are read as they lie, and
+// the result is transposed.
+constexpr int64_t kMostSwappedRows = 128;
+
+bool gains_from_swapping(const Gemm& problem, int64_t depth) {
+  const int64_t rows = problem.usual_rows != 0 ? problem.usual_rows : problem.rows;
+  return rows <= kMostSwappedRows && rows >= kLanes && problem.columns >= 2 * rows &&
+         !getenv("OLD") && rows * depth * int64_t{sizeof(float)} <= 4 * half_of_l2() &&
+         problem.products.size() <= kMaxPieces && !problem.products.empty() &&
+         std::ranges::all_of(problem.products,
+                             [](const Product& each) { return each.b.transposed; });
+}
+
+Matrix flipped(Matrix matrix) {
+  matrix.transposed = !matrix.transposed;
+  return matrix;
+}
+
+// Asks for one of `parts` shares of a tile's weights, so that they arrive during the tiles before.
+void prefetch_weights(const Product& product, int64_t column, int64_t part, int64_t parts) {
+  const int64_t bytes = kTileRows * product.b.stride * size_of(product.b.dtype);
+  const auto* first = static_cast<const std::byte*>(product.b.from(0, column).data);
+  for (int64_t at = bytes * part / parts; at < bytes * (part + 1) / parts; at += 64)
+    __builtin_prefetch(first + at, 0, 2);
+}
+
+template <class Words>
+void multiply_swapped(const Gemm& problem, int64_t begin, int64_t end) {
+  const int64_t rows = problem.rows;
+  const int64_t panels = ceil_div(rows, kPanel);
+  const int64_t padded = panels * kPanel;
+  int64_t words = 0;
+  for (const Product& each : problem.products)
+    words += round_up(ceil_div(each.depth, Words::kPerWord), kLanes);
+  thread_local Workspace memory;
+  float* const packed =
+      memory.reserve<float>(words * (padded + kTileRows) + 2 * kStripRows * padded);
+  float* const widened = packed + words * padded;
+  float* const sums = widened + words * kTileRows;  // A row for each column of the result.
+  float* const turned = sums + kStripRows * padded;
+
+  float* panel = packed;
+  for (int64_t row = 0; row < rows; row += kPanel) {
+    for (const Product& each : problem.products) {
+      pack_panel<Words>(flipped(each.a).from(0, row), each.depth, std::min(kPanel, rows - row),
+                        panel, kPanel);
+      panel += ceil_div(each.depth, Words::kPerWord) * kPanel;
+    }
+  }
+  std::array<Stretch, kMaxPieces> storage;
+  const std::span stretches(storage.data(), problem.products.size());
+  for (int64_t first = begin; first < end; first += kStripRows) {
+    const int64_t last = std::min(first + kStripRows, end);
+    for (int64_t column = first; column < last; column += kTileRows) {
+      const int64_t count = std::min<int64_t>(kTileRows, last - column);
+      float* room = widened;
+      for (size_t i = 0; i < stretches.size(); ++i) {
+        const Product& each = problem.products[i];
+        stretches[i] =
+            left_operand<Words>(flipped(each.b).from(column, 0), count, each.depth, room);
+        room += round_up(stretches[i].depth, kLanes) * kTileRows;
+      }
+      panel = packed;
+      for (int64_t index = 0; index < panels; ++index) {
+        for (Stretch& stretch : stretches) {
+          stretch.b = std::exchange(panel, panel + stretch.depth * kPanel);
+          stretch.b_step = kPanel;
+        }
+        prefetch_weights(problem.products[0], column + kTileRows, index, panels);
+        multiply<Words>(stretches, count, round_up(std::min(kPanel, rows - index * kPanel), kLanes),
+                        {sums + (column - first) * padded + index * kPanel, padded});
+      }
+    }
+    transpose(sums, padded, last - first, round_up(rows, kLanes), turned, kStripRows);
+    copy_part(turned, kStripRows, rows, last - first, destination_of(problem).at(0, first));
+  }
+}
+
 template <class Words>
 void multiply_in_blocks(const Gemm& problem, int64_t depth) {
   const int64_t rows = problem.rows;
@@ -265,8 +344,17 @@ void run_gemm(const Gemm& problem) {
   }
   if (problem.allow_bf16 && problem.rows * problem.columns * depth >= kParallelFrom && uses_amx())
     return onednn_gemm(problem, DType::bf16);
-  with_best_words(problem.allow_bf16,
-                  [&]<class Words>(Words) { multiply_in_blocks<Words>(problem, depth); });
+  with_best_words(problem.allow_bf16, [&]<class Words>(Words) {
+    if (!gains_from_swapping(problem, depth)) return multiply_in_blocks<Words>(problem, depth);
+    const int64_t strips = ceil_div(problem.columns, kStripRows);
+    const int64_t tasks = problem.rows * problem.columns * depth < kParallelFrom
+                              ? 1
+                              : std::min<int64_t>(strips, thread_count());
+    parallel_for(tasks, [&](int64_t task) {
+      multiply_swapped<Words>(problem, strips * task / tasks * kStripRows,
+                              std::min(strips * (task + 1) / tasks * kStripRows, problem.columns));
+    });
+  });
 }
 
 }  // namespace proa::cpu_kernels::HWY_NAMESPACE
