@@ -133,13 +133,15 @@ class Worker {
 // Decoding a few tokens reads each weight once, so packing would double the work.
 constexpr int kDotRows = kLanes == 16 ? 4 : 2;
 constexpr int kDotColumns = 4;
+constexpr int64_t kMostDotRows = 13;
 
 bool is_few_rows_times_weights(const Gemm& problem) {
   // Narrow vectors pack slowly, which tells once the weights are large.
   const bool is_large =
       !problem.products.empty() && problem.products[0].depth * problem.columns >= 1 << 17;
   const int64_t rows = problem.usual_rows != 0 ? problem.usual_rows : problem.rows;
-  return rows <= (kLanes < 16 && is_large ? 16 : 2 * kDotRows) && problem.out_dtype == DType::f32 &&
+  return rows <= (kLanes < 16 && is_large ? kMostDotRows : 2 * kDotRows) &&
+         problem.out_dtype == DType::f32 &&
          std::ranges::all_of(problem.products, [](const Product& product) {
            return product.a.dtype == DType::f32 && !product.a.transposed && product.b.transposed;
          });
@@ -217,8 +219,8 @@ constexpr int64_t kMostSwappedRows = 128;
 
 bool gains_from_swapping(const Gemm& problem, int64_t depth) {
   const int64_t rows = problem.usual_rows != 0 ? problem.usual_rows : problem.rows;
-  return rows <= kMostSwappedRows && rows >= kLanes && problem.columns >= 2 * rows &&
-         !getenv("OLD") && rows * depth * int64_t{sizeof(float)} <= 4 * half_of_l2() &&
+  return rows <= kMostSwappedRows && rows > kMostDotRows && problem.columns >= 2 * rows &&
+         rows * depth * int64_t{sizeof(float)} <= 4 * half_of_l2() &&
          problem.products.size() <= kMaxPieces && !problem.products.empty() &&
          std::ranges::all_of(problem.products,
                              [](const Product& each) { return each.b.transposed; });
