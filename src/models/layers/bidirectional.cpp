@@ -53,8 +53,8 @@ Tensor dense_attention(const Tensor& q, const Tensor& k, const Tensor& v, double
   if (bias) scores = scores + bias;
   Tensor weights = softmax(scores + cast(hidden_keys(tokens), DType::f32) * -1e30, -1);
   if (dropout.seeds) {
-    const Tensor bits = random_bits(expand_dims(cast(transpose(dropout.seeds), DType::i64), 2),
-                                    cast(tokens.positions, DType::i64));
+    const Tensor bits = random_bits(by_head(expand_dims(cast(dropout.seeds, DType::i64), 2)),
+                                    reshape(cast(tokens.positions, DType::i64), {rows, 1, 1, -1}));
     const auto threshold = static_cast<int64_t>(std::ldexp(dropout.rate - 0.5, 64));
     weights = where(less(bits, threshold), 0, weights / (1 - dropout.rate));
   }

@@ -1,6 +1,7 @@
 #include "models/layers/block.h"
 
 #include "engine/ops/ops.h"
+#include "models/layers/block_observer.h"
 
 namespace proa {
 
@@ -36,13 +37,14 @@ Tensor Block::operator()(const Tensor& x, Forward& pass) const {
   const OriginScope scope({.block = index_});
   Tensor y = x;
   for (const Branch& branch : branches_) y = run(branch, y, pass);
+  if (const auto* observer = BlockObserver::current()) observer->visit(pass.tokens, x, y);
   return y;
 }
 
 // Once attention has mixed the tokens, the rest of a block treats each by itself.
 Tensor Block::pooled(const Tensor& x, Forward& pass) const {
   const auto& pool = pass.tokens.pool;
-  if (!can_pool_early_) return pool((*this)(x, pass));
+  if (!can_pool_early_ || BlockObserver::current() != nullptr) return pool((*this)(x, pass));
   const OriginScope scope({.block = index_});
   const Branch& mixer = branches_.front();
   Forward pooling = pass;
