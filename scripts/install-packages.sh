@@ -7,7 +7,7 @@ case "${1:-}" in
                    libclblast-dev libprotozero-dev libpugixml-dev libzip-dev
                    libcli11-dev libedit-dev libexif-dev libmicrohttpd-dev libsimdjson-dev
                    libcurl4-openssl-dev|libcurl4-gnutls-dev libfmt-dev libgmock-dev libgtest-dev
-                   libhwy-dev libkissfft-dev libopenmpi-dev openmpi-bin
+                   libhwy-dev libkissfft-dev liblapacke-dev libopenmpi-dev openmpi-bin
                    libdnnl-dev libjpeg-dev libpng-dev libsndfile1-dev libsoxr-dev libwebp-dev
                    libpcre2-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
                    libzstd-dev nlohmann-json3-dev opencl-c-headers zlib1g-dev" ;;

@@ -75,6 +75,27 @@ Tensor sort(const Tensor& x, int64_t axis, bool descending = false);
 Tensor cumulative_prod(const Tensor& x, int64_t axis);
 Tensor diff(const Tensor& x, int64_t axis);
 
+struct TopK {
+  Tensor values, indices;
+};
+
+// The first elements of a stable sort, largest first unless `largest` is false.
+TopK topk(const Tensor& x, int64_t count, int64_t axis = -1, bool largest = true);
+
+// Where each value would go in a sorted vector: before its equals, or after them. With more axes,
+// each row of values has its own sorted row.
+Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool after_equals = false);
+
+struct Unique {
+  Tensor values;   // Sorted. All NaNs count as one.
+  Tensor indices;  // Where each first occurs in the flattened x.
+  Tensor inverse;  // For each element of x, its place among the values.
+  Tensor counts;
+};
+
+// It reads x.
+Unique unique(const Tensor& x);
+
 // The Euclidean length. Its derivative at zero is zero.
 Tensor vector_norm(const Tensor& x, const Shape& axes);
 
@@ -153,6 +174,9 @@ Tensor uniform(const TensorType& type, double least = 0, double bound = 1);
 Tensor normal(const TensorType& type, double mean = 0, double deviation = 1);
 Tensor integers(const Shape& shape, int64_t least, int64_t bound);
 Tensor permutation(int64_t count);
+
+// Draws a class from the softmax of the last axis. With `count`, a last axis has so many draws.
+Tensor categorical(const Tensor& logits, std::optional<int64_t> count = {});
 
 }  // namespace random
 

@@ -272,6 +272,8 @@ void bind_random(nb::module_ random) {
       },
       "shape"_a, "low"_a, "high"_a, "Integers from `low` up to, but without, `high`.");
   random.def("permutation", random::permutation, "n"_a, "The numbers below n, shuffled.");
+  random.def("categorical", random::categorical, "logits"_a, "num_samples"_a = nb::none(),
+             "A class from the softmax of the last axis, or so many along a last axis.");
 }
 
 }  // namespace proa::python

@@ -109,11 +109,13 @@ void bind_arrays(TensorClass& tensor, nb::module_& ops);
 void bind_reductions(TensorClass& tensor, nb::module_& ops);
 void bind_products(nb::module_& ops);
 void bind_fft(nb::module_ fft);
+void bind_linalg(nb::module_ linalg);
+void bind_searching(nb::module_ searching);
 void bind_random(nb::module_ random);
 void bind_transforms(nb::module_& core);
 void bind_nn(nb::module_ functions);
 void bind_optim(nb::module_ optim);
-void bind_pretrained(const nb::module_& pretrained);
+void bind_pretrained(nb::module_ pretrained);
 void bind_distributed(nb::module_ distributed);
 
 // Lets other threads run, and Ctrl-C in, while a program does.

@@ -41,6 +41,8 @@ void bind(nb::module_& core) {
   bind_reductions(tensor, ops);
   bind_products(ops);
   bind_fft(core.def_submodule("fft"));
+  bind_linalg(core.def_submodule("linalg"));
+  bind_searching(core.def_submodule("searching"));
   bind_random(core.def_submodule("random"));
   bind_transforms(core);
   bind_nn(core.def_submodule("nn"));

@@ -2,13 +2,14 @@
 
 from math import e, inf, nan, pi
 
-from proa import distributed, fft, nn, optim, pretrained, random
+from proa import distributed, fft, linalg, nn, optim, pretrained, random
 from proa._compile import compile, cond, while_loop
 from proa._core import DType, State, Tensor, TraceError, eval, use_device
 from proa._core import version as __version__
 from proa._core.ops import *
 from proa._derivatives import custom_vjp, grad, hessian, jacobian, jvp, value_and_grad, vjp
 from proa._files import load, load_program, save, save_program
+from proa._searching import searchsorted, topk, unique
 from proa._train import train
 
 bool = DType.bool

@@ -45,7 +45,11 @@ def ones(dtype, shape=(2,)):
 @pytest.mark.parametrize("shape", [(2,), ()])
 def test_the_promotion_table(wrap, shape):
     for a, b in itertools.product(DTYPES, DTYPES):
-        if promoted(a, b) is None:
+        if promoted(a, b) is None and "bool" in (a, b):  # Only a product takes a mask.
+            assert str(wrap(operator.mul)(ones(a), ones(b, shape)).dtype) in {a, b} - {"bool"}
+            with pytest.raises(TypeError, match=f"{a}.*{b}"):
+                wrap(operator.add)(ones(a), ones(b, shape))
+        elif promoted(a, b) is None:
             with pytest.raises(TypeError, match=f"{a}.*{b}"):
                 wrap(operator.mul)(ones(a), ones(b, shape))
         else:

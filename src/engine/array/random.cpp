@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "engine/graph/capture.h"
 #include "engine/ops/complex.h"
+#include "engine/ops/creation.h"
 #include "engine/ops/pointwise.h"
 #include "proa/array.h"
 #include "proa/state.h"
@@ -70,6 +71,24 @@ Tensor integers(const Shape& shape, int64_t least, int64_t bound) {
 
 Tensor permutation(int64_t count) {
   return argsort(bits({count}), 0);
+}
+
+// The running sum is float64, so that each class of a large vocabulary keeps its own chance.
+Tensor categorical(const Tensor& logits, std::optional<int64_t> count) {
+  pointwise::require_ordered("categorical", logits.dtype());
+  if (logits.rank() == 0 || logits.extent(-1) == 0 || count.value_or(0) < 0) {
+    throw InputError("categorical: cannot draw {} from logits {}", count.value_or(1),
+                     to_string(logits.shape()));
+  }
+  const int64_t classes = logits.extent(-1);
+  const Tensor wide = cast(stop_gradient(logits), DType::f64);
+  const Tensor totals = cumulative_sum(exp(wide - expand_dims(max(wide, {-1}), -1)), -1);
+  TensorType draws = wide.type();
+  draws.shape.back() = count.value_or(1);
+  const Tensor chances = unit(draws) * slice(totals, -1, classes - 1, classes);
+  // A row with NaN or no finite logit finds no class, and this look-up then fails.
+  const Tensor drawn = take(iota(classes, DType::i64), searchsorted(totals, chances, true), 0);
+  return count ? drawn : squeeze(drawn, {-1});
 }
 
 }  // namespace proa::random

@@ -35,6 +35,12 @@ Tensor arithmetic(const Op& op, const Operand& a, const Operand& b) {
   return binary(op, a, b, common_type(op.name, a, b).dtype);
 }
 
+// A boolean mask takes the type of the tensor that it multiplies.
+Operand as_factor(const Operand& x, const Operand& other) {
+  const bool is_mask = x.tensor && other.tensor && x.tensor.dtype() == DType::boolean;
+  return is_mask ? Operand(cast(x.tensor, other.tensor.dtype())) : x;
+}
+
 Tensor ordering(const Op& op, const Operand& a, const Operand& b) {
   return binary(op, a, b, require_ordered(op.name, common_type(op.name, a, b).dtype));
 }
@@ -124,7 +130,7 @@ Tensor cos(const Tensor& x) { return continuous_function(op::cos, x); }
 Tensor round_fp8(const Tensor& x) { return real_function(op::round_fp8, x); }
 
 Tensor operator+(const Operand& a, const Operand& b) { return arithmetic(op::add, a, b); }
-Tensor operator*(const Operand& a, const Operand& b) { return arithmetic(op::multiply, a, b); }
+Tensor operator*(const Operand& a, const Operand& b) { return arithmetic(op::multiply, as_factor(a, b), as_factor(b, a)); }
 Tensor maximum(const Operand& a, const Operand& b) { return ordering(op::maximum, a, b); }
 Tensor less(const Operand& a, const Operand& b) { return ordering(op::less, a, b); }
 
@@ -144,6 +150,12 @@ Tensor operator-(const Operand& a, const Operand& b) {
 }
 
 Tensor operator/(const Operand& a, const Operand& b) {
+  // A real is divided by a count, such as a mask's sum, which 16 bits may not hold.
+  if (a.tensor && b.tensor && kind_of(a.tensor.dtype()) == Kind::real &&
+      kind_of(b.tensor.dtype()) == Kind::integer) {
+    const DType dtype = a.tensor.dtype();
+    return cast(binary(op::divide, a, b, promote(dtype, DType::f32)), dtype);
+  }
   return binary(op::divide, a, b, promote(common_type("divide", a, b).dtype, Kind::real));
 }
 
