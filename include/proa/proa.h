@@ -3,6 +3,8 @@
 
 #include "proa/array.h"
 #include "proa/files.h"
+#include "proa/linalg.h"
 #include "proa/nn.h"
 #include "proa/optim.h"
+#include "proa/pretrained.h"
 #include "proa/transforms.h"

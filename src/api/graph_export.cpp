@@ -1,6 +1,6 @@
 #include "api/graph_export.h"
 
-#include "api/pretrained.h"
+#include "api/padded_batch.h"
 #include "convert/export.h"
 #include "engine/ops/ops.h"
 #include "io/programs/tracing.h"
@@ -14,7 +14,8 @@ namespace {
 Tensor logits_by_row(const Network& network, const Tensor& ids) {
   const auto next_row = [&](const Tensors& state) {
     const Tensor& row = state[0];
-    const Tensor logits = network.logits(network(whole_rows(gather(ids, row), network.spec())));
+    const PaddedBatch one({gather(ids, row)}, network.spec());
+    const Tensor logits = network.logits(network(one.tokens));
     return Tensors{row + 1, scatter(state[1], row, expand_dims(logits, 0))};
   };
   const TensorType all{DType::f32, {ids.extent(0), ids.extent(1), network.spec().vocabulary}};

@@ -1,41 +1,57 @@
-// A pretrained language model as a function, behind Python's proa.pretrained.Model.
+// What is behind the public pretrained::Model and pretrained::Tokenizer.
 #pragma once
 
+#include "generate/chat/processor.h"
 #include "models/model.h"
-#include "proa/state.h"
+#include "proa/pretrained.h"
 
-namespace proa {
+namespace proa::pretrained {
 
-// A Hugging Face model for users' own loops. What can be trained is held in float32 states: the
-// adapter if there is one, and otherwise the weights.
-class Pretrained {
- public:
-  // Loads a model, and adds a new adapter if one is given.
-  Pretrained(const ModelSource& source, const std::optional<LoraSettings>& new_adapter);
-
-  // The trainable parameters, by their names in transformers or PEFT.
-  const NamedStates& states() const { return states_; }
-
-  // Each takes ids [batch, length]. A token attends only to those before it, so padding goes last.
-  // In training, the model's and the adapter's dropout are applied.
-  Tensor hidden_states(const Tensor& ids, bool is_training);
-  Tensor logits(const Tensor& ids, bool is_training);
-
-  // The mean next-token loss over labels that are not -100. They are unshifted, as in transformers.
-  // Training adds the routers' balance loss, times `balance`.
-  Tensor loss(const Tensor& ids, const Tensor& labels, bool is_training, double balance);
-
-  // Writes the model or adapter into a folder that is new or empty, as training would.
-  void save(const fs::path& folder);
-
- private:
-  Tensor states_of(const Tensor& ids, bool is_training, AuxiliaryOutputs* auxiliary = nullptr);
-
-  Model model_;
-  NamedStates states_;
+struct Tokenizer::Parts {
+  fs::path folder;
+  proa::Tokenizer tokenizer;
+  std::optional<int32_t> padding_id;
+  std::optional<ChatTemplate> chat_template;  // Read when it is first needed.
 };
 
-// Flattens ids [batch, length] into one run of tokens, with a causal mask for each row.
-Tokens whole_rows(const Tensor& ids, const ModelSpec& spec);
+// A model whose trainable parameters are held in states.
+class Model::Parts {
+ public:
+  // Writes the tokenizer and the other files that go with the weights.
+  using Companions = std::function<void(const fs::path& folder)>;
 
-}  // namespace proa
+  Parts(const ModelSource& source, const std::optional<Adapter>& new_adapter);
+
+  // Borrows a trainer's model, whose chat template is named as by the recipe key `template`. The
+  // states are copies, made when the model is first used, because tensors never change and the
+  // trainer's variables do.
+  Parts(proa::Model& borrowed, Companions companions, std::string chat_template);
+
+  // Ends the loan, and passes on what was assigned to the states. Returns whether anything was.
+  bool give_back();
+
+  // These throw InputError after the loan.
+  const proa::Model& model();
+  const NamedStates& states();
+  const ChatProcessor& processor();
+
+  Companions add_companions;
+
+ private:
+  struct Loan {
+    Parameter* parameter;
+    Tensor value;
+  };
+
+  std::unique_ptr<proa::Model> owned_;
+  proa::Model* model_;
+  std::string chat_template_;
+  std::optional<ChatProcessor> processor_;
+  NamedStates states_;
+  std::vector<Loan> loans_;
+};
+
+// Model::generate, for prompts as JSON, whose messages may have tool calls and any other fields.
+std::vector<Reply> generate(Model::Parts& parts, const Json& prompts, const Generation& settings);
+
+}  // namespace proa::pretrained
