@@ -50,6 +50,7 @@ class Trainer {
   std::string_view unit() const;
 
   const ObjectiveKind& objective_kind() const { return job_.objective(); }
+  fs::path tokenizer_folder() const { return job_.tokenizer_folder(); }
   Model& model() { return *model_; }
   const CompileOptions& options() const { return options_; }
   const Device& device() const { return *options_.device; }

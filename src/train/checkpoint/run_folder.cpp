@@ -392,7 +392,7 @@ void RunFolder::prune_checkpoints(int64_t step, int64_t best_step) {
   }
 }
 
-void RunFolder::publish(const Writer& write, int64_t result_step) {
+void RunFolder::publish(const Writer& write, int64_t result_step, bool is_stopped) {
   std::optional<ScratchFolder> staged;
   if (group_.leads()) staged.emplace(folder_);
   write(folder_ / group_.share(staged ? staged->path().filename().native() : "")[0]);
@@ -400,7 +400,7 @@ void RunFolder::publish(const Writer& write, int64_t result_step) {
   if (!staged) return;
   place_result(staged->path());
   result_step_ = result_step;
-  finished_steps_ = total_steps_;
+  finished_steps_ = is_stopped ? 0 : total_steps_;
   write_record();
 }
 

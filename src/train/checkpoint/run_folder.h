@@ -72,8 +72,9 @@ class RunFolder {
   // Keeps the newest save_total_limit of the checkpoints up to this step, and that of `best_step`.
   void prune_checkpoints(int64_t step, int64_t best_step);
 
-  // Adds the files that `write` makes, on all ranks, to the folder, and marks the run as finished.
-  void publish(const Writer& write, int64_t result_step);
+  // Adds the files that `write` makes, on all ranks, to the folder, and marks the run as finished
+  // unless it was only stopped.
+  void publish(const Writer& write, int64_t result_step, bool is_stopped = false);
 
   // Writes the loss plot and the model card into `folder`.
   void write_reports(const fs::path& folder, const CardFacts& facts) const;
