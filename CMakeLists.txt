@@ -51,7 +51,7 @@ proa_module(recipe             USES engine/distributed LINKS PkgConfig::yaml)
 proa_module(train              USES score recipe OPTIMIZE "checkpoint/tensor_files")
 proa_module(convert            USES models recipe io/programs
                                OPTIMIZE "rounding|blend|quantized_tensors|fidelity")
-proa_module(api                USES convert generate)
+proa_module(api                USES convert train)
 proa_module(apps/serve         USES api LINKS PkgConfig::microhttpd)
 proa_module(apps/extract       USES api)
 proa_module(apps/auto          USES train)

@@ -3,10 +3,11 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 add_library(proa_shared SHARED ${PROJECT_BINARY_DIR}/generated/empty.cpp)
-foreach(objects proa_core hot_core hot_graph proa_transforms proa_array proa_programs proa_nn)
+foreach(objects proa_core hot_core hot_graph proa_transforms proa_array proa_programs proa_nn
+                proa_api)
   target_sources(proa_shared PRIVATE $<TARGET_OBJECTS:${objects}>)
 endforeach()
-target_link_libraries(proa_shared PRIVATE proa_nn proa_programs)
+target_link_libraries(proa_shared PRIVATE proa_api)
 target_link_options(proa_shared PRIVATE LINKER:--no-undefined)
 target_compile_features(proa_shared PUBLIC cxx_std_20)
 target_include_directories(proa_shared INTERFACE

@@ -7,4 +7,5 @@
 #include "proa/nn.h"
 #include "proa/optim.h"
 #include "proa/pretrained.h"
+#include "proa/training.h"
 #include "proa/transforms.h"

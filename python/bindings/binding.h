@@ -116,6 +116,7 @@ void bind_transforms(nb::module_& core);
 void bind_nn(nb::module_ functions);
 void bind_optim(nb::module_ optim);
 void bind_pretrained(nb::module_ pretrained);
+void bind_training(nb::module_ training);
 void bind_distributed(nb::module_ distributed);
 
 // Lets other threads run, and Ctrl-C in, while a program does.

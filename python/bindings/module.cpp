@@ -48,6 +48,7 @@ void bind(nb::module_& core) {
   bind_nn(core.def_submodule("nn"));
   bind_optim(core.def_submodule("optim"));
   bind_pretrained(core.def_submodule("pretrained"));
+  bind_training(core.def_submodule("training"));
   bind_distributed(core.def_submodule("distributed"));
 }
 

@@ -24,7 +24,8 @@ void bind_training(nb::module_ training) {
             "For each position the next token or the class, or -100; or else its numbers."},
            {"mask", &MicroBatch::mask, "[positions]: which have a label."},
            {"hidden_states", &MicroBatch::hidden_states, "[positions, width]"},
-           {"logits", &MicroBatch::logits, "[positions, classes], held only if the loss uses them."},
+           {"logits", &MicroBatch::logits,
+            "[positions, classes], held only if the loss uses them."},
            {"log_probs", &MicroBatch::log_probs, "[positions]: of each label, or 0."}}) {
     const auto read = [name = name, member = member](const MicroBatch& self) {
       if (!(self.*member)) throw InputError("this model's micro-batches have no {}", name);

@@ -7,8 +7,10 @@ from proa._compile import compile, cond, while_loop
 from proa._core import DType, State, Tensor, TraceError, eval, use_device
 from proa._core import version as __version__
 from proa._core.ops import *
+from proa._core.training import MicroBatch
 from proa._derivatives import custom_vjp, grad, hessian, jacobian, jvp, value_and_grad, vjp
 from proa._files import load, load_program, save, save_program
+from proa._jobs import evaluate, export, predict
 from proa._searching import searchsorted, topk, unique
 from proa._train import train
 

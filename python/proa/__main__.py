@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from proa._train import PROGRAM
+from proa._command import PROGRAM
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def answering(answer: Callable[[str], str]) -> Iterator[str]:
-    """Gives the name of an abstract Unix socket, and answers each line on its connection's thread."""
+    """Gives an abstract Unix socket's name, and answers each line on its connection's thread."""
 
     def serve(connection: socket.socket) -> None:
         with contextlib.suppress(OSError), connection, connection.makefile("rb") as lines:

@@ -51,7 +51,9 @@ def rewards_from(
     def call() -> Any:
         found = function(**arguments)
         # A notebook's thread runs an event loop already.
-        return _in_thread(lambda: asyncio.run(found), seconds) if asyncio.iscoroutine(found) else found
+        return (
+            _in_thread(lambda: asyncio.run(found), seconds) if asyncio.iscoroutine(found) else found
+        )
 
     is_main = threading.current_thread() is threading.main_thread()
     try:

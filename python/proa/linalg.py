@@ -78,7 +78,7 @@ def qr(a: ArrayLike) -> QRResult:
 
 
 def svd(a: ArrayLike, full_matrices: bool = True) -> SVDResult:
-    """a = U @ diag(S) @ Vh, where S falls. Without full_matrices, U and Vh have a vector for each."""
+    """a = U @ diag(S) @ Vh, where S falls. Without full_matrices, there is a vector for each."""
     return SVDResult(*linalg.svd(a, full_matrices))
 
 
@@ -88,7 +88,7 @@ def svdvals(a: ArrayLike) -> Tensor:
 
 
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> LstsqResult:
-    """The shortest x that brings a @ x nearest to b. Unlike NumPy, it always gives the residuals."""
+    """The shortest x that brings a @ x nearest to b. Unlike NumPy, it always has residuals."""
     return LstsqResult(*linalg.lstsq(a, b, rcond))
 
 

@@ -104,10 +104,8 @@ Model::Parts::Parts(const ModelSource& source, const std::optional<Adapter>& new
   }
 }
 
-Model::Parts::Parts(proa::Model& borrowed, Companions companions, std::string chat_template)
-    : add_companions(std::move(companions)),
-      model_(&borrowed),
-      chat_template_(std::move(chat_template)) {}
+Model::Parts::Parts(proa::Model& borrowed, Companions companions, ChatSettings chat)
+    : add_companions(std::move(companions)), model_(&borrowed), chat_(std::move(chat)) {}
 
 const proa::Model& Model::Parts::model() {
   if (model_ == nullptr)
@@ -130,7 +128,11 @@ const NamedStates& Model::Parts::states() {
 
 const ChatProcessor& Model::Parts::processor() {
   const proa::Model& own = model();
-  return processor_ ? *processor_ : processor_.emplace(own.source.name, 0, own, chat_template_);
+  if (!processor_) {
+    processor_.emplace(own.source.name, 0, own, chat_.chat_template, chat_.tokenizer_folder);
+    processor_->set_defaults(processor_->text_request({}), chat_.thinks);
+  }
+  return *processor_;
 }
 
 bool Model::Parts::give_back() {

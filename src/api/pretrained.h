@@ -22,10 +22,16 @@ class Model::Parts {
 
   Parts(const ModelSource& source, const std::optional<Adapter>& new_adapter);
 
-  // Borrows a trainer's model, whose chat template is named as by the recipe key `template`. The
-  // states are copies, made when the model is first used, because tensors never change and the
-  // trainer's variables do.
-  Parts(proa::Model& borrowed, Companions companions, std::string chat_template);
+  // How a trainer reads text, where that is not as the model's own files say.
+  struct ChatSettings {
+    std::string chat_template;
+    fs::path tokenizer_folder;
+    bool thinks = true;
+  };
+
+  // Borrows a trainer's model. The states are copies, made when the model is first used, because
+  // tensors never change and the trainer's variables do.
+  Parts(proa::Model& borrowed, Companions companions, ChatSettings chat);
 
   // Ends the loan, and passes on what was assigned to the states. Returns whether anything was.
   bool give_back();
@@ -45,7 +51,7 @@ class Model::Parts {
 
   std::unique_ptr<proa::Model> owned_;
   proa::Model* model_;
-  std::string chat_template_;
+  ChatSettings chat_;
   std::optional<ChatProcessor> processor_;
   NamedStates states_;
   std::vector<Loan> loans_;

@@ -32,9 +32,12 @@ class HubCacheScope {
 
 // Lends the trainer's model for the length of one call.
 void with_model_of(Trainer& trainer, const std::function<void(const pretrained::Model&)>& use) {
-  const pretrained::Model model(std::make_shared<pretrained::Model::Parts>(
-      trainer.model(), trainer.saved_parts().add_companions,
-      [&] { return trainer.make_chat_processor(); }));
+  using Parts = pretrained::Model::Parts;
+  const Recipe& recipe = trainer.recipe();
+  const pretrained::Model model(
+      std::make_shared<Parts>(trainer.model(), trainer.saved_parts().add_companions,
+                              Parts::ChatSettings{recipe.chat_template, trainer.tokenizer_folder(),
+                                                  recipe.enable_thinking}));
   std::exception_ptr failure;
   try {
     use(model);

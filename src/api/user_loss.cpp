@@ -12,10 +12,9 @@
 namespace proa::training {
 namespace {
 
-constexpr std::array kMembers{&MicroBatch::input_ids,     &MicroBatch::rows,
-                              &MicroBatch::labels,        &MicroBatch::mask,
-                              &MicroBatch::hidden_states, &MicroBatch::logits,
-                              &MicroBatch::log_probs};
+constexpr std::array kMembers{
+    &MicroBatch::input_ids,     &MicroBatch::rows,   &MicroBatch::labels,   &MicroBatch::mask,
+    &MicroBatch::hidden_states, &MicroBatch::logits, &MicroBatch::log_probs};
 
 MicroBatch micro_batch_of(const ForwardPass& pass) {
   const HeadSpec& head = pass.network.spec().head;

@@ -77,7 +77,7 @@ class Loop {
     if (profile) inform("{}", profile->table());
     newest_checkpoint(true);
     if (recipe_.load_best_model_at_end) step = go_back_to_best(step);
-    publish(trace, step);
+    publish(trace, step, score_of_result(step), false);
     prune_checkpoints(true);
     inform("wrote the {} to {} (peak memory {}{})",
            trainer_.card().is_adapter ? "adapter" : "model", recipe_.output_dir,
@@ -93,8 +93,7 @@ class Loop {
     return *trainer_.evaluate({});
   }
 
-  void publish(const std::string& trace, int64_t step) {
-    const Score score = score_of_result(step);
+  void publish(const std::string& trace, int64_t step, const Score& score, bool is_stopped) {
     if (!score.table.empty()) inform("{}", score.table);
     const auto write = [&](const fs::path& folder) {
       write_result(saved_.model.files(false), group_, folder);
@@ -110,7 +109,7 @@ class Loop {
       folder_.write_reports(folder, facts);
       if (!trace.empty()) write_file(folder / "trace.json", trace);
     };
-    folder_.publish(write, step);
+    folder_.publish(write, step, is_stopped);
   }
 
   // Loads the best checkpoint's weights, and returns their step.
@@ -218,7 +217,11 @@ class Loop {
 
     const bool is_logged = step == schedule_.steps() || (step == 1 && recipe_.logging_first_step) ||
                            schedule_.is_due(Interval::steps, recipe_.logging_steps, step);
-    progress.report(step, score.loss, score.tokens, elapsed, is_logged);
+    if (!hooks_.on_progress) {
+      progress.report(step, score.loss, score.tokens, elapsed, is_logged);
+    } else if (group_.leads()) {
+      hooks_.on_progress(step, schedule_.steps(), score.loss);
+    }
     if (!is_logged) return;
     if (!score.table.empty()) inform("{}", score.table);
     Json line{{"step", step},
@@ -269,7 +272,7 @@ class Loop {
     const Json line = Json::parse(last, nullptr, /*allow_exceptions=*/false);
     const bool is_done = line.contains("eval_loss") && line.value("step", int64_t{0}) == step;
     if (step == 0 || !evaluates_after(step) || group_.any(is_done) || evaluate(step)) return;
-    throw Error("interrupted after step {}; {}", step, how_to_resume(step));
+    throw RunStopped("interrupted after step {}; {}", step, how_to_resume(step));
   }
 
   void after_step(int64_t step) {
@@ -287,7 +290,12 @@ class Loop {
     if (!stops) return;
     newest_checkpoint(true);
     group_.wait_for_all();
-    throw Error("interrupted after step {}; {}", step, how_to_resume(step));
+    if (hooks_.publishes_on_stop) {
+      const bool has_best = recipe_.load_best_model_at_end && early_stopping_.best_step() > 0;
+      publish("", has_best ? go_back_to_best(step) : step, {}, true);
+      group_.wait_for_all();
+    }
+    throw RunStopped("interrupted after step {}; {}", step, how_to_resume(step));
   }
 
   int64_t newest_checkpoint(bool waits) {

@@ -7,6 +7,7 @@
 #include "models/families/registry.h"
 #include "models/layouts.h"
 #include "recipe/keys.h"
+#include "train/caller.h"
 #include "train/checkpoint/run_folder.h"
 #include "train/loop.h"
 #include "train/plan/auto_layout.h"
@@ -49,14 +50,16 @@ void check_before_launch(const Recipe& recipe) {
     throw InputError("PROA_EAGER works on one rank only; unset it, or set nproc=1");
 }
 
-void train(const Recipe& given, const TrainingHooks& hooks, Group* world) {
+void train(const Recipe& given, TrainingHooks hooks, Group* world, Extensions extensions) {
+  if (const Ask ask = connect_to_caller()) serve_caller(ask, given, hooks, extensions);
   const Recipe recipe =
       with_chosen_layout(with_resumed_precision(with_named_checkpoint(given)), world);
   ProcessGroup group(layout_of(recipe), world != nullptr ? world->rank() : 0, world);
   // The first rank downloads and tokenizes, and the others find that in the caches.
   if (!group.leads()) group.wait_for_all();
-  Trainer trainer(recipe, group);
+  Trainer trainer(recipe, group, std::move(extensions));
   if (group.leads()) group.wait_for_all();
+  hooks.on_open(trainer);
   run_to_end(trainer, hooks);
 }
 

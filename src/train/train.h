@@ -3,16 +3,28 @@
 
 #include <functional>
 
-#include "train/objective.h"
+#include "train/extensions.h"
 
 namespace proa {
 
+class Trainer;
+
 // Callbacks by which a caller follows a run, and stops it.
 struct TrainingHooks {
-  // Asked after each step. When it holds, the run saves a checkpoint and throws Error.
+  // Asked after each step. When it holds, the run saves a checkpoint and throws RunStopped.
   std::function<bool()> should_stop = [] { return false; };
   std::function<void()> on_first_step = [] {};
   std::function<void(const Json&)> on_metrics = [](const Json&) {};
+  std::function<void(Trainer&)> on_open = [](Trainer&) {};
+  // If set, it is told of each step, in place of standard error.
+  std::function<void(int64_t step, int64_t steps, double loss)> on_progress;
+  bool publishes_on_stop = false;  // A stop writes the model too, as the run's end does.
+};
+
+// A run has stopped on request, and can be resumed.
+class RunStopped : public Error {
+ public:
+  using Error::Error;
 };
 
 // The recipe with the defaults that depend on its model: one that is not a language model is tuned
@@ -24,7 +36,8 @@ void check_before_launch(const Recipe& recipe);
 
 // Runs a recipe to its end, from the newest checkpoint in its output folder if there is one. With
 // several ranks, each calls it.
-void train(const Recipe& given, const TrainingHooks& hooks, Group* world = nullptr);
+void train(const Recipe& given, TrainingHooks hooks, Group* world = nullptr,
+           Extensions extensions = {});
 
 // What `proa eval` reports.
 struct Evaluation : Score {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import PROA, ROOT, printed
+from commands import PROA, ROOT, metrics, printed, write_rows
 
 import proa
 
@@ -52,15 +52,21 @@ def test_the_fourier_operator(example):
     assert example("fourier_operator", "fourier_operator", "--output") < 2e-2
 
 
-def test_the_spirals_in_python_and_in_an_outside_cpp_project(example, tmp_path):
-    assert example("spirals", "spirals") > 0.98
-    prefix, build, output = tmp_path / "prefix", tmp_path / "build", tmp_path / "cpp"
+def built(project, folder):
+    """Installs Proa, and builds a project against it. Gives the folder of its programs."""
+    prefix, build = folder / "prefix", folder / "build"
     for line in (
         ["--install", Path(PROA).parent, "--prefix", prefix],
-        ["-S", SPIRALS, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}"],
+        ["-S", project, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}"],
         ["--build", build],
     ):
         subprocess.run(["cmake", *line], check=True)
+    return build
+
+
+def test_the_spirals_in_python_and_in_an_outside_cpp_project(example, tmp_path):
+    assert example("spirals", "spirals") > 0.98
+    build, output = built(SPIRALS, tmp_path), tmp_path / "cpp"
     lines = subprocess.check_output([build / "spirals", output], text=True).splitlines()
     assert [float(line.split()[-1]) > 0.98 for line in lines] == [True, True]
     assert (output / "spirals.svg").read_text().count("<circle") == 900
@@ -69,3 +75,13 @@ def test_the_spirals_in_python_and_in_an_outside_cpp_project(example, tmp_path):
         for folder in (output, tmp_path)
     )
     np.testing.assert_allclose(in_cpp, in_python, atol=1e-3)
+
+
+def test_the_trainer_in_an_outside_cpp_project(tmp_path):
+    program = built(ROOT / "examples/tuning", tmp_path) / "tuning"
+    rows = tmp_path / "rows.jsonl"
+    write_rows(rows, [dict(prompt="What is a proa?", response="A fast boat.")])
+    words = [program, "examples/demo/scratch.yaml", tmp_path / "out", "What is a proa?"]
+    words += [f"train_dataset_path={rows}", "max_steps=5000", "logging_steps=10"]
+    assert subprocess.check_output(words, cwd=ROOT, text=True) == "A fast boat.\n"
+    assert metrics(tmp_path / "out")[-1]["step"] < 5000
