@@ -24,6 +24,9 @@ def spelled(value: object) -> str:
 
 def settings(recipe: str | os.PathLike[str] | None, keys: Mapping[str, object]) -> list[str]:
     """The words for a recipe and its keys."""
+    for key, value in keys.items():
+        if any(map(callable, value if isinstance(value, list | tuple) else [value])):
+            raise TypeError(f"{key} takes no function; only reward_funcs, loss and callbacks do")
     words = [f"{key}={spelled(value)}" for key, value in keys.items()]
     return [os.fspath(recipe), *words] if recipe else words
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from proa import _core
 from proa._command import output_of, settings, spelled
-from proa._rows import RowFiles, Rows, rows_of
+from proa._rows import MEDIA_FIELDS, RowFiles, Rows, rows_of
 from proa.pretrained import Model
 
 Source = str | os.PathLike[str] | Model
@@ -60,7 +60,7 @@ def predict(model: Source, inputs: Rows, **options: Any) -> list[dict[str, Any]]
 
 
 def _as_row(given: Any, column: str) -> Any:
-    if isinstance(given, Mapping) and given.keys() != {"bytes", "path"}:
+    if isinstance(given, Mapping) and given.keys() != MEDIA_FIELDS:
         return given
     if column == "text" and isinstance(given, list | tuple) and len(given) == 2:
         return dict(text=given[0], text_pair=given[1])
@@ -77,8 +77,6 @@ def _name_of(source: Source, files: RowFiles) -> str:
 def _run(command: str, source: Source | None, keys: dict[str, Any]) -> dict[str, Any]:
     if isinstance(source, Model) and command == "export" and "export_path" not in keys:
         raise ValueError("there is nowhere to write the model; set export_path")
-    if isinstance(metrics := keys.get("metrics"), list | tuple) and any(map(callable, metrics)):
-        raise TypeError("metrics takes scorers' names; call a function on the results of predict")
     with RowFiles() as files:
         words = settings(source and _name_of(source, files), files.with_paths(keys))
         lines = output_of([command, "--json", "--", *words], files.reword)

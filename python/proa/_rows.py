@@ -17,18 +17,37 @@ from typing import Any, Self
 Rows = Iterable[Any] | Any
 
 MEDIA_COLUMNS = ("image", "images", "audio")
+MEDIA_FIELDS = {"bytes", "path"}  # Of an image or a sound in the datasets library.
 
 
 def rows_of(table: Rows) -> Iterator[Any]:
-    if hasattr(table, "__arrow_c_stream__"):
+    if hasattr(table, "cast_column") and hasattr(table, "features"):  # The datasets library's.
+        for name, feature in dict(table.features or {}).items():
+            if type(feature).__name__ == "Audio":  # Proa decodes and resamples the file itself.
+                table = table.cast_column(name, type(feature)(decode=False))
+        yield from map(_from_columns, table)
+    elif hasattr(table, "__arrow_c_stream__"):
         try:
             import pyarrow
         except ImportError as error:
             raise ImportError("reading this table needs pyarrow: pip install pyarrow") from error
         for batch in pyarrow.RecordBatchReader.from_stream(table):
-            yield from batch.to_pylist()
+            yield from map(_from_columns, batch.to_pylist())
     else:
         yield from table
+
+
+def _from_columns(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A table gives each object every field that any has, and pandas adds its index."""
+
+    def as_given(value: Any) -> Any:
+        if isinstance(value, list):
+            return [as_given(each) for each in value]
+        if isinstance(value, dict) and value.keys() != MEDIA_FIELDS:
+            return {key: as_given(each) for key, each in value.items() if each is not None}
+        return value
+
+    return {key: as_given(each) for key, each in row.items() if not key.startswith("__index_level")}
 
 
 class RowFiles:
@@ -37,6 +56,7 @@ class RowFiles:
     def __enter__(self) -> Self:
         self._temporary = tempfile.TemporaryDirectory(prefix="proa-rows-")
         self.folder = Path(self._temporary.name)
+        self.columns: set[str] = set()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -53,12 +73,9 @@ class RowFiles:
         """Recipe keys, with the rows of train_dataset and eval_dataset replaced by their files."""
         result = dict(keys)
         for name in ("train_dataset", "eval_dataset"):
-            rows = result.get(name)
-            if isinstance(rows, str) or (_is_list_of(str, rows) and name == "eval_dataset"):
-                continue  # Another trainer's key, for the names of data sets.
-            result.pop(name, None)
-            if rows is None:
+            if _is_name(result.get(name)):  # These keys also name files and data sets.
                 continue
+            rows = result.pop(name)
             if f"{name}_path" in keys:
                 raise ValueError(f"{name} and {name}_path are both given; choose one")
             is_path = isinstance(rows, os.PathLike)
@@ -75,6 +92,8 @@ class RowFiles:
                     if not isinstance(row, Mapping):
                         raise TypeError(f"expected a dict, but found {type(row).__name__}")
                     plain = self._plain(row if keys.get("media_dir") else _with_whole_paths(row))
+                    self.columns.update(plain)
+                    plain = {key: value for key, value in plain.items() if value is not None}
                     file.write(json.dumps(plain, ensure_ascii=False, allow_nan=False) + "\n")
                 except (TypeError, ValueError) as error:
                     kind = TypeError if isinstance(error, TypeError) else ValueError
@@ -88,7 +107,7 @@ class RowFiles:
         if isinstance(value, str | int | None):
             return value
         if isinstance(value, Mapping):
-            if value.keys() == {"bytes", "path"}:  # An image or a sound of the datasets library.
+            if value.keys() == MEDIA_FIELDS:
                 return self._plain(value["bytes"] or Path(value["path"]))
             return {key: self._plain(each) for key, each in value.items()}
         if isinstance(value, list | tuple):
@@ -111,8 +130,9 @@ class RowFiles:
         raise TypeError(f"a row cannot hold a {type(value).__name__}")
 
 
-def _is_list_of(kind: type, value: object) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(x, kind) for x in value)
+def _is_name(value: object) -> bool:
+    names = value if isinstance(value, list) and value else [value]
+    return value is None or all(isinstance(each, str) for each in names)
 
 
 def _with_whole_paths(row: Mapping[str, Any]) -> dict[str, Any]:

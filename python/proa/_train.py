@@ -21,7 +21,7 @@ from proa._core import ops
 from proa._core.training import MicroBatch
 from proa._progress import ProgressBar, in_notebook
 from proa._rewards import RewardFunction, named_rewards, rewards_from
-from proa._rows import RowFiles, Rows
+from proa._rows import MEDIA_COLUMNS, RowFiles
 from proa.pretrained import Model
 
 Metrics = dict[str, Any]
@@ -32,16 +32,15 @@ def train(
     recipe: str | os.PathLike[str] | None = None,
     /,
     *,
-    train_dataset: Rows | None = None,
-    eval_dataset: Rows | None = None,
     loss: Callable[[MicroBatch], ArrayLike] | None = None,
     callbacks: Iterable[Callback] = (),
     **keys: Any,
 ) -> list[Metrics]:
     """Does what `proa train RECIPE key=value...` does, and gives the lines of metrics it logged.
 
-    Rows are a list of dicts, a datasets.Dataset, or a table with Arrow's C stream. `reward_funcs`
-    may list functions with TRL's signature. `loss` gives the loss of each label of a MicroBatch.
+    `train_dataset` and `eval_dataset` take a list of dicts, a datasets.Dataset, or a table with
+    Arrow's C stream. `reward_funcs` may list functions with TRL's signature. `loss` gives the loss
+    of each position of a MicroBatch.
 
     Each callback is given each line, and also the model if it needs two arguments. If one raises,
     or on Ctrl-C, the run ends the step that it is in, writes the model, and saves a checkpoint from
@@ -51,9 +50,9 @@ def train(
     rewards: dict[str, RewardFunction] = {}
     if "reward_funcs" in keys:
         keys["reward_funcs"], rewards = named_rewards(keys["reward_funcs"])
-    run = _Run(callbacks, rewards, in_notebook())
     with RowFiles() as files:
-        keys = files.with_paths(keys | dict(train_dataset=train_dataset, eval_dataset=eval_dataset))
+        keys = files.with_paths(keys)
+        run = _Run(callbacks, rewards, files.columns)
         with run.taking_ctrl_c():
             if loss or run.shows_model:
                 failure = _train_here(settings(recipe, keys), run, loss)
@@ -71,14 +70,15 @@ class _Run:
     """Python's side of a run: it logs, answers the trainer's questions, and asks for a stop."""
 
     def __init__(
-        self, callbacks: Iterable[Callback], rewards: dict[str, RewardFunction], has_bar: bool
+        self, callbacks: Iterable[Callback], rewards: dict[str, RewardFunction], columns: set[str]
     ) -> None:
         self.history: list[Metrics] = []
         self.reason: BaseException | None = None  # Why it is stopping.
         self.reward_error: BaseException | None = None
         self.on_stop: Callable[[], None] = lambda: None
         self.bar = ProgressBar()
-        self._has_bar = has_bar
+        self._has_bar = in_notebook()
+        self._columns = columns - {"prompt", *MEDIA_COLUMNS}
         self._rewards = rewards
         self._callbacks: list[tuple[Any, bool]] = [(each, _needs_model(each)) for each in callbacks]
         self.shows_model = any(needs_model for _, needs_model in self._callbacks)
@@ -119,7 +119,9 @@ class _Run:
             return "{}"
         try:
             function = self._rewards[question["name"]]
-            rewards = rewards_from(function, question["arguments"], question["seconds"])
+            given = question["arguments"]
+            absent = {name: [None] * len(given["prompts"]) for name in self._columns}
+            rewards = rewards_from(function, absent | given, question["seconds"])
             return json.dumps(dict(rewards=rewards))
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt | SystemExit):

@@ -53,6 +53,14 @@ def test_functions_get_trls_arguments(place, tmp_path):
     assert sum(len(call[1]) for call in calls) == 16
 
 
+def test_a_column_that_some_rows_lack_gives_none(tmp_path):
+    rows = [*ROWS[:3], ROWS[3] | dict(bonus=4)]
+    history = train(
+        tmp_path, [lambda bonus: bonus, "regex"], train_dataset=rows, reward_pattern="^"
+    )
+    assert [line["reward"] for line in history[:2]] == [1, 3]
+
+
 def test_a_conversation_gives_messages(tmp_path):
     rows = [dict(prompt=[dict(role="user", content=row["prompt"])]) for row in ROWS]
     seen = []

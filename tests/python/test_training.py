@@ -73,6 +73,13 @@ def test_a_bad_row_is_named_by_its_index(keys, tmp_path):
             train(tmp_path, train_dataset=[*ROWS[:2], row], **keys)
 
 
+def test_keys_that_name_data_still_do(tmp_path):
+    history = train(tmp_path, train_dataset=str(LLAMA / "rows.jsonl"), eval_dataset=None)
+    assert_allclose(history[0]["loss"], expected(LLAMA)["loss"], rtol=1e-5)
+    with pytest.raises(TypeError, match="metrics takes no function"):
+        train(tmp_path, metrics=[len])
+
+
 def test_images_may_be_paths_or_bytes(tmp_path, monkeypatch):
     case = task_cases.FIXTURES / "vit"
     monkeypatch.chdir(case)
@@ -122,8 +129,9 @@ def test_a_loss_follows_the_states_that_it_reads(tmp_path):
 def test_a_classifier_keeps_its_metrics_with_a_custom_loss(tmp_path):
     rows = task_cases.rows_of("bert")
     keys = dict(model_name_or_path=BERT, train_dataset=rows, eval_dataset=rows, learning_rate=0)
-    last = train(tmp_path, **keys, max_steps=1, loss=lambda batch: -2 * batch.log_probs)[-1]
-    assert_allclose(last["eval_loss"], 2 * expected(BERT)["loss"], rtol=1e-5)
+    keys |= dict(fine_tuning="lora", lora_path=BERT / "adapter", max_steps=1)
+    last = train(tmp_path, **keys, loss=lambda batch: -2 * batch.log_probs)[-1]
+    assert_allclose(last["eval_loss"], 2 * expected(BERT)["adapted_loss"], rtol=1e-5)
     assert_allclose(last["eval_accuracy"], expected(BERT)["metrics"]["accuracy"])
 
 
@@ -226,11 +234,12 @@ def test_a_runs_folder_is_evaluated_and_exported_without_its_rows(tmp_path):
     assert (tmp_path / "export/model.safetensors").exists()
 
 
-def test_predictions_are_those_of_transformers(arrow):
+def test_predictions_are_those_of_transformers(arrow, tmp_path):
+    proa.export(BERT, lora_path=BERT / "adapter", export_path=tmp_path / "merged")
     rows = task_cases.rows_of("bert")
     pairs = [(row["text"], row["text_pair"]) for row in rows]
     for inputs in (rows, pairs, arrow.Table.from_pylist(rows)):
-        results = proa.predict(BERT, inputs, top_k=3)
+        results = proa.predict(tmp_path / "merged", inputs, top_k=3)
         for result, wanted in zip(results, expected(BERT)["scores"], strict=True):
             scores = {each["label"]: each["score"] for each in result["labels"]}
             assert scores == pytest.approx(wanted, abs=1e-5)
