@@ -1,5 +1,6 @@
 """Evaluation, prediction and export, each as its command does it."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -80,4 +81,5 @@ def _run(command: str, source: Source | None, keys: dict[str, Any]) -> dict[str,
     with RowFiles() as files:
         words = settings(source and _name_of(source, files), files.with_paths(keys))
         lines = output_of([command, "--json", "--", *words], files.reword)
-    return lines[-1] if lines else {}
+    report: dict[str, Any] = json.loads(files.reword(json.dumps(lines[-1] if lines else {})))
+    return report

@@ -128,7 +128,9 @@ class _Run:
                 self.stop(error)
             self.reward_error = self.reward_error or error
             text = f"{type(error).__name__}: {error}"
-            return json.dumps(dict(error=text.encode(errors="replace").decode()))
+            may_retry = isinstance(error, Exception) and not isinstance(error, TimeoutError)
+            text = text.encode(errors="replace").decode()
+            return json.dumps(dict(error=text, may_retry=may_retry))
 
 
 def _needs_model(callback: Callback) -> bool:

@@ -4,6 +4,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
@@ -48,14 +49,36 @@ class CallerSocket {
   int socket_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 };
 
+using AskAboutReplies = std::function<Json(std::span<const Reply>)>;
+
+// An exception does not say which row caused it, so the function is tried on each row's replies.
+std::string cause_of(const Json& failure, std::span<const Reply> replies,
+                     const AskAboutReplies& ask) {
+  const bool has_one_row = replies.front().place == replies.back().place;
+  for (auto first = replies.begin();
+       first != replies.end() && !has_one_row && failure.at("may_retry") == true;) {
+    const auto end = std::find_if(first, replies.end(),
+                                  [&](const Reply& each) { return each.place != first->place; });
+    const Json answer = ask({first, end});
+    if (answer.contains("error") && answer["error"] == failure["error"])
+      return fmt::format("{} raises {}", first->place, failure["error"].get<std::string>());
+    if (!answer.value("may_retry", true)) break;
+    first = end;
+  }
+  return failure["error"];
+}
+
 // The caller keeps the time limit, since only it can interrupt its function.
 Scorer callers_scorer(const Ask& ask, const std::string& name, double seconds) {
+  const AskAboutReplies ask_about = [=](std::span<const Reply> replies) {
+    return ask({{"ask", "reward"},
+                {"name", name},
+                {"arguments", reward_arguments(replies)},
+                {"seconds", seconds}});
+  };
   const auto score = [=](std::span<const Reply> replies) {
-    const Json answer = ask({{"ask", "reward"},
-                             {"name", name},
-                             {"arguments", reward_arguments(replies)},
-                             {"seconds", seconds}});
-    if (answer.contains("error")) throw Error("{}", answer["error"].get<std::string>());
+    const Json answer = ask_about(replies);
+    if (answer.contains("error")) throw Error("{}", cause_of(answer, replies, ask_about));
     std::vector<std::optional<double>> rewards;
     for (const Json& reward : answer.at("rewards")) {
       std::optional<double>& own = rewards.emplace_back();

@@ -3,7 +3,8 @@
 //
 //   "ask"      With                      The answer has
 //   setup                                rewards (the names of its functions), shows_progress
-//   reward     name, arguments, seconds  rewards (numbers, nulls, "nan" or "inf"), or error
+//   reward     name, arguments, seconds  rewards (numbers, nulls, "nan" or "inf"); or error, and
+//                                        may_retry, which is false after a timeout
 //   progress   step, steps, loss         nothing
 #pragma once
 

@@ -79,11 +79,11 @@ def test_an_exception_is_the_cause_and_the_run_resumes(place, tmp_path):
     is_broken = True
 
     def fragile(level, **arguments):
-        if is_broken and max(level) > 1:
+        if is_broken and 3 in level:
             raise KeyError("no such level")
         return first_id(**arguments)
 
-    with pytest.raises(RuntimeError, match=r"train_dataset\[2\].*fragile.*checkpoint-1") as raised:
+    with pytest.raises(RuntimeError, match=r"train_dataset\[3\].*KeyError.*checkpoint-1") as raised:
         train(tmp_path / "run", [fragile], **place)
     assert isinstance(raised.value.__cause__, KeyError)
     is_broken = False

@@ -100,7 +100,9 @@ def smoothed(logits, labels):
 
 
 @pytest.mark.parametrize(
-    "keys", [{}, dict(micro_batch_tokens=32, gradient_checkpointing=True)], ids=["whole", "split"]
+    "keys",
+    [{}, dict(micro_batch_tokens=32, gradient_checkpointing=True), dict(packing=True)],
+    ids=["whole", "split", "packed"],
 )
 def test_a_custom_loss_trains_as_a_plain_loop_does(keys, tmp_path):
     model, (ids, labels) = Model(LLAMA), BATCH
