@@ -172,13 +172,17 @@ Tensor Network::operator()(const Tokens& tokens, CacheAccess* cache,
   if (!spec_.takes_tokens())
     return reshape((*encoder_)(tokens, auxiliary, applies_dropout, true), {-1, spec_.width});
   Forward pass = start_pass(tokens, cache, auxiliary);
-  const bool selects = tokens.pool && spec_.head.pooling != Pooling::mean;
+  const bool selects =
+      tokens.pool && spec_.head.pooling != Pooling::mean && tokens.gates == nullptr;
   Tensor x = embed_inputs(tokens);
   for (size_t index = 0; index < blocks_.size(); ++index) {
     // The last block always runs, because the head takes its pipeline stage from it.
     const bool is_last = index + 1 == blocks_.size();
+    const Tensor input = x;
     if (is_last || tokens.only_block.value_or(index) == index)
       x = is_last && selects ? blocks_[index].pooled(x, pass) : blocks_[index](x, pass);
+    if (tokens.gates != nullptr)
+      x = where(less(0, slice(tokens.gates->blocks, 0, index, index + 1)), x, input);
     if (index + 1 < tokens.image_states.size()) x = x + from_images(tokens, index + 1, 0);
   }
   return tokens.pool && !selects ? tokens.pool(final_states(x)) : final_states(x);

@@ -39,6 +39,8 @@ struct AttentionSpec {
   std::optional<Rotary> rotary;
   bool sinks = false;  // Each head has a learned score that takes weight and gives nothing.
   bool gated = false;  // Each query comes with a gate for its result.
+
+  bool operator==(const AttentionSpec&) const = default;
 };
 
 // The indexer of DeepSeek's sparse attention: a light scorer that picks the entries which a query
@@ -47,6 +49,8 @@ struct IndexerSpec {
   int64_t heads = 0;
   int64_t head_size = 0;
   int64_t top_k = 0;
+
+  bool operator==(const IndexerSpec&) const = default;
 };
 
 // Multi-head latent attention (MLA). Keys and values are made from one short vector for each token,
@@ -61,6 +65,8 @@ struct LatentAttentionSpec {
   bool bias = false;
   Rotary rotary;
   std::optional<IndexerSpec> indexer;
+
+  bool operator==(const LatentAttentionSpec&) const = default;
 };
 
 // Attention over a window of tokens, and over entries that each pool a run of earlier ones.
@@ -74,6 +80,8 @@ struct CompressedAttentionSpec {
   int64_t rate = 0;  // Tokens for each entry. 0: there is only the window.
   Rotary rotary;
   std::optional<IndexerSpec> indexer;  // With one, an entry also pools the run before its own.
+
+  bool operator==(const CompressedAttentionSpec&) const = default;
 };
 
 // Gated DeltaNet, a linear attention: a short convolution, then a recurrent state for each value
@@ -85,6 +93,8 @@ struct DeltaNetSpec {
   int64_t value_size = 0;
   int64_t kernel = 0;
   Activation activation = Activation::silu;
+
+  bool operator==(const DeltaNetSpec&) const = default;
 };
 
 // A convolution with a square kernel, followed by batch norm.
@@ -108,6 +118,8 @@ struct MlpSpec {
   Gating gating;
   bool gated = true;
   bool bias = false;
+
+  bool operator==(const MlpSpec&) const = default;
 };
 
 // How a router turns its logits into scores.
@@ -132,6 +144,8 @@ struct RouterSpec {
   double least_sum = 1e-20;
   double scale = 1;
   bool bias = false;
+
+  bool operator==(const RouterSpec&) const = default;
 };
 
 // A mixture of experts (MoE), in place of an MLP.
@@ -142,6 +156,8 @@ struct ExpertsSpec {
   bool shared_gate = false;
   bool interleaved = false;  // Weights are [in, out], and gate and up channels alternate.
   int64_t image_width = 0;   // If set, images' tokens go to as many other experts, of this width.
+
+  bool operator==(const ExpertsSpec&) const = default;
 };
 
 // One transformer block: a token mixer, perhaps cross-attention, and a feed-forward network.
@@ -152,6 +168,7 @@ struct LayerSpec {
 
   AttentionSpec& attention() { return std::get<AttentionSpec>(mixer); }
   MlpSpec& mlp() { return std::get<MlpSpec>(feed_forward); }
+  bool operator==(const LayerSpec&) const = default;
 };
 
 // Hyper-connections: the residual is several streams, which each sublayer reads, writes and mixes.
@@ -218,6 +235,9 @@ struct StorageSpec {
 // The kind of a model's norms. rms_from_one scales by 1 + its weight.
 enum class NormKind { rms, rms_from_one, layer };
 
+// What transformers requires of a family's attention heads, whatever head_dim says.
+enum class HeadRule { none, count_divides_width, fill_width };
+
 struct VisionSpec;
 
 // ViT's input: square patches after a class token, plus learned positions.
@@ -268,6 +288,7 @@ struct ModelSpec {
   int64_t token_types = 0;
   int64_t task_types = 0;   // ERNIE's. Every token has the first.
   int64_t longest_row = 0;  // 0: rows may have any length.
+  HeadRule head_rule = HeadRule::none;
   bool tied_head = false;
   bool in_by_out = false;  // As in Parameter.
   std::optional<int64_t> padding_id;

@@ -33,6 +33,7 @@ struct Gating {
   double up_offset = 0;
 
   Tensor operator()(Tensor gate, Tensor up) const;
+  bool operator==(const Gating&) const = default;
 };
 
 // log(1 + e^x), with small results exact to their last digits.

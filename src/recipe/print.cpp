@@ -45,6 +45,10 @@ constexpr auto kCommandKeys = std::to_array<CommandKeys>({
      "model_name_or_path lora_path export_path export_format quant_type do_gptq do_awq "
      "train_dataset_path eval_dataset_path template",
      "Export tokenizer_name_or_path cache_dir output_dir enable_thinking"},
+    {"prune",
+     "model_name_or_path lora_path export_path keep_layers keep_mlp keep_heads keep_experts "
+     "train_dataset_path eval_dataset_path calibration_tokens stage device",
+     "Model Data export_size output_dir bf16 micro_batch_tokens"},
     {"merge", "model_path_list output_path merge_method base_model_path weight_list reserve_p",
      "Merging cache_dir seed"},
 });

@@ -103,6 +103,7 @@ void run_merge(const RecipeOptions& options);
 void run_data(const RecipeOptions& options);
 void run_plan(const RecipeOptions& options);
 void run_export(const RecipeOptions& options);
+void run_prune(const RecipeOptions& options);
 void run_tokenize(const TokenizeOptions& options);
 void run_devices(const DevicesOptions& options);
 void run_generate(const GenerateOptions& options, const CommandLine& words);

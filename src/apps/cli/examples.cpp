@@ -34,6 +34,9 @@ std::string_view examples_for(std::string_view command) {
       {"export", R"(Examples:
   proa export tuned export_path=merged
   proa export tuned export_path=tuned.gguf quant_type=q8_0)"},
+      {"prune", R"(Examples:
+  proa prune tuned train_dataset_path=chats.jsonl keep_layers=0.75 export_path=pruned
+  proa prune lora.yaml keep_mlp=0.5 keep_heads=0.67 export_path=pruned --json)"},
       {"merge", R"(Examples:
   proa merge model_path_list=first,second output_path=blend
   proa merge model_path_list=first,second output_path=blend merge_method=slerp)"},

@@ -10,6 +10,7 @@
 #include "convert/quantized_export.h"
 #include "core/log.h"
 #include "core/strings.h"
+#include "data/sample.h"
 #include "text/tokenizer/tokenizer_json.h"
 #include "train/job.h"
 
@@ -23,23 +24,6 @@ GgufType gguf_type(QuantType type) {
     case QuantType::q4_k: return GgufType::q4_k;
     default: return GgufType::f16;
   }
-}
-
-// Rows from all over the data, up to so many tokens. Of a preference pair, the chosen one counts.
-std::vector<Example> sample_of(const Dataset& data, int64_t tokens) {
-  std::vector<Example> rows;
-  if (data.size() == 0) throw InputError("the data has no rows to measure the model on");
-  const int64_t step = std::max<int64_t>(data.tokens() / tokens, 1);
-  for (int64_t index = 0; index < data.size(); index += step) {
-    for (const Example& example : data.examples_of({&index, 1})) {
-      if (tokens < 2) return rows;
-      const Example whole = example.is_pair() ? rows_of(example)[0] : example;
-      const int64_t length = std::min(tokens, std::ssize(whole.ids));
-      append(rows.emplace_back(), whole, 0, length);
-      tokens -= length;
-    }
-  }
-  return rows;
 }
 
 std::vector<Example> rows_for_report(Job& job) {

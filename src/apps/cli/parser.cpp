@@ -354,6 +354,8 @@ bool parse_and_run(int argc, char** argv) {
       app, "export",
       "Write a model with its adapter merged: plain, quantized, or as GGUF, ONNX or a program",
       run_export);
+  add_recipe_command(app, "prune", "Drop the least important layers, heads, channels or experts",
+                     run_prune);
   add_recipe_command(app, "merge", "Merge several models or adapters into one", run_merge);
   const CommandLine words(argv + 1, argv + argc);
   // CLI11 would hand what follows "--" back to the top command.

@@ -30,6 +30,7 @@ class Attention {
     output_ =
         scope.linear(names.attention_output, spec.heads * spec.head_size, width, spec.output_bias);
     if (spec.sinks) sinks_ = scope.matrix("sinks", {spec.heads});
+    declare_heads(scope);
   }
 
   Tensor operator()(const Tensor& x, Forward& pass) const {
@@ -47,6 +48,7 @@ class Attention {
     if (sinks_ != nullptr)
       mixed = mixed * expand_dims(sigmoid(transpose(log_sum) - sinks_->value()), 2);
     if (spec_.gated) mixed = mixed * sigmoid(query[1]);
+    mixed = pass.gated(heads_, mixed);
     const auto kept = [&](const Tensor& all) {
       return all && pass.pools ? pass.tokens.pool(all) : all;
     };
@@ -67,6 +69,16 @@ class Attention {
   }
 
  private:
+  void declare_heads(const Scope& scope) {
+    heads_ = scope.units(Units::Kind::heads, spec_.heads, spec_.groups);
+    const Units::Run shared{spec_.head_size, true};
+    const std::vector<Units::Run> runs{{widths_[0] / spec_.heads}, shared, shared};
+    for (size_t i = 0; i < inputs_.size(); ++i)
+      heads_->add_outputs(*inputs_[i], inputs_.size() == 1 ? runs : std::vector{runs[i]});
+    heads_->add_inputs(*output_, spec_.head_size);
+    heads_->add_slices(sinks_);
+  }
+
   Tensor prepared(Tensor heads, const Norm& norm, Forward& pass) const {
     if (norm.scale != nullptr) {
       heads = reshape(norm(reshape(heads, {-1, norm.scale->shape[0]})), heads.shape());
@@ -81,6 +93,7 @@ class Attention {
   Norm query_norm_, key_norm_;
   const Linear* output_ = nullptr;
   const Parameter* sinks_ = nullptr;
+  Units* heads_ = nullptr;
 };
 
 }  // namespace

@@ -26,6 +26,10 @@ class Pool {
       gate_up_->weight->outputs = {Outputs::Of::mlp, {spec.expert.width, spec.expert.width}};
     }
     down_ = stack("down_proj", spec.expert.width, width, {"down_proj"});
+    for (const Linear* layer : {gate_up_, down_}) {
+      router_.experts().add_slices(layer->weight);
+      router_.experts().add_slices(layer->bias);
+    }
   }
 
   // In chunks, fewer copies exist at a time, provided that the backward pass recomputes them.

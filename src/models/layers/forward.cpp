@@ -32,6 +32,16 @@ const Rotary::Angles& Forward::angles(const Rotary& rotary) {
       .second;
 }
 
+Tensor Forward::gates_of(const Units* units) const {
+  return tokens.gates != nullptr && units != nullptr ? tokens.gates->units(*units) : Tensor();
+}
+
+Tensor Forward::gated(const Units* units, const Tensor& x) const {
+  const Tensor gates = gates_of(units);
+  if (!gates) return x;
+  return reshape(reshape(x, {x.extent(0), units->count, -1}) * expand_dims(gates, 2), x.shape());
+}
+
 int64_t Forward::longest_row() const {
   if (cache != nullptr) return cache->batch_slots().pages.extent(1) * cache->page_size();
   return tokens.pattern.reach > 0 ? tokens.pattern.reach : tokens.count();

@@ -48,6 +48,8 @@ struct Tokens {
   // Takes what the head reads from a tensor with a row for each token. If empty, it reads all.
   std::function<Tensor(const Tensor&)> pool;
 
+  const Gates* gates = nullptr;  // For pruning.
+
   // For estimates, which want one block's cost without the time to trace the others.
   std::optional<size_t> only_block;
 
@@ -83,6 +85,12 @@ class Forward {
 
   // Returns RoPE's angles at the tokens' positions. They are computed once for each Rotary.
   const Rotary::Angles& angles(const Rotary& rotary);
+
+  // Returns the gates of these units, [tokens, count], or nothing if all stay.
+  Tensor gates_of(const Units* units) const;
+
+  // Multiplies x [tokens, ...], in which the units lie side by side, by any gates that they have.
+  Tensor gated(const Units* units, const Tensor& x) const;
 
   // The most tokens that a row can have by the end of this pass.
   int64_t longest_row() const;
@@ -154,8 +162,8 @@ Sublayer build(const ExpertsSpec& spec, const Scope& layer);
 // Attention whose keys and values come from the encoder's states.
 Sublayer build_cross_attention(const AttentionSpec& spec, const Scope& layer);
 
-// An MLP whose projections lie directly in `scope`.
-Sublayer build_mlp(const MlpSpec& spec, const Scope& scope);
+// An MLP whose projections lie directly in `scope`. It adds itself to `channels`, if given.
+Sublayer build_mlp(const MlpSpec& spec, const Scope& scope, Units* channels = nullptr);
 
 // x / divisor, rounded down, for int32 x that is not negative.
 Tensor quotient(const Tensor& x, int64_t divisor);

@@ -45,7 +45,9 @@ class LatentIndexer {
 class LatentAttention {
  public:
   LatentAttention(const LatentAttentionSpec& spec, const Scope& scope)
-      : spec_(spec), name_(scope.name("latents")) {
+      : spec_(spec),
+        name_(scope.name("latents")),
+        heads_(scope.units(Units::Kind::heads, spec.heads, spec.heads)) {
     const int64_t width = scope.spec().width;
     const int64_t queries = spec.heads * (spec.plain_size + spec.rotary.channels());
     if (spec.query_rank > 0) {
@@ -60,8 +62,10 @@ class LatentAttention {
     up_ = scope.linear("kv_b_proj", spec.rank, spec.heads * (spec.plain_size + spec.value_size));
     for (const Linear* layer : {query_, up_}) {
       layer->weight->outputs = {Outputs::Of::attention, {}, layer->outputs() / spec.heads};
+      heads_->add_outputs(*layer, {{layer->outputs() / spec.heads}});
     }
     output_ = scope.linear("o_proj", spec.heads * spec.value_size, width, spec.bias);
+    heads_->add_inputs(*output_, spec.value_size);
     if (spec.indexer) indexer_.emplace(spec, (scope / "indexer").as_indexer());
   }
 
@@ -79,7 +83,7 @@ class LatentAttention {
     const bool expands = indexer_ ? takes_all(*spec_.indexer, 1, pass) : pass.cache == nullptr;
     const Tensor mixed =
         expands ? with_keys(query, key, pass) : with_latents(query, key, x, short_query, pass);
-    return (*output_)(reshape(mixed, {tokens, -1}), noise);
+    return (*output_)(reshape(pass.gated(heads_, mixed), {tokens, -1}), noise);
   }
 
  private:
@@ -125,6 +129,7 @@ class LatentAttention {
 
   LatentAttentionSpec spec_;
   std::string name_;
+  Units* heads_;
   const Linear* query_down_ = nullptr;
   const Linear* query_ = nullptr;
   const Linear* down_ = nullptr;

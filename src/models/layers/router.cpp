@@ -40,6 +40,7 @@ Tensor score(Scoring scoring, const Tensor& logits) {
 Router::Router(const RouterSpec& spec, const Scope& mlp, Parameter* biases, int64_t row)
     : spec_(spec),
       logits_(mlp.linear(mlp.spec().names.router, mlp.spec().width, spec.experts, spec.bias)),
+      experts_(mlp.units(Units::Kind::experts, spec.experts, spec.groups)),
       bias_(biases),
       bias_row_(row) {
   logits_->kind = Linear::Kind::router;
@@ -56,11 +57,17 @@ Router::Router(const RouterSpec& spec, const Scope& mlp, Parameter* biases, int6
     bias_->role = Role::balancing;
     bias_->is_buffer = statics.empty();
   }
+  experts_->add_outputs(*logits_, {Units::Run()});
+  experts_->add_slices(bias_, statics.empty() ? 0 : 1);
 }
 
 Routing Router::operator()(const Tensor& x, Forward& pass, const Tensor& is_own) const {
-  const Tensor scores = score(spec_.scoring, (*logits_)(x, Tensor()));
-  const Tensor experts = choose(scores, pass.tokens.ids);
+  Tensor scores = score(spec_.scoring, (*logits_)(x, Tensor()));
+  // An expert that is switched off has no share of a softmax, and is never chosen.
+  const Tensor gates = pass.gates_of(experts_);
+  if (gates) scores = scores * gates;
+  if (gates && spec_.scoring == Scoring::softmax) scores = shares(scores, 1e-30);
+  const Tensor experts = choose(scores, pass.tokens.ids, gates);
   if (pass.auxiliary != nullptr) record_load(scores, experts, is_own, pass);
   const Tensor picked = pick(scores, experts);
   const Tensor weights =
@@ -69,7 +76,7 @@ Routing Router::operator()(const Tensor& x, Forward& pass, const Tensor& is_own)
   return {where(is_own, experts, spec_.experts), where(is_own, weights, 0)};
 }
 
-Tensor Router::choose(const Tensor& scores, const Tensor& ids) const {
+Tensor Router::choose(const Tensor& scores, const Tensor& ids, const Tensor& gates) const {
   if (table_ != nullptr) return cast(gather(table_->value(), ids), DType::i32);
   Tensor merit = scores;
   if (bias_ != nullptr) {
@@ -77,6 +84,7 @@ Tensor Router::choose(const Tensor& scores, const Tensor& ids) const {
     merit =
         scores + (is_shared ? slice(bias_->value(), 0, bias_row_, bias_row_ + 1) : bias_->value());
   }
+  if (gates) merit = where(less(0, gates), merit, -std::numeric_limits<double>::infinity());
   return top_k(spec_.kept_groups < spec_.groups ? within_best_groups(merit) : merit, spec_.active);
 }
 

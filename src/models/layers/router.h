@@ -25,14 +25,18 @@ class Router {
   // last, and no weight.
   Routing operator()(const Tensor& x, Forward& pass, const Tensor& is_own = {}) const;
 
+  // The experts as units, to which their own parameters are to be added.
+  Units& experts() const { return *experts_; }
+
  private:
-  Tensor choose(const Tensor& scores, const Tensor& ids) const;
+  Tensor choose(const Tensor& scores, const Tensor& ids, const Tensor& gates) const;
   Tensor within_best_groups(const Tensor& scores) const;
   void record_load(const Tensor& scores, const Tensor& experts, const Tensor& is_own,
                    Forward& pass) const;
 
   RouterSpec spec_;
   Linear* logits_;
+  Units* experts_;
   Parameter* bias_;
   int64_t bias_row_;
   Parameter* table_ = nullptr;

@@ -77,6 +77,10 @@ Linear* Scope::stack(std::string_view member, int64_t experts, int64_t inputs, i
              Linear::Kind::stack});
 }
 
+Units* Scope::units(Units::Kind kind, int64_t count, int64_t groups) const {
+  return &modules_->units.emplace_back(Units{kind, block_.value_or(0), count, groups});
+}
+
 Norm Scope::norm(std::string_view module, int64_t width, std::optional<NormKind> kind,
                  std::optional<double> epsilon) const {
   const Scope inner = *this / module;

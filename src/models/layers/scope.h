@@ -1,8 +1,8 @@
 // How layers declare their parameters, under transformers' names.
 #pragma once
 
+#include "models/layers/units.h"
 #include "models/spec.h"
-#include "nn/linear.h"
 
 namespace proa {
 
@@ -10,6 +10,7 @@ namespace proa {
 struct Modules {
   Parameters parameters;
   std::deque<Linear> linears;  // All but the head.
+  std::deque<Units> units;
 };
 
 // A place in the tree of modules, where a layer declares its parameters.
@@ -46,6 +47,9 @@ class Scope {
   // Declares a norm of the model's kind and with its epsilon, unless these are given.
   Norm norm(std::string_view module, int64_t width, std::optional<NormKind> kind = {},
             std::optional<double> epsilon = {}) const;
+
+  // Declares heads, channels or experts that can be pruned.
+  Units* units(Units::Kind kind, int64_t count, int64_t groups = 1) const;
 
  private:
   Modules* modules_;

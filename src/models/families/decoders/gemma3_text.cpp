@@ -12,7 +12,7 @@ ModelSpec family::gemma3_text(const Config& given) {
   config.require("final_logit_softcapping", "null");
   config.require("attn_logit_softcapping", "null");
   config.require("use_bidirectional_attention", "false");
-  ModelSpec spec = llama(config);
+  ModelSpec spec = llama_like(config);
   slide(spec, config,
         [&](int64_t i) { return (i + 1) % config.size("sliding_window_pattern", 6) != 0; });
 
@@ -35,6 +35,7 @@ ModelSpec family::gemma3_text(const Config& given) {
     attention.rotary = attention.window > 0 ? local : global;
     layer.mlp().gating = {activation_of(config, "hidden_activation", "gelu_pytorch_tanh")};
   }
+  spec.head_rule = HeadRule::count_divides_width;
   spec.norm = NormKind::rms_from_one;
   spec.embedding_scale = std::sqrt(spec.width);
   spec.names.attention_post_norm = "post_attention_layernorm";

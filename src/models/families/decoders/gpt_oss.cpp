@@ -8,7 +8,7 @@ ModelSpec family::gpt_oss(const Config& given) {
       "attention_bias": true, "sliding_window": 128, "rms_norm_eps": 1e-5, "rope_theta": 150000,
       "rope_parameters": {"rope_type": "yarn", "factor": 32, "truncate": false,
                           "original_max_position_embeddings": 4096}})");
-  ModelSpec spec = llama(config);
+  ModelSpec spec = llama_like(config);
   slide(spec, config, [](int64_t i) { return i % 2 == 0; });
   ExpertsSpec experts = experts_of(config, config.either("num_local_experts", "num_experts"),
                                    config.either("num_experts_per_tok", "experts_per_token"));

@@ -4,7 +4,9 @@
 namespace proa {
 
 ModelSpec family::llama(const Config& config) {
-  return llama_like(config);
+  ModelSpec spec = llama_like(config);
+  spec.head_rule = HeadRule::count_divides_width;
+  return spec;
 }
 
 }  // namespace proa

@@ -6,7 +6,7 @@ namespace proa {
 ModelSpec family::mistral(const Config& given) {
   const Config config =
       given.with_defaults(R"({"num_key_value_heads": 8, "sliding_window": 4096})");
-  ModelSpec spec = llama(config);
+  ModelSpec spec = llama_like(config);
   slide(spec, config, [&](int64_t /*layer*/) { return config.has("sliding_window"); });
   return spec;
 }

@@ -12,6 +12,7 @@ ModelSpec family::phi3(const Config& given) {
   }
   ModelSpec spec = llama_like(config, Rotated::part_of_head);
   slide(spec, config, [&](int64_t /*layer*/) { return config.has("sliding_window"); });
+  if (rope_type(rope) == "longrope") spec.head_rule = HeadRule::fill_width;
   spec.names.attention_inputs = {"qkv_proj"};
   spec.names.gate = "";
   spec.names.up = "gate_up_proj";

@@ -4,7 +4,7 @@
 namespace proa {
 
 ModelSpec family::qwen2(const Config& config) {
-  ModelSpec spec = llama(config);
+  ModelSpec spec = llama_like(config);
   slide_if_asked(spec, config,
                  [&](int64_t i) { return i >= config.count("max_window_layers", 28); });
   for (LayerSpec& layer : spec.layers) {

@@ -4,7 +4,7 @@
 namespace proa {
 
 ModelSpec family::qwen3_moe(const Config& config) {
-  ModelSpec spec = llama(config);
+  ModelSpec spec = llama_like(config);
   const bool slides = config.flag("use_sliding_window", false);
   for (LayerSpec& layer : spec.layers) {
     layer.attention().qk_norm = QkNorm::per_head;
