@@ -50,12 +50,13 @@ proa_module(recipe             USES engine/distributed LINKS PkgConfig::yaml)
 proa_module(train              USES generate recipe OPTIMIZE "checkpoint/tensor_files")
 proa_module(convert            USES models recipe io/programs
                                OPTIMIZE "rounding|blend|quantized_tensors|fidelity")
+proa_module(prune              USES convert train)
 proa_module(api                USES convert generate)
 proa_module(apps/serve         USES api LINKS PkgConfig::microhttpd)
 proa_module(apps/extract       USES api)
 proa_module(apps/auto          USES train)
 proa_module(apps/studio        USES apps/serve apps/auto)
-proa_module(apps/cli           USES apps/extract apps/studio LINKS CLI11::CLI11 PkgConfig::edit)
+proa_module(apps/cli           USES apps/extract apps/studio prune LINKS CLI11::CLI11 PkgConfig::edit)
 
 target_include_directories(proa_core PUBLIC
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_BINARY_DIR}/generated)
