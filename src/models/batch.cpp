@@ -100,15 +100,18 @@ void Batch::clear() {
 void Batch::add(const Example& example, int64_t row, uint64_t noise_key) {
   const int32_t begin = used_tokens_;
   if (ids_) add_tokens(example, row, noise_key);
-  if (shape_.rows > 0) add_row(example, begin, noise_key);
+  if (shape_.rows == 0) return;
+  const int32_t fork = example.is_pair() ? begin + input_lengths(example)[0] : used_tokens_;
+  add_row(example, begin, fork, noise_key);
+  if (example.is_pair()) add_row(example, fork, used_tokens_, noise_key);
 }
 
 void Batch::add_tokens(const Example& example, int64_t row, uint64_t noise_key) {
   const std::array<int32_t, 2> lengths = input_lengths(example);
   const int32_t shift = example.target == Target::next_token ? 1 : 0;
-  const int32_t begin = used_tokens_;
-  auto next_position = static_cast<int32_t>(spec_.first_position());
   for (int side = 0; side < 2; ++side) {
+    auto next_position = static_cast<int32_t>(spec_.first_position());
+    const int32_t begin = used_tokens_;
     const int32_t end = used_tokens_ + lengths[side];
     if (images_) {
       const int32_t first = side * example.shared;
@@ -135,9 +138,8 @@ void Batch::add_tokens(const Example& example, int64_t row, uint64_t noise_key) 
   }
 }
 
-void Batch::add_row(const Example& example, int32_t begin, uint64_t noise_key) {
+void Batch::add_row(const Example& example, int32_t begin, int32_t end, uint64_t noise_key) {
   const int64_t slot = used_rows_++;
-  const int32_t end = used_tokens_;
   row_presence_.data<float>()[slot] = 1;
   row_noise_.data<uint64_t>()[slot] = named_key(noise_key, "media");
   std::ranges::copy(example.row_targets,

@@ -46,6 +46,7 @@ class Batch {
   void clear();
 
   // Appends an example. `row` is its place in the whole batch, and `noise_key` decides its dropout.
+  // Where the head pools, each side of a pair takes a row.
   void add(const Example& example, int64_t row, uint64_t noise_key);
 
   // Reads the rows' images or sounds, on all cores. Only the first stage of a pipeline needs them.
@@ -76,7 +77,7 @@ class Batch {
 
  private:
   void add_tokens(const Example& example, int64_t row, uint64_t noise_key);
-  void add_row(const Example& example, int32_t begin, uint64_t noise_key);
+  void add_row(const Example& example, int32_t begin, int32_t end, uint64_t noise_key);
   std::vector<Variable> variables() const;
 
   const ModelSpec& spec_;

@@ -41,7 +41,9 @@ BatchRunner::BatchRunner(const Network& network, Objective& objective,
       pattern_(pattern),
       group_(group),
       pipeline_(group.pipeline(std::ssize(network.spec().layers))),
-      programs_(network.tower() != nullptr ? kMostShapesWithImages : kMostShapes) {}
+      programs_(network.tower() != nullptr ? kMostShapesWithImages : kMostShapes) {
+  if (!backward_) pattern_.reach *= objective.most_growth();
+}
 
 BatchRunner::Shaped& BatchRunner::shaped_for(BatchShape shape, int64_t image_cells,
                                              int64_t labels) {
@@ -66,7 +68,7 @@ BatchRunner::Shaped& BatchRunner::shaped_for(const Round& round, Rows rows) {
   const auto most = [&](int64_t (*count)(const Example&)) {
     return round.most([&](int64_t row) { return count(*rows[row]); });
   };
-  const int64_t most_rows = round.most([](int64_t) { return 1; });
+  const int64_t most_rows = round.most([&](int64_t row) { return rows[row]->is_pair() ? 2 : 1; });
   BatchShape shape =
       BatchShape::of(network_.spec(), padded_length(most(input_length), group_.layout), most_rows);
   shape.pads_media = network_.uses_batch_statistics() && backward_ &&
@@ -228,7 +230,8 @@ std::optional<Score> BatchRunner::run_for(Purpose purpose, Rows rows, uint64_t n
   do {
     objective_.begin(rows, purpose);
     if (backward_) backward_->auxiliary.begin(rows);
-    if (!run_micro_batches(rows, noise_key, should_stop)) return std::nullopt;
+    if (!run_micro_batches(objective_.rows_to_run(rows), noise_key, should_stop))
+      return std::nullopt;
   } while (grows_expert_capacity());
 
   if (backward_ && backward_->after_backward) backward_->after_backward();
@@ -250,6 +253,10 @@ std::optional<Score> BatchRunner::run_for(Purpose purpose, Rows rows, uint64_t n
 
 std::optional<Score> BatchRunner::run(Rows rows, uint64_t noise_key, const StopCheck& should_stop) {
   return run_for(backward_ ? Purpose::learn : Purpose::score, rows, noise_key, should_stop);
+}
+
+void BatchRunner::run_first(Rows rows) {
+  run_for(Purpose::prepare, rows, 0, {});
 }
 
 void BatchRunner::run_companion(Rows rows) {

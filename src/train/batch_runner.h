@@ -57,6 +57,9 @@ class BatchRunner {
   // results.
   void run_companion(Rows rows);
 
+  // Runs a batch that is about to be learnt, for an objective that scores it first.
+  void run_first(Rows rows);
+
   // Returns what one of a step's `micro_batches` costs this rank. The stash counts the media, and
   // the activations of all micro-batches that are in flight in a pipeline.
   Cost cost(int64_t tokens, int64_t micro_batches = 1, bool is_last = true, double image_share = 0,

@@ -41,6 +41,7 @@ struct Score {
 enum class Purpose {
   learn,
   score,
+  prepare,    // It is about to be learnt, by an objective that scores_first().
   companion,  // It runs through the companion model, and the objective keeps the results.
 };
 
@@ -120,6 +121,11 @@ class Objective {
 
   // Whether a batch needs a forward pass of its own before training, as the loss couples its rows.
   virtual bool scores_first() const { return false; }
+
+  // What the network runs for the batch that has begun: an example for each row. Without a backward
+  // pass, that may be up to most_growth() times as long as the longest row.
+  virtual Rows rows_to_run(Rows rows) { return rows; }
+  virtual int64_t most_growth() const { return 1; }
 
   // Starts a batch, and each of its micro-batches.
   virtual void begin(Rows rows, Purpose purpose) = 0;

@@ -168,7 +168,7 @@ Trainer::StepResult Trainer::take_step(int64_t step, double learning_rate) {
   const std::vector<Example> examples = objective_->examples_for(step, sampler_.examples_of(step));
   const std::vector<const Example*> rows = pointers_to(examples);
   const uint64_t noise_key = random_bits(named_key(recipe_.seed, "dropout"), step);
-  if (objective_->scores_first()) scorer_->run(rows, noise_key);
+  if (objective_->scores_first()) scorer_->run_first(rows);
   const auto [score, gradient_norm] =
       train_step_->run(rows, noise_key, folder_.earlier_steps() + step, learning_rate);
   return {score, gradient_norm,
