@@ -38,6 +38,8 @@ Json to_json(const Prediction& prediction, Task task) {
       entities.push_back(
           {{"label", label}, {"score", score}, {"text", text}, {"start", start}, {"end", end}});
     }
+  } else if (prediction.reward) {
+    result["score"] = *prediction.reward;
   } else {
     result["label"] = prediction.labels.front().label;
     result["score"] = prediction.labels.front().score;

@@ -7,6 +7,7 @@
 
 #include "core/json.h"
 #include "data/entities.h"
+#include "data/rows/row_formats.h"
 #include "models/heads/spec.h"
 
 namespace proa {
@@ -16,6 +17,7 @@ struct PredictInput {
   std::string name;   // Its file or place, with which an error starts.
   std::string bytes;  // The text, or the contents of an image or sound file.
   std::optional<std::string> text_pair;
+  std::optional<Sequence> dialogue;  // A prompt with a reply to score, in place of the text.
 };
 
 // The options of one call to a Predictor.
@@ -32,6 +34,7 @@ struct Prediction {
   std::vector<Entity> entities;
   std::vector<float> embedding;
   std::string transcript;
+  std::optional<double> reward;
   int64_t tokens = 0;  // Of a text, as the model read it.
   bool is_truncated = false;
 };

@@ -1,25 +1,12 @@
 #include "api/predictor.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/threads.h"
 #include "models/int8_weights.h"
 
 namespace proa {
 namespace {
-
-// Attention with a bias holds a score for every two tokens of a batch.
-constexpr int64_t kMostTokensWithBias = 512;
-
-// The most tokens that a model reads at once.
-int64_t longest_input(const Model& model) {
-  constexpr std::string_view kKey = "max_position_embeddings";
-  const int64_t positions = model.network.spec().longest_row;
-  return positions > 0
-             ? positions
-             : model.config.size(kKey, model.config.object("text_config").size(kKey, 4096));
-}
 
 // Where the windows over a long text begin. Neighbours share a quarter of their tokens, or more.
 std::vector<int64_t> window_starts(int64_t tokens, int64_t room) {
@@ -43,17 +30,6 @@ void for_each_text(std::span<const PredictInput> inputs,
 
 }  // namespace
 
-Predictor::Shaped::Shaped(const BatchShape& shape, Predictor& owner)
-    : batch(owner.model_.network, shape, owner.media_buffers_),
-      run(
-          [this, &network = owner.model_.network] {
-            const Tokens tokens = batch.tokens(false);
-            const Tensor all = network.outputs(network(tokens), tokens);
-            if (!outputs) outputs = Variable(all.type());
-            return Updates{{outputs, all}};
-          },
-          owner.compiling_) {}
-
 Predictor::Predictor(const std::string& model, Device& device, ProductTypes products)
     : model_(locate_model(model, "", ModelParts::all), Weights::stored),
       compiling_{.device = &device, .precision = products.bf16 ? DType::bf16 : DType::f32} {
@@ -68,6 +44,7 @@ Predictor::Predictor(const std::string& model, Device& device, ProductTypes prod
       throw InputError("--int8 is not for speech; export {} with quant_type=a8w8", model);
     compiling_.int8 = int8_weights(model_);
   }
+  runner_.emplace(model_, compiling_);
   if (medium_of(task()) != Medium::text) return;
   builder_.emplace(Tokenizer::load(model_.source.tokenizer_folder()), spec_.vocabulary,
                    longest_input(model_), !spec_.is_causal);
@@ -79,50 +56,17 @@ std::vector<Prediction> Predictor::operator()(std::span<const PredictInput> inpu
     if (input.text_pair && task() != Task::text_classification) {
       throw InputError("{}: a model for {} takes no pair of texts", input.name, name_of(task()));
     }
+    if (!input.dialogue) continue;
+    if (task() != Task::text_classification)
+      throw InputError("{}: a model for {} scores no replies", input.name, name_of(task()));
+    if (!reward_inputs_) {
+      reward_inputs_.emplace(model_.source.tokenizer_folder(), spec_.vocabulary,
+                             longest_input(model_), spec_.is_causal);
+    }
   }
   if (task() == Task::speech_recognition) return transcribe(inputs, settings);
   if (task() == Task::token_classification) return tag(inputs, settings.batch_size);
   return classify(inputs, settings);
-}
-
-Predictor::Outputs Predictor::outputs_of(std::span<const Example> examples,
-                                         std::span<const PredictInput> inputs, int64_t batch_size) {
-  const int64_t most_tokens = spec_.attention_bias ? kMostTokensWithBias : INT64_MAX;
-  Outputs outputs;
-  for (size_t first = 0; first < examples.size(); first = outputs.size()) {
-    int64_t rows = 0;
-    int64_t tokens = 0;
-    for (const Example& next : examples.subspan(first)) {
-      if (rows == batch_size || (rows > 0 && tokens + std::ssize(next.ids) > most_tokens)) break;
-      tokens += std::ssize(next.ids);
-      ++rows;
-    }
-    const BatchShape shape = BatchShape::of(spec_, padded_length(tokens), rows);
-    programs_.trim();
-    auto& [batch, results, run] = programs_.find(
-        [&](const Shaped& each) { return each.batch.shape() == shape; }, shape, *this);
-    batch.clear();
-    std::vector<std::span<float>> media;
-    for (int64_t row = 0; row < rows; ++row) {
-      batch.add(examples[first + row], row, 0);
-      if (spec_.encoder) media.push_back(batch.media_of(row));
-    }
-    parallel_for(std::ssize(media), [&](int64_t row) {
-      const PredictInput& input = inputs[first + row];
-      std::ranges::copy(spec_.media.prepare(input.name, input.bytes, {}), media[row].begin());
-    });
-    run();
-
-    auto next = results.data<const float>().begin();
-    for (const Example& example : examples.subspan(first, rows)) {
-      const int64_t count = task() == Task::token_classification ? std::ssize(example.ids) : 1;
-      const auto begin = std::exchange(next, next + count * results.extent(1));
-      if (!std::all_of(begin, next, [](float value) { return std::isfinite(value); }))
-        throw Error("{}: the model's output is not finite; check its weights", model_.source.name);
-      outputs.emplace_back(begin, next);
-    }
-  }
-  return outputs;
 }
 
 std::vector<Prediction> Predictor::classify(std::span<const PredictInput> inputs,
@@ -130,7 +74,9 @@ std::vector<Prediction> Predictor::classify(std::span<const PredictInput> inputs
   std::vector<Prediction> predictions(inputs.size());
   std::vector<Example> examples(inputs.size(), Example{.target = Target::whole_row});
   for_each_text(builder_ ? inputs : inputs.first(0), [&](int64_t i) {
-    InputBuilder::Input built = (*builder_)(inputs[i].bytes, inputs[i].text_pair);
+    InputBuilder::Input built = inputs[i].dialogue
+                                    ? (*reward_inputs_)(*inputs[i].dialogue)
+                                    : (*builder_)(inputs[i].bytes, inputs[i].text_pair);
     predictions[i] = {.tokens = std::ssize(built.example.ids),
                       .is_truncated = built.is_truncated()};
     if (built.full_length == 0) throw InputError("the text has no tokens");
@@ -142,10 +88,14 @@ std::vector<Prediction> Predictor::classify(std::span<const PredictInput> inputs
     }
     examples[i] = std::move(built.example);
   });
-  Outputs outputs = outputs_of(examples, inputs, settings.batch_size);
+  Outputs outputs = (*runner_)(examples, settings.batch_size, [&](size_t i) {
+    return spec_.media.prepare(inputs[i].name, inputs[i].bytes, {});
+  });
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (task() == Task::embedding) {
       predictions[i].embedding = std::move(outputs[i]);
+    } else if (inputs[i].dialogue && outputs[i].size() == 1) {
+      predictions[i].reward = outputs[i][0];
     } else {
       predictions[i].labels = likeliest_labels(spec_.head.labels, outputs[i], settings.top_k);
     }
@@ -167,7 +117,7 @@ std::vector<Prediction> Predictor::tag(std::span<const PredictInput> inputs, int
           builder_->build(std::span(encoding.ids).subspan(start, std::min(room, tokens))).example);
     }
   }
-  const Outputs logits = outputs_of(windows, {}, batch_size);
+  const Outputs logits = (*runner_)(windows, batch_size);
 
   std::vector<Prediction> predictions;
   const LabelSet& labels = spec_.head.labels;

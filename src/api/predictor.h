@@ -4,10 +4,9 @@
 #include <span>
 
 #include "api/prediction.h"
-#include "data/input_builder.h"
-#include "engine/compiler/program_cache.h"
+#include "data/reward_inputs.h"
 #include "generate/speech/transcriber.h"
-#include "models/batch.h"
+#include "models/head_runner.h"
 
 namespace proa {
 
@@ -32,19 +31,7 @@ class Predictor {
                                      const PredictSettings& settings);
 
  private:
-  // The program for one shape of batch.
-  struct Shaped {
-    Shaped(const BatchShape& shape, Predictor& owner);
-
-    Batch batch;
-    Variable outputs;
-    Compiled run;
-  };
-  using Outputs = std::vector<std::vector<float>>;
-
-  // For each example, its rows of the head's outputs, end to end. Images come from `inputs`.
-  Outputs outputs_of(std::span<const Example> examples, std::span<const PredictInput> inputs,
-                     int64_t batch_size);
+  using Outputs = HeadRunner::Outputs;
 
   std::vector<Prediction> classify(std::span<const PredictInput> inputs,
                                    const PredictSettings& settings);
@@ -52,15 +39,13 @@ class Predictor {
   std::vector<Prediction> transcribe(std::span<const PredictInput> inputs,
                                      const PredictSettings& settings);
 
-  static constexpr size_t kMostPrograms = 256;  // A server meets ever more shapes.
-
   Model model_;
   const ModelSpec& spec_ = model_.network.spec();
   CompileOptions compiling_;
   std::optional<InputBuilder> builder_;
   std::optional<Transcriber> transcriber_;
-  MediaBuffers media_buffers_;
-  ProgramCache<Shaped> programs_{kMostPrograms};
+  std::optional<RewardInputs> reward_inputs_;
+  std::optional<HeadRunner> runner_;
 };
 
 }  // namespace proa

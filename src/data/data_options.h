@@ -20,12 +20,24 @@ enum class Truncation { drop, left, right, both };
 
 // What a data file's rows hold, and so which columns they need. An objective declares it.
 enum class RowKind {
-  replies,    // Conversations or completions.
-  pairs,      // A chosen and a rejected reply. max_seq_len bounds each side.
-  documents,  // Text that is trained throughout and kept whole.
-  labelled,   // A text, an image or a sound, with its labels or its transcript.
-  prompts,    // What a model is to answer, with whatever scores the answer.
+  replies,       // Conversations or completions.
+  pairs,         // A chosen and a rejected reply. max_seq_len bounds each side.
+  documents,     // Text that is trained throughout and kept whole.
+  labelled,      // A text, an image or a sound, with its labels or its transcript.
+  prompts,       // What a model is to answer, with whatever scores the answer.
+  unpaired,      // Replies that are each marked as good or bad.
+  reward_pairs,  // Pairs whose sides a reward model reads whole.
 };
+
+// Whether rows of a kind have a chosen and a rejected reply.
+inline bool holds_pairs(RowKind kind) {
+  return kind == RowKind::pairs || kind == RowKind::reward_pairs;
+}
+
+// Whether max_prompt_len bounds them.
+inline bool limits_prompts(RowKind kind) {
+  return holds_pairs(kind) || kind == RowKind::unpaired;
+}
 
 // How a transcript becomes a speech model's tokens.
 struct TranscriptFormat {
@@ -36,7 +48,7 @@ struct TranscriptFormat {
   std::string key;  // Differs wherever `prompt` does.
 };
 
-// What only labelled rows need.
+// What only labelled rows need. A reward model that is an encoder needs the class token too.
 struct LabelledOptions {
   Medium medium = Medium::text;
   bool needs_class_token = false;

@@ -96,7 +96,7 @@ std::vector<std::string> describe_tallies(const DatasetReport& report, const Row
                                     remedy.empty() ? "" : "; ", remedy));
   };
   const bool limits_prompt =
-      options.kind == RowKind::pairs && options.max_prompt_len < options.max_seq_len;
+      limits_prompts(options.kind) && options.max_prompt_len < options.max_seq_len;
   add_sentence(
       report.too_long,
       fmt::format(

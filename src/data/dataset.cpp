@@ -115,7 +115,7 @@ const Dataset::Survey& Dataset::survey() const {
           digest(found.checksum, std::vector{example.media.checksum});
         if (!example.facts.empty())
           found.checksum = XXH64(example.facts.data(), example.facts.size(), found.checksum);
-        if (example.target == Target::whole_row) digest(found.checksum, example.row_targets);
+        if (!example.row_targets.empty()) digest(found.checksum, example.row_targets);
         if (example.target == Target::next_token) mark_labels(example, found.is_label);
         const int64_t length = input_length(example);
         found.most_image_share = std::max(

@@ -230,6 +230,18 @@ EncodedChat ChatEncoder::encode(const Json& messages, const Json& tools,
   return result;
 }
 
+EncodedChat ChatEncoder::encode_whole(const Json& messages, const Json& tools,
+                                      const Json& variables) const {
+  const ChatTemplate own = with_variables(repaired_, variables);
+  const std::string text = own.render(messages, tools, false);
+  require_small(text);
+  require_complete(own, messages, tools, false);
+  EncodedChat result{.examples = {label(tokenizer_.encode(text, AddSpecial::no), {})},
+                     .is_repaired = is_repaired(messages, tools)};
+  add_special_tokens_within(tokenizer_, messages, result.special_tokens_in_data);
+  return result;
+}
+
 bool ChatEncoder::is_repaired(const Json& messages, const Json& tools) const {
   const auto is_plain = [](const Json& message) {
     const std::string_view role = text_field(message, "role");

@@ -55,6 +55,9 @@ class ChatEncoder {
                      const std::vector<bool>& train_reply = {}, const Json* variables = nullptr,
                      std::optional<int64_t> max_tokens = {}) const;
 
+  // Encodes a whole conversation as the template renders it, as one example without labels.
+  EncodedChat encode_whole(const Json& messages, const Json& tools, const Json& variables) const;
+
   // Whether a text surely has more tokens than that. Its cost does not grow with the text.
   bool exceeds(std::string_view text, int64_t max_tokens) const;
 

@@ -36,7 +36,8 @@ std::array<int32_t, 2> input_lengths(const Example& example) {
     return end - 1 - begin;
   };
   const auto size = static_cast<int32_t>(example.ids.size());
-  if (example.target != Target::next_token) return {size, 0};
+  if (example.target != Target::next_token)
+    return example.is_pair() ? std::array{example.fork, size - example.fork} : std::array{size, 0};
   if (!example.is_pair()) return {before_last_label(0, size), 0};
   return {before_last_label(0, example.fork), before_last_label(example.fork, size)};
 }

@@ -24,7 +24,7 @@ struct ExampleImage : ImageRun, MediaFile {
 enum class Target : int32_t {
   next_token,  // A label is its token's own id, and the token before it predicts that.
   each_token,  // A label is its token's class.
-  whole_row,   // The row has row_targets, and no token has a label.
+  whole_row,   // The row has row_targets, and no label of a token counts.
 };
 
 // One row as a model takes it. Each id has a label, which may be kIgnoreLabel.
@@ -43,7 +43,7 @@ struct Example {
   int32_t second_segment = 0;  // In a pair of texts, the first token of type 1.
   MediaFile media;             // The image or sound that an encoder reads, if any.
   // The row's labels, by their places in its file's LabelSurvey, and what a LabelEncoder makes of
-  // them for the loss.
+  // them for the loss. A reward model's pair has its margin, and a reply for KTO 1 if it is good.
   std::vector<int32_t> row_labels;
   std::vector<float> row_targets;
 

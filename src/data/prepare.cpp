@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "core/strings.h"
 #include "core/threads.h"
+#include "data/judged_examples.h"
 #include "data/labelled_examples.h"
 #include "data/rows/header.h"
 #include "io/tables/file_kinds.h"
@@ -58,6 +59,7 @@ class Preparer {
   struct ParsedRow {
     int64_t line = 0;
     Sample sample;
+    std::vector<float> targets;  // As in JudgedRow.
   };
 
   void read_source(const RowVisitor& visit) {
@@ -67,7 +69,8 @@ class Preparer {
       return read_labelled_source(file, options_.labelled.medium, source_.mapping, visit, on_skip);
     if (options_.kind == RowKind::prompts) return prompts_.read(file, visit, on_skip);
     const auto is_header = [&](std::span<const std::string> columns) {
-      return fits_format(columns, formats());
+      return options_.kind == RowKind::unpaired ? fits_unpaired(columns)
+                                                : fits_format(columns, formats());
     };
     const auto explain = [&](std::span<const std::string> columns) {
       return explain_unfit(columns, formats());
@@ -86,8 +89,7 @@ class Preparer {
   std::span<const RowFormat> formats() const {
     if (options_.kind == RowKind::documents)
       return formats_of_type(type_ == "erniekit" ? "text" : type_, document_formats());
-    return formats_of_type(type_,
-                           options_.kind == RowKind::pairs ? pair_formats() : reply_formats());
+    return formats_of_type(type_, holds_pairs(options_.kind) ? pair_formats() : reply_formats());
   }
 
   bool take(RawRow row) {
@@ -135,25 +137,31 @@ class Preparer {
 
   void at_line(int64_t line, const auto& action) const { at_place({line}, action); }
 
+  JudgedRow parse_one(const RowValue& row, std::span<const RowFormat> allowed) const {
+    const bool reads_images = options_.images.has_value();
+    if (options_.kind == RowKind::unpaired) return parse_unpaired(row, type_, reads_images);
+    if (options_.kind == RowKind::reward_pairs) return parse_reward_pair(row, allowed);
+    return {parse_row(row, allowed, reads_images)};
+  }
+
   std::vector<ParsedRow> parse(std::vector<RawRow> rows) {
-    std::vector<Sample> samples(rows.size());
+    std::vector<JudgedRow> samples(rows.size());
     const bool is_plain = rows.empty() || std::holds_alternative<PlainText>(rows[0].content);
     const std::span<const RowFormat> allowed = is_plain ? std::span<const RowFormat>() : formats();
     parallel_for(std::ssize(rows), [&](int64_t i) {
       if (auto* plain = std::get_if<PlainText>(&rows[i].content)) {
-        samples[i].emplace_back(Passage{std::move(plain->text)});
+        samples[i].sample.emplace_back(Passage{std::move(plain->text)});
         return;
       }
       const RowValue row = RowValue::parse(rows[i], source_.path);
-      at_line(rows[i].line, [&] {
-        samples[i] = parse_row(source_.mapping.apply(row), allowed, options_.images.has_value());
-      });
+      at_line(rows[i].line, [&] { samples[i] = parse_one(source_.mapping.apply(row), allowed); });
     });
     std::vector<ParsedRow> parsed;
     for (size_t i = 0; i < rows.size(); ++i) {
-      auto* document = std::get_if<Passage>(&samples[i].front());
+      auto* document = std::get_if<Passage>(&samples[i].sample.front());
       if (document == nullptr) {
-        parsed.push_back({rows[i].line, std::move(samples[i])});
+        parsed.push_back(
+            {rows[i].line, std::move(samples[i].sample), std::move(samples[i].targets)});
         continue;
       }
       at_line(rows[i].line, [&] {
@@ -213,7 +221,11 @@ class Preparer {
     std::vector<Outcome> outcomes(parsed.size());
     parallel_for(std::ssize(parsed), [&](int64_t i) {
       at_line(parsed[i].line, [&] {
-        outcomes[i] = outcome_of(std::move(parsed[i].sample), encoder_, options_, image_folders_);
+        auto& [line, sample, targets] = parsed[i];
+        outcomes[i] = targets.empty()
+                          ? outcome_of(std::move(sample), encoder_, options_, image_folders_)
+                          : outcome_of(JudgedRow{std::move(sample), targets}, encoder_, options_,
+                                       image_folders_);
       });
     });
     for (size_t i = 0; i < parsed.size(); ++i) record(outcomes[i], parsed[i].line);

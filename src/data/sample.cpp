@@ -13,6 +13,7 @@ std::vector<Example> sample_of(const Dataset& data, int64_t tokens) {
     for (const Example& example : data.examples_of({&index, 1})) {
       if (tokens < 2) return rows;
       if (example.target == Target::next_token) {
+        if (example.row_targets == std::vector{0.0F}) continue;
         const Example whole = example.is_pair() ? rows_of(example)[0] : example;
         append(rows.emplace_back(), whole, 0, std::min(tokens, std::ssize(whole.ids)));
       } else {

@@ -6,7 +6,7 @@
 namespace proa {
 
 // Returns examples of up to so many tokens. Where tokens are predicted, the last is cut to fit, and
-// a preference pair gives its chosen row. A classifier's examples stay whole.
+// replies that are rejected or marked as bad are left out. A classifier's examples stay whole.
 std::vector<Example> sample_of(const Dataset& data, int64_t tokens);
 
 // Returns the first rows that have so many labels, or all.

@@ -65,7 +65,7 @@ Fit truncate(std::span<Example> rows, const RowOptions& options) {
   int64_t prompt_excess = 0;
   for (const Example& row : rows) {
     excess = std::max(excess, std::ssize(row.ids) - options.max_seq_len);
-    if (options.kind == RowKind::pairs)
+    if (limits_prompts(options.kind))
       prompt_excess = std::max(prompt_excess, prompt_length(row) - options.max_prompt_len);
   }
   if (excess == 0 && prompt_excess == 0) return Fit::whole;
@@ -73,7 +73,7 @@ Fit truncate(std::span<Example> rows, const RowOptions& options) {
   if (kind == Truncation::drop || (kind == Truncation::right && prompt_excess > 0))
     return Fit::too_long;
   const size_t images = count_images(rows);
-  if (kind == Truncation::both && options.kind == RowKind::pairs) {
+  if (kind == Truncation::both && limits_prompts(options.kind)) {
     cut_pair(rows, options);
   } else if (kind == Truncation::both) {
     for (Example& row : rows) row = cut_turns(row, options);

@@ -25,9 +25,8 @@ void open_only(const Shape& open, const Variable& gates) {
 class GatedModel::Pass final : public Objective {
  public:
   Pass(const GatedModel& model, const KeptParts& kept, bool differentiates)
-      : objective_(model.objective_),
-        blocks_({DType::f32, {std::ssize(model.network_.blocks())}}),
-        runner_(model.make_runner_(*this)) {
+      : objective_(model.objective_), blocks_({DType::f32, {std::ssize(model.network_.blocks())}}) {
+    runner_ = model.make_runner_(*this);
     for (const auto& [units, open] : kept.units) {
       const TensorType type{DType::f32, {kRowsAtOnce, units->count}};
       gates_[units] = Variable(type);

@@ -41,7 +41,7 @@ class ScoredModel {
  public:
   ScoredModel(const ModelSource& source, const Recipe& recipe, int64_t most_rows)
       : model(source, Weights::stored), recipe_(recipe), options_(compile_options(recipe, model)) {
-    if (source.task() == Task::text_generation) recipe_.stage = Stage::sft;
+    if (recipe.stage != Stage::rm) recipe_.stage = Stage::sft;
     objective = make_objective(recipe_, model, std::max(most_rows, GatedModel::kRowsAtOnce));
     options_.recompute.blocks = static_cast<int>(model.network.blocks().size());
     model.initialize(recipe.seed);
@@ -120,6 +120,7 @@ PruningReport prune(Recipe recipe) {
   if (recipe.fp16 || (!precision_in(recipe) && choose_device(recipe.device).uses_host_memory()))
     set_precision(recipe, DType::f32);
   recipe.int8 = false;
+  if (learns_from_samples(recipe)) recipe.stage = Stage::sft;  // Its prompts have no loss.
 
   Job job(recipe, ModelParts::all);
   PruningReport report{.has_eval_data = names_eval_data(recipe) || holds_out_rows(recipe)};

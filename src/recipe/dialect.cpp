@@ -50,6 +50,8 @@ struct StageDefaults {
 constexpr auto kStageDefaults = std::to_array<StageDefaults>({
     {Dialect::llama_factory, "PT", "packing=true"},
     {Dialect::trl, "DPO", "learning_rate=1e-6"},
+    {Dialect::trl, "KTO", "learning_rate=1e-6"},
+    {Dialect::trl, "RM", "learning_rate=1e-4 truncation_strategy=delete"},
     {Dialect::trl, "GRPO", "learning_rate=1e-6 max_seq_len=2147483647"},
     {Dialect::trl, "KD", "learning_rate=1e-6 beta=1 lmbda=1"},
 });
@@ -60,8 +62,15 @@ constexpr auto kTellingKeys =
     std::to_array<std::array<std::string_view, 2>>({{"teacher_model_name_or_path", "stage=KD"},
                                                     {"reward_funcs", "stage=GRPO"},
                                                     {"num_generations", "stage=GRPO"},
+                                                    {"desirable_weight", "stage=KTO"},
+                                                    {"undesirable_weight", "stage=KTO"},
+                                                    {"center_rewards_coefficient", "stage=RM"},
                                                     {"beta", "stage=DPO"},
                                                     {"loss_type", "stage=DPO"}});
+
+// Values of TRL's keys that mean a stage, and nothing more.
+constexpr auto kTellingValues = std::to_array<std::array<std::string_view, 3>>(
+    {{"loss_type", "kto", "KTO"}, {"lora_task_type", "seq_cls", "RM"}});
 
 // Two ways to name the same data. One on the command line replaces the other in the file.
 constexpr auto kAlternatives = std::to_array<std::array<std::string_view, 2>>(
@@ -111,7 +120,12 @@ constexpr auto kDifferences = std::to_array<Difference>({
      }},
     {"The reference is the model as training starts, with its adapter",
      [](const Translated& written, const Recipe& recipe) {
-       return is_llama_factory(written) && tunes_preferences(recipe) && !recipe.lora_path.empty();
+       return is_llama_factory(written) && !recipe.lora_path.empty() &&
+              (tunes_preferences(recipe) || recipe.stage == Stage::kto);
+     }},
+    {"A reward model is saved as a sequence classifier, and not with a value head",
+     [](const Translated& written, const Recipe& recipe) {
+       return is_llama_factory(written) && recipe.stage == Stage::rm;
      }},
     {"In a conversation only the replies are trained, as with assistant_only_loss; "
      "train_on_prompt trains every token",
@@ -262,6 +276,18 @@ void name_datasets(Translated& written) {
     add("eval_dataset_path", test_split.empty() ? "test" : test_split);
 }
 
+// A value that contradicts the stage stays, to be refused.
+void name_stage(Translated& written) {
+  for (const auto& [key, value, stage] : kTellingValues) {
+    const Setting* own = written.find(key);
+    if (own == nullptr || lower_case(own->text) != value) continue;
+    imply(written.settings, fmt::format("stage={}", stage), Setting(*own));
+    if (lower_case(written.find("stage")->text) != lower_case(stage)) continue;
+    std::erase_if(written.settings,
+                  [&, &key = key](const Setting& each) { return each.key == key; });
+  }
+}
+
 void add_defaults(Translated& written, const Defaults& defaults) {
   inform("The recipe is in {}'s dialect, and has its defaults", defaults.trainer);
   const Setting cause{.place = fmt::format("{}'s defaults", defaults.trainer)};
@@ -358,6 +384,7 @@ Translated translate(std::vector<Setting> written) {
   const Dialect dialect = dialect_of(written);
   Translated result{dialect, keep_final(std::move(written), dialect)};
   name_datasets(result);
+  name_stage(result);
   check_key_names(result.settings);
   expand_shorthands(result.settings);
   // That spelling is PaddleFormers'. With use_rslora, alpha stays twice the rank.

@@ -149,7 +149,7 @@ constexpr std::string_view kInertKeys =
     "badam_start_block badam_switch_mode badam_switch_interval badam_update_ratio badam_mask_mode "
     "badam_verbose oft_rank oft_block_size oft_target module_dropout pissa_iter "
     "loraplus_lr_embedding asft_alpha eaft_alpha ssa_group_size_ratio kt_lora_expert_num "
-    "kt_lora_expert_intermediate_size kto_chosen_weight kto_rejected_weight ppo_buffer_size "
+    "kt_lora_expert_intermediate_size ppo_buffer_size "
     "ppo_epochs ppo_score_norm ppo_target ppo_whiten_rewards reward_model reward_model_adapters "
     "reward_model_quantization_bit reward_model_type num_comparisons use_cls mask_out_eos_token "
     "f_alpha_divergence_coef discopop_tau ref_model_mixup_alpha ref_model_sync_steps "

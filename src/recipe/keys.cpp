@@ -35,11 +35,13 @@ bool is_in_scope(const Recipe& recipe, KeyScope scope) {
   }
 }
 
-// Stages RM and KD train classifiers too, with all of their own keys.
+// Stages RM and KD train classifiers too, with all of their own keys. RM reads a language model's
+// rows.
 bool needs_language_model(const Key& key, const Recipe& recipe) {
   const bool takes_classifiers = recipe.stage == Stage::rm || recipe.stage == Stage::kd;
   if (key.name == "stage") return !takes_classifiers;
-  if (!kStagesIn.contains(key.facts.scope)) return key.facts.scope == KeyScope::language_model;
+  if (!kStagesIn.contains(key.facts.scope))
+    return key.facts.scope == KeyScope::language_model && recipe.stage != Stage::rm;
   return !takes_classifiers || !key.applies_to(recipe);
 }
 

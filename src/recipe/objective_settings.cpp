@@ -73,6 +73,10 @@ void resolve_objective(Recipe& recipe, const KeyPlaces& given) {
                  "does not apply to prompts, whose replies are always packed; remove it");
   refuse_setting(recipe.beta == 0 && (recipe.stage == Stage::dpo || recipe.stage == Stage::kto),
                  given, "beta", "is 0, which leaves no gradient; set it above 0");
+  refuse_setting(recipe.stage == Stage::rm && !recipe.metrics.empty(), given, "metrics",
+                 "scores generated text, which a reward model has none of; remove it");
+  refuse_setting(recipe.stage == Stage::kto && recipe.sft_loss_ratio > 0, given, "sft_loss_ratio",
+                 "is not implemented for KTO; set it to 0");
   refuse_setting(!is_grpo && recipe.loss_type >= LossKind::grpo, given, "loss_type",
                  "is a loss of GRPO; set stage=GRPO");
   refuse_setting(!is_grpo && !recipe.reward_funcs.empty(), given, "reward_funcs",

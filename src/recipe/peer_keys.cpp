@@ -28,6 +28,8 @@ constexpr auto kSynonyms = std::to_array<Synonym>({
     {"gradient_checkpointing", "recompute"},
     {"ignore_save_lr_and_optim", "save_only_model"},
     {"interleave_probs", "train_dataset_prob"},
+    {"kto_chosen_weight", "desirable_weight"},
+    {"kto_rejected_weight", "undesirable_weight"},
     {"lora_modules_to_save", "additional_target"},
     {"lora_r", "lora_rank"},
     {"lora_target_modules", "lora_target"},

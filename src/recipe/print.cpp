@@ -51,7 +51,7 @@ constexpr auto kCommandKeys = std::to_array<CommandKeys>({
     {"prune",
      "model_name_or_path lora_path export_path keep_layers keep_mlp keep_heads keep_experts "
      "train_dataset_path eval_dataset_path calibration_tokens stage device",
-     "Model Data export_size output_dir bf16 micro_batch_tokens"},
+     "Model Data Pruning export_size output_dir bf16 micro_batch_tokens"},
     {"merge", "model_path_list output_path merge_method base_model_path weight_list reserve_p",
      "Merging epsilon cache_dir seed"},
 });

@@ -28,12 +28,17 @@ Job::Job(Recipe settings, ModelParts parts)
     : recipe(std::move(settings)), source(model_source(recipe, parts)) {
   lacks_head_ = needs_new_head(recipe, source);
   if (lacks_head_) source.head = stand_in_head(source);
+  if (lacks_head_ && recipe.stage == Stage::rm) source.head->labels = reward_labels();
   task_ = source.task();
   check_task_keys(recipe, task_);
 }
 
 void Job::fit_head_to_data() {
   if (predicts_tokens(task_)) return;
+  if (row_kind() == RowKind::reward_pairs) {
+    if (std::exchange(lacks_head_, false)) source.head = reward_head(source, tokenizer_folder());
+    return;
+  }
   train_corpus_ = load(training_sources(recipe, row_kind()), "train", row_kind());
   const auto own = std::exchange(lacks_head_, false) ? std::nullopt : source.find_head();
   source.head = head_for(train_corpus_->report.labels, own, recipe, source, tokenizer_folder());
@@ -50,7 +55,7 @@ fs::path Job::tokenizer_folder() const {
 const ChatEncoder& Job::chat_encoder() {
   if (!encoder_) {
     const fs::path folder = tokenizer_folder();
-    if (row_kind() == RowKind::labelled)
+    if (row_kind() == RowKind::labelled || !describe(source.config()).is_causal)
       return encoder_.emplace(Tokenizer::load(folder), ChatTemplate::from_source("", "", folder),
                               folder);
     // Documents need no chat template, so a model may lack one.
@@ -132,8 +137,9 @@ RowOptions Job::options_for(std::string_view split, RowKind kind) const {
   options.vocab_size = spec.vocabulary;
   if (options.kind == RowKind::labelled) options.labelled = labelled_options(recipe, source, spec);
   if (options.kind == RowKind::labelled || options.kind == RowKind::documents) return options;
-  options.share_prompts = allows_forks(spec);
-  if (spec.vision) options.images = spec.vision->processor;
+  options.share_prompts = spec.is_causal && allows_forks(spec);
+  options.labelled.needs_class_token = !spec.is_causal;
+  if (spec.vision && kind != RowKind::reward_pairs) options.images = spec.vision->processor;
   // A score must cover every row, so evaluation takes them whole as far as the model can.
   if (split == "eval" && options.truncation == Truncation::drop) {
     options.max_seq_len = std::max(options.max_seq_len, context_length(source));
@@ -144,6 +150,10 @@ RowOptions Job::options_for(std::string_view split, RowKind kind) const {
 
 std::shared_ptr<const Corpus> Job::with_targets(std::shared_ptr<Corpus> corpus) const {
   if (predicts_tokens(task_)) return corpus;
+  if (row_kind() == RowKind::reward_pairs) {
+    if (!lacks_head_) return corpus;
+    throw InputError("{} is no reward model; train it first", recipe.model_name_or_path);
+  }
   for (const Corpus::File& file : corpus->files) {
     const Task wanted = task_of(file.store->report().labels, medium_of(task_));
     if (wanted == task_ && !lacks_head_) continue;

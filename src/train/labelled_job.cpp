@@ -11,6 +11,7 @@
 #include "recipe/keys.h"
 #include "text/lookalikes.h"
 #include "text/tokenizer/named_tokens.h"
+#include "text/tokenizer/tokenizer_json.h"
 #include "train/sources.h"
 
 namespace proa {
@@ -45,6 +46,8 @@ void check_new_labels(const LabelSet& labels) {
 bool needs_new_head(const Recipe& recipe, const ModelSource& source) {
   const std::optional<HeadChoice> own = source.find_head();
   if (!own || own->task == Task::embedding) return true;
+  if (recipe.stage == Stage::rm && medium_of(own->task) == Medium::text)
+    return own->task != Task::text_classification || own->labels.size() != 1;
   if (own->task != Task::text_generation || recipe.stage != Stage::sft) return false;
   const bool trains = !recipe.train_dataset_path.empty();
   const auto& paths = trains ? recipe.train_dataset_path : recipe.eval_dataset_path;
@@ -64,6 +67,22 @@ HeadChoice stand_in_head(const ModelSource& source) {
   return {takes_images ? Task::image_classification : Task::text_classification,
           {.names = {"LABEL_0", "LABEL_1"}},
           true};
+}
+
+LabelSet reward_labels() {
+  return {ProblemType::regression, {"LABEL_0"}};
+}
+
+// As in TRL, EOS stands in for a padding token that the tokenizer lacks.
+HeadChoice reward_head(const ModelSource& source, const fs::path& tokenizer_folder) {
+  HeadChoice head{Task::text_classification, reward_labels(), true};
+  if (family_of(source.config()).does(Task::text_generation) &&
+      has_tokenizer_json(tokenizer_folder)) {
+    head.padding_id = padding_token(tokenizer_folder);
+    if (!head.padding_id) head.padding_id = Tokenizer::load(tokenizer_folder).eos_id();
+  }
+  inform("the model gets a new head, with one output for the reward");
+  return head;
 }
 
 Task task_of(const LabelSurvey& labels, Medium medium) {
@@ -118,6 +137,7 @@ void check_task_keys(const Recipe& recipe, Task task) {
   refuse_if(!recipe.language.empty() && task != Task::speech_recognition, "language");
   if (task == Task::text_generation) return;
   refuse_language_model_keys(recipe, name_of(task));
+  if (recipe.stage == Stage::rm) return;
   refuse_if(recipe.truncation_strategy != TruncationStrategy::drop &&
                 (recipe.truncation_strategy != TruncationStrategy::right || predicts_tokens(task)),
             "this truncation_strategy");

@@ -13,6 +13,10 @@ bool needs_new_head(const Recipe& recipe, const ModelSource& source);
 // Returns a placeholder head, for planning before the labels are known.
 HeadChoice stand_in_head(const ModelSource& source);
 
+// The one output of a reward model, and a new head with it.
+LabelSet reward_labels();
+HeadChoice reward_head(const ModelSource& source, const fs::path& tokenizer_folder);
+
 // The task that rows with these labels are for.
 Task task_of(const LabelSurvey& labels, Medium medium);
 

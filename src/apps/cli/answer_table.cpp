@@ -38,6 +38,7 @@ std::string csv_line(const std::vector<std::string>& cells) {
 std::pair<std::string, std::string> answer_cells(const Prediction& prediction, Task task,
                                                  const LabelSet& labels) {
   if (task == Task::speech_recognition) return {std::string(trim(prediction.transcript)), ""};
+  if (prediction.reward) return {fmt::format("{:.6g}", *prediction.reward), ""};
   if (prediction.labels.empty()) {
     const Json all = to_json(prediction, task);
     return {to_json_line(all.at(task == Task::embedding ? "embedding" : "entities")), ""};

@@ -48,6 +48,13 @@ std::string json_fields(const Example& row, std::string_view prefix) {
       images.empty() ? "" : fmt::format(R"(,"{}images":[{}])", prefix, fmt::join(images, ",")));
 }
 
+// A reward model's margin, or KTO's label.
+std::string judgement_field(const Example& example) {
+  if (example.row_targets.empty()) return "";
+  return example.is_pair() ? fmt::format(R"(,"margin":{})", example.row_targets[0])
+                           : fmt::format(R"(,"label":{})", example.row_targets[0] > 0);
+}
+
 // With the names of transformers' inputs. A row's `labels` are its class, or a number for each
 // output.
 Json labelled_json(const Example& example) {
@@ -87,12 +94,12 @@ void print_json(const Dataset& dataset, bool packed) {
     for (const Example& example : examples) {
       if (example.is_pair()) {
         const auto [chosen, rejected] = rows_of(example);
-        fmt::print("{{{},{}{}}}\n", json_fields(chosen, ""), json_fields(rejected, "rejected_"),
-                   packed ? fmt::format(R"(,"row":{})", row + 1) : "");
+        fmt::print("{{{},{}{}{}}}\n", json_fields(chosen, ""), json_fields(rejected, "rejected_"),
+                   judgement_field(example), packed ? fmt::format(R"(,"row":{})", row + 1) : "");
       } else if (example.target != Target::next_token || !example.media.source.empty()) {
         print_line(labelled_json(example));
       } else {
-        fmt::print("{{{}}}\n", json_fields(example, ""));
+        fmt::print("{{{}{}}}\n", json_fields(example, ""), judgement_field(example));
       }
     }
   }
@@ -115,6 +122,8 @@ void print_rows(const Dataset& dataset, const Tokenizer* tokenizer, const LabelS
       const std::string title =
           piece.place() + (packed ? fmt::format(": in row {}, ", row + 1) : ": ");
       const Example example = piece.read();
+      if (example.target == Target::next_token && !example.row_targets.empty())
+        return show(example, title + (example.row_targets[0] > 0 ? "good, " : "bad, "));
       if (!example.is_pair()) return show(example, title);
       const auto [chosen, rejected] = rows_of(example);
       show(chosen, title + "chosen, ");

@@ -104,6 +104,7 @@ void run_export(const RecipeOptions& options) {
                   source->adapter.empty() ? "" : " merged with " + source->adapter.string(),
                   recipe.export_path);
   }
+  if (learns_from_samples(recipe)) recipe.stage = Stage::sft;  // Its prompts have no loss.
   Job job(recipe, ModelParts::all);
   const std::optional<std::string> chat_template = job.chat_template();
   std::optional<ExportReport> report;

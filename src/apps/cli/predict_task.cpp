@@ -111,12 +111,16 @@ class PredictionPrinter {
                         [&](const LabelledRow& all) { take({all.place, all.text}, all.place); });
     }
     std::vector<std::pair<LabelledRow, Cells>> rows;
-    read_inputs(file, medium, mapping_, [&](LabelledRow row, const RowValue& written) {
-      rows.emplace_back(std::move(row), table_ != nullptr ? cells_of(written) : Cells());
-    });
+    read_inputs(
+        file, medium, mapping_,
+        [&](LabelledRow row, const RowValue& written) {
+          rows.emplace_back(std::move(row), table_ != nullptr ? cells_of(written) : Cells());
+        },
+        task_ == Task::text_classification);
     if (rows.empty()) throw InputError("{}: there are no rows", file.string());
     for (const auto& [row, cells] : rows) {
-      take({row.place, medium == Medium::text ? row.text : read_file(row.file), row.text_pair},
+      take({row.place, medium == Medium::text ? row.text : read_file(row.file), row.text_pair,
+            row.dialogue},
            row.place, cells);
     }
   }
@@ -130,6 +134,7 @@ class PredictionPrinter {
 
   std::string describe(const Prediction& prediction) const {
     if (task_ == Task::speech_recognition) return fmt::format(" {}", trim(prediction.transcript));
+    if (prediction.reward) return fmt::format(" {:.4f}", *prediction.reward);
     std::string text;
     for (const auto& [label, score] : prediction.labels)
       text += fmt::format("\n  {:.4f}  {}", score, label);

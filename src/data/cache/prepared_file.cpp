@@ -11,7 +11,8 @@ namespace proa {
 namespace {
 
 static_assert(std::endian::native == std::endian::little && sizeof(PreparedEntry) == 32 &&
-              sizeof(PreparedImage) == 32 && sizeof(PreparedRow) == 40);
+              sizeof(PreparedImage) == 32 && sizeof(PreparedRow) == 40 &&
+              sizeof(PreparedJudgement) == 12);
 
 constexpr std::string_view kMagic = "PROATOK";
 constexpr size_t kMagicBytes = kMagic.size() + 1;
@@ -34,7 +35,7 @@ class PreparedFile final : public TokenStore {
   explicit PreparedFile(SharedBytes file) : file_(std::move(file)) {
     std::string_view bytes = file_.bytes;
     require(bytes.starts_with(kMagic) && bytes.size() >= kMagicBytes + kTrailerBytes &&
-                bytes[kMagic.size()] >= 1 && bytes[kMagic.size()] <= 4,
+                bytes[kMagic.size()] >= 1 && bytes[kMagic.size()] <= 5,
             "it is not of this version");
     layout_ = static_cast<PreparedLayout>(bytes[kMagic.size()]);
     const std::string_view trailer = bytes.substr(bytes.size() - kTrailerBytes);
@@ -118,6 +119,10 @@ class PreparedFile final : public TokenStore {
     std::string_view rest = records_of(example);
     if (layout_ == PreparedLayout::prompts)
       rest.remove_prefix(in_whole_words(sizeof(uint32_t) + facts_of(example).size()));
+    if (layout_ == PreparedLayout::judged) {
+      require(rest.size() >= sizeof(PreparedJudgement), "a row is cut short");
+      rest.remove_prefix(sizeof(PreparedJudgement));
+    }
     for (int64_t free = 0; !rest.empty(); free = images.back().end()) {
       require(rest.size() >= sizeof(PreparedImage), "an image is cut short");
       const auto [run, bytes, checksum, stamp] = element<PreparedImage>(rest);
@@ -131,8 +136,12 @@ class PreparedFile final : public TokenStore {
     return images;
   }
 
-  // A labelled example without its tokens, and its place.
+  // A labelled or a judged example without its tokens, and any place of its own.
   std::pair<Example, std::string> row_of(int64_t example) const {
+    if (layout_ == PreparedLayout::judged) {
+      const auto [target, segment, number] = element<PreparedJudgement>(records_of(example));
+      return {{.target = target, .second_segment = segment, .row_targets = {number}}, ""};
+    }
     if (layout_ != PreparedLayout::labelled) return {};
     std::string_view rest = records_of(example);
     const auto take = [&](uint64_t bytes) {
@@ -182,6 +191,8 @@ class PreparedFile final : public TokenStore {
 PreparedLayout layout_for(const RowOptions& options) {
   if (options.kind == RowKind::labelled) return PreparedLayout::labelled;
   if (options.kind == RowKind::prompts) return PreparedLayout::prompts;
+  if (options.kind == RowKind::unpaired || options.kind == RowKind::reward_pairs)
+    return PreparedLayout::judged;
   return options.images ? PreparedLayout::with_images : PreparedLayout::tokens;
 }
 
@@ -214,6 +225,10 @@ void PreparedWriter::add(const Example& example, int64_t line, std::string_view 
   if (layout_ == PreparedLayout::prompts) {
     write_padded(std::string(stored_bytes(static_cast<uint32_t>(example.facts.size()))) +
                  example.facts);
+  }
+  if (layout_ == PreparedLayout::judged) {
+    write_padded(std::string(stored_bytes(
+        PreparedJudgement{example.target, example.second_segment, example.row_targets[0]})));
   }
   for (const ExampleImage& image : example.images) {
     std::string record(stored_bytes(PreparedImage{image, static_cast<uint32_t>(image.source.size()),

@@ -6,7 +6,8 @@
 //             images a PreparedImage and the source, padded to a word. In version 3, which is for
 //             labelled rows, always its labels, then a PreparedRow, the row's labels, and its place
 //             and its file's source, padded to a word. Version 4, for prompts, is version 2 with
-//             the facts' size in a word and the facts, padded to a word, before the images
+//             the facts' size in a word and the facts, padded to a word, before the images. Version
+//             5, for reward models and KTO, has a PreparedJudgement there
 //   entries   a PreparedEntry for each example, and one for the end
 //   report    JSON
 //   trailer   uint64: the number of words, that of entries, and XXH3-64 of all before it
@@ -48,8 +49,21 @@ struct PreparedRow {
   uint64_t stamp = 0;
 };
 
+// The record of a reward model's pair, or of a reply for KTO.
+struct PreparedJudgement {
+  Target target = Target::next_token;
+  int32_t second_segment = 0;
+  float row_target = 0;
+};
+
 // What a file holds beside tokens. Each value is that layout's version.
-enum class PreparedLayout : char { tokens = 1, with_images = 2, labelled = 3, prompts = 4 };
+enum class PreparedLayout : char {
+  tokens = 1,
+  with_images = 2,
+  labelled = 3,
+  prompts = 4,
+  judged = 5
+};
 
 // Returns the layout that rows with these options need.
 PreparedLayout layout_for(const RowOptions& options);

@@ -379,6 +379,14 @@ bool Conversation::has_empty_reply() const {
   });
 }
 
+std::string text_of_message(const Json& message) {
+  const Json content = message.value("content", Json());
+  if (!content.is_array()) return content.is_string() ? content.get<std::string>() : "";
+  std::string text;
+  for (const Json& part : content) text += part.value("text", "");
+  return text;
+}
+
 Json in_parts(Json messages) {
   for (Json& message : messages) {
     Json& content = message["content"];

@@ -81,6 +81,9 @@ class Conversation {
   std::vector<std::string> images_;
 };
 
+// A message's content, or the text in its parts.
+std::string text_of_message(const Json& message);
+
 // The messages with each content as a list of parts, which some vision templates require.
 Json in_parts(Json messages);
 

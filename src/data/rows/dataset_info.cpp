@@ -30,7 +30,8 @@ constexpr auto kContext = std::to_array<Name>({{"system", "system"},
                                                {"tools", "tools"},
                                                {"images", "images"},
                                                {"videos", "videos"},
-                                               {"audios", "audios"}});
+                                               {"audios", "audios"},
+                                               {"kto_tag", "kto_tag"}});
 constexpr auto kFields =
     std::to_array<Name>({{"role_tag", "role", "from"}, {"content_tag", "content", "value"}});
 constexpr auto kRoles = std::to_array<Name>({{"user_tag", "user"},
@@ -58,6 +59,10 @@ bool is_text(const fs::path& path) {
          });
 }
 
+bool is_ranking(const RowValue& entry) {
+  return entry["ranking"].is_set() && entry["ranking"].flag();
+}
+
 void require_usable(const RowValue& entry, const RowOptions& options) {
   for (const char* key : {"ms_hub_url", "om_hub_url", "script_url", "cloud_file_name", "folder"}) {
     if (!entry[key].is_set() ||
@@ -69,12 +74,14 @@ void require_usable(const RowValue& entry, const RowOptions& options) {
     if (entry["subset"].is_set()) throw InputError("it has a subset, but no hf_hub_url");
     if (entry["split"].is_set() && entry["split"].text() != "train") entry["split"].reject("train");
   }
-  if (entry["columns"].is_set() && entry["columns"]["kto_tag"].is_set())
-    throw InputError("it is for stage KTO, which is not implemented");
-  const bool has_pairs = entry["ranking"].is_set() && entry["ranking"].flag();
-  if (has_pairs != (options.kind == RowKind::pairs)) {
-    throw InputError("ranking is {}, but {}", has_pairs,
-                     has_pairs ? "only stage DPO takes pairs" : "stage DPO needs pairs");
+  if (entry["columns"].is_set() && entry["columns"]["kto_tag"].is_set() &&
+      options.kind != RowKind::unpaired)
+    throw InputError("it has a kto_tag; set stage to KTO");
+  const bool has_pairs = is_ranking(entry);
+  if (has_pairs != holds_pairs(options.kind) && options.kind != RowKind::unpaired) {
+    throw InputError(
+        "ranking is {}, but {}", has_pairs,
+        has_pairs ? "only stage DPO, RM or KTO takes pairs" : "stage DPO or RM needs pairs");
   }
 }
 
@@ -115,8 +122,8 @@ DataSource described_source(const RowValue& entry, const fs::path& folder,
   source.type = is_alpaca ? "alpaca" : "sharegpt";
   is_alpaca ? add_columns(kAlpaca) : add_columns(kShareGpt);
   add_columns(kContext);
-  if (options.kind == RowKind::pairs) add_columns(kPair);
-  if (is_alpaca && options.kind != RowKind::pairs) add_columns(kReply);
+  if (is_ranking(entry)) add_columns(kPair);
+  if (is_alpaca && !is_ranking(entry)) add_columns(kReply);
   if (!is_alpaca) {
     add_names(kFields, entry["tags"], mapping.fields);
     add_names(kRoles, entry["tags"], mapping.roles);

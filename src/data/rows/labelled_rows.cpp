@@ -8,6 +8,7 @@
 #include "core/strings.h"
 #include "core/unicode.h"
 #include "data/rows/header.h"
+#include "data/rows/judged_rows.h"
 #include "data/rows/row_formats.h"
 #include "data/rows/row_value.h"
 #include "data/rows/spellings.h"
@@ -151,7 +152,9 @@ LabelledRow transcribed_row(const RowValue& row, const fs::path& media_dir) {
 // A table's header is the first line that names the medium's input.
 void read_with_header(const fs::path& path, Medium medium, bool with_target,
                       const RowMapping& mapping, RowReading reading, const RowVisitor& visit) {
-  reading.is_header = [&](std::span<const std::string> names) { return has_input(names, medium); };
+  reading.is_header = [&, fits = reading.is_header](std::span<const std::string> names) {
+    return has_input(names, medium) || (fits && fits(names));
+  };
   const auto explain = [&](std::span<const std::string> columns) {
     return advise_columns(columns, roles_for(medium, with_target));
   };
@@ -445,10 +448,15 @@ std::vector<fs::path> files_in(const fs::path& folder, Medium medium) {
 }
 
 void read_inputs(const fs::path& file, Medium medium, const RowMapping& mapping,
-                 const std::function<void(LabelledRow, const RowValue&)>& visit) {
+                 const std::function<void(LabelledRow, const RowValue&)>& visit,
+                 bool takes_dialogues) {
+  const auto is_dialogue = [&](std::span<const std::string> columns) {
+    return takes_dialogues && !has_input(columns, medium) && fits_format(columns, reply_formats());
+  };
   const auto input_of = [&](const RowValue& given) -> LabelledRow {
     const RowValue row = mapping.apply(given);
     const std::vector<std::string> columns = columns_of(row);
+    if (is_dialogue(columns)) return {.dialogue = parse_dialogue(row)};
     if (!has_input(columns, medium))
       throw InputError("{}{}", advise_columns(columns, roles_for(medium, false)), mapping.hint());
     if (medium != Medium::text) return {.file = file_of(row, medium, file.parent_path())};
@@ -458,10 +466,11 @@ void read_inputs(const fs::path& file, Medium medium, const RowMapping& mapping,
       sentence.text += (sentence.text.empty() ? "" : " ") + word.text();
     return sentence;
   };
-  read_with_header(file, medium, false, mapping, {}, [&](const RawRow& raw) {
-    visit(parse_at_place(raw, file, input_of), RowValue::parse(raw, file.string()));
-    return true;
-  });
+  read_with_header(
+      file, medium, false, mapping, {.is_header = is_dialogue}, [&](const RawRow& raw) {
+        visit(parse_at_place(raw, file, input_of), RowValue::parse(raw, file.string()));
+        return true;
+      });
 }
 
 void read_texts(const fs::path& file, const std::string& encoding,

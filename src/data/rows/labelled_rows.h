@@ -9,6 +9,7 @@
 
 #include "core/files.h"
 #include "data/labels.h"
+#include "data/rows/row_formats.h"
 #include "data/rows/row_mapping.h"
 
 namespace proa {
@@ -18,11 +19,12 @@ struct LabelledRow {
   std::string place;  // "FILE:LINE", or a file of its own.
   std::string text;   // For a sound, its transcript.
   std::optional<std::string> text_pair;
-  fs::path file;                    // The image or the sound.
-  std::string language;             // Of a sound, if the row gives it.
-  std::vector<std::string> words;   // If each has a label.
-  std::vector<std::string> labels;  // One for each word, or else those of the whole row.
-  bool has_list = false;            // The row's labels were written as a list.
+  fs::path file;                     // The image or the sound.
+  std::string language;              // Of a sound, if the row gives it.
+  std::vector<std::string> words;    // If each has a label.
+  std::vector<std::string> labels;   // One for each word, or else those of the whole row.
+  bool has_list = false;             // The row's labels were written as a list.
+  std::optional<Sequence> dialogue;  // An input that is a prompt with a reply, in place of a text.
 };
 
 // The tables in a folder that has no folders of classes, and otherwise the path itself.
@@ -63,9 +65,10 @@ bool is_named_as_text(const fs::path& path);
 bool is_named_as_image(const fs::path& path);
 
 // The input in each row of a table or JSON file, which needs no label, and the row as it is
-// written.
+// written. With `takes_dialogues`, a row without a text may have a prompt and a reply.
 void read_inputs(const fs::path& file, Medium medium, const RowMapping& mapping,
-                 const std::function<void(LabelledRow, const RowValue&)>& visit);
+                 const std::function<void(LabelledRow, const RowValue&)>& visit,
+                 bool takes_dialogues = false);
 
 // Each row's text or pair, if the file is a table or JSON, and otherwise the whole file as one.
 void read_texts(const fs::path& file, const std::string& encoding,

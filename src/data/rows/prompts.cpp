@@ -45,14 +45,6 @@ RowValue with_stand_in_reply(const RowValue& row, bool is_plain) {
   return RowValue::of(std::move(kept));
 }
 
-std::string text_of_message(const Json& message) {
-  const Json content = message.value("content", Json());
-  if (!content.is_array()) return content.is_string() ? content.get<std::string>() : "";
-  std::string text;
-  for (const Json& part : content) text += part.value("text", "");
-  return text;
-}
-
 // The row's last reply, where the row has one of its own, as a text or a message.
 Json last_reply(const RowValue& row, const Sequence& sequence) {
   const bool lists_turns =

@@ -69,8 +69,10 @@ ModelSpec with_head(ModelSpec spec, const HeadChoice& head, const Config& config
   spec.logit_scale = 1;
   if (head.task == Task::text_classification && spec.is_causal) {
     spec.head.pooling = Pooling::last_token;
-    if (!spec.padding_id)
+    if (!spec.padding_id) {
       spec.padding_id = config.has("pad_token_id") ? config.count("pad_token_id") : head.padding_id;
+      spec.freezes_padding_row = false;  // transformers made the embedding without that id.
+    }
   } else if (head.task == Task::embedding) {
     const SentenceSettings sentence = read_sentence_settings(folder);
     spec.head.pooling = sentence.takes_first_token ? Pooling::first_token : Pooling::mean;

@@ -54,7 +54,7 @@ std::vector<Key> preference_keys() {
        {preference, yes}},
       {"max_prompt_len",
        integer_field(&R::max_prompt_len, 1),
-       "The most tokens in a pair's prompt",
+       "The most tokens in a prompt, in DPO, RM and KTO",
        {with_judged_rows}},
       {"desirable_weight",
        real_field(&R::desirable_weight),

@@ -10,7 +10,7 @@
 #include "engine/autodiff/grad.h"
 #include "engine/compiler/evaluate.h"
 #include "engine/ops/ops.h"
-#include "train/objective.h"
+#include "train/preferences.h"
 
 namespace proa {
 namespace {
@@ -89,10 +89,6 @@ Tensor preference_losses(const Recipe& recipe, const Replies& replies) {
   }
 }
 
-Tensor side_of(const Tensor& x, int64_t side) {
-  return reshape(slice(x, 1, side, side + 1), {-1});
-}
-
 // The reference is not kept as a second model, but as two numbers for each pair.
 //
 // A loss that couples the pairs cannot be split among micro-batches. Its batch is first scored,
@@ -106,7 +102,7 @@ class Preference final : public Objective {
         lengths_(log_probs_.type()),
         gradients_(log_probs_.type()) {
     std::ranges::fill(lengths_.data<float>(), 1);
-    if (needs_reference(recipe)) companion_ = reference_for(model);
+    if (needs_reference(recipe)) companion_ = reference_of(model);
     const bool has_noise =
         model.network.has_dropout() || recipe.neftune || (model.lora && model.lora->dropout > 0);
     if (is_trained(model) && has_noise && couples_pairs(recipe)) {
@@ -142,8 +138,7 @@ class Preference final : public Objective {
 
   Tensor trace(const ForwardPass& pass, Updates& sums) override {
     const auto by_reply = [&](const Tensor& by_token) {
-      return reshape(scatter_add(by_token, pass.batch.sequences(), log_probs_.type().elements()),
-                     {-1, 2});
+      return sum_by_reply(by_token, pass.batch.sequences(), log_probs_.extent(0));
     };
     const Tensor replies = by_reply(pass.log_probs());
     sums.push_back({log_probs_, log_probs_ + replies});
@@ -181,20 +176,6 @@ class Preference final : public Objective {
   }
 
  private:
-  static bool is_trained(const Model& model) {
-    return std::ranges::any_of(tunable_parameters(model), &Parameter::trainable);
-  }
-
-  // A model that is only scored has been trained already, so its reference is its base.
-  Companion reference_for(const Model& model) const {
-    if (is_trained(model)) return {};
-    if (model.lora) return {model.source.without_adapter()};
-    throw InputError(
-        "stage DPO scores an adapter against its base, but {} is a whole model; set "
-        "eval_dataset_path when training, or reference_free=true",
-        recipe_.model_name_or_path);
-  }
-
   // [pairs]: what each adds to the batch's loss.
   Tensor shares(const Replies& replies, const Tensor& weights) const {
     return preference_losses(recipe_, replies) * slice(weights, 0, 0, 1) -
