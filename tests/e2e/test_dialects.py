@@ -212,8 +212,8 @@ def test_samples(define):
     [
         ({}, dict(dataset="other"), 'has no dataset "other"; it has mine'),
         ({}, dict(dataset_dir="absent"), "set dataset_dir"),
-        ({}, dict(stage="dpo"), "stage DPO needs pairs"),
-        (dict(ranking=True), {}, "only stage DPO takes pairs"),
+        ({}, dict(stage="dpo"), "stage DPO or RM needs pairs"),
+        (dict(ranking=True), {}, "only stage DPO, RM or KTO takes pairs"),
         (dict(ms_hub_url="a/b"), {}, "it has ms_hub_url, which is not read"),
         (dict(formatting="other"), {}, 'dataset mine: formatting is "other"'),
         (dict(num_samples=0), {}, "num_samples is 0"),
