@@ -49,6 +49,10 @@ class Batch {
   // Where the head pools, each side of a pair takes a row.
   void add(const Example& example, int64_t row, uint64_t noise_key);
 
+  // Appends an example whose first `shared` tokens are those that the last add() began with, and
+  // hold no label. They are not computed again: its other tokens attend to them.
+  void add_continuation(const Example& example, int32_t shared, int64_t row, uint64_t noise_key);
+
   // Reads the rows' images or sounds, on all cores. Only the first stage of a pipeline needs them.
   void load_media(bool augments);
 
@@ -58,8 +62,8 @@ class Batch {
   // The memory that the pixels or sounds take.
   int64_t media_bytes() const;
 
-  // The body's input.
-  Tokens tokens(bool training) const;
+  // The body's input. Images go through `tower`, if that is given in place of the network's own.
+  Tokens tokens(bool training, const Tower* tower = nullptr) const;
 
   // int32 [tokens]: the next token, or a tagger's class, or kIgnoreLabel.
   const Tensor& targets() const { return targets_; }
@@ -76,7 +80,7 @@ class Batch {
   const BatchShape& shape() const { return shape_; }
 
  private:
-  void add_tokens(const Example& example, int64_t row, uint64_t noise_key);
+  void add_tokens(const Example& example, int32_t skipped, int64_t row, uint64_t noise_key);
   void add_row(const Example& example, int32_t begin, int32_t end, uint64_t noise_key);
   std::vector<Variable> variables() const;
 
@@ -92,6 +96,7 @@ class Batch {
   std::vector<MediaFile> files_;
   int32_t used_tokens_ = 0;
   int32_t used_rows_ = 0;
+  int32_t last_begin_ = 0;  // Of the last example that add() took.
 };
 
 }  // namespace proa

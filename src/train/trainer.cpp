@@ -14,8 +14,8 @@
 #include "models/layouts.h"
 #include "models/sharding.h"
 #include "train/compile_options.h"
+#include "train/frozen_model.h"
 #include "train/precision.h"
-#include "train/reply_metrics.h"
 #include "train/scoring.h"
 #include "train/untrained_tokens.h"
 #include "train/warnings.h"
@@ -51,7 +51,7 @@ Trainer::Trainer(const Recipe& given, ProcessGroup& ranks, Extensions extensions
                                 extensions_)),
       options_(compile_options(recipe_, *model_)),
       optimizer_(tunable_parameters(*model_), optimizer_settings(recipe_, options_)),
-      folder_(recipe_, job_.source, identity_of(recipe_, *model_, data_), schedule_.steps(), ranks),
+      folder_(recipe_, job_.source, identity(), schedule_.steps(), ranks),
       saved_parts_{
           *model_,
           [this](const fs::path& folder) {
@@ -70,6 +70,13 @@ Dataset Trainer::open_train_data() {
   if (predicts_tokens(model_->network.spec().head.task))
     train_untrained_tokens(job_, *model_, data);
   return data;
+}
+
+Identity Trainer::identity() const {
+  Identity found = identity_of(recipe_, *model_, data_);
+  if (const FrozenModel* frozen = objective_->frozen_model())
+    found["frozen_model_fingerprint"] = frozen->fingerprint();
+  return found;
 }
 
 // Returns the facts that all ranks must agree on, as this rank finds them.
@@ -117,6 +124,7 @@ void Trainer::prepare(const std::vector<Checkpoint>& checkpoints) {
     generator_.emplace(recipe_, *model_, job_.tokenizer_folder(), options_, workload.generation,
                        group_);
   }
+  if (eval_prompts_.size() > 0) reply_metrics_.emplace(recipe_, *generator_, eval_prompts_, group_);
   objective_->attach(
       {&data_, generator_ ? &*generator_ : nullptr, extensions_.rewards, &options_, &group_});
   job_.chat_template();  // A fault in it should not wait for the first save.
@@ -177,9 +185,8 @@ Trainer::StepResult Trainer::take_step(int64_t step, double learning_rate) {
 
 std::optional<Score> Trainer::evaluate(const std::function<bool()>& should_stop) {
   std::optional<Score> score = score_all(*scorer_, objective_kind(), eval_data_, should_stop);
-  if (!score || eval_prompts_.size() == 0) return score;
-  return reply_metrics(recipe_, *generator_, eval_prompts_, *score, should_stop) ? score
-                                                                                 : std::nullopt;
+  if (score && reply_metrics_ && !reply_metrics_->add_to(*score, should_stop)) return std::nullopt;
+  return score;
 }
 
 CardFacts Trainer::card() const {

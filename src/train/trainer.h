@@ -5,6 +5,7 @@
 #include "train/extensions.h"
 #include "train/job.h"
 #include "train/plan/plan.h"
+#include "train/reply_metrics.h"
 #include "train/sampler.h"
 #include "train/schedule.h"
 #include "train/train_step.h"
@@ -62,6 +63,7 @@ class Trainer {
 
  private:
   Dataset open_train_data();
+  Identity identity() const;
   Identity view_of_rank(const std::vector<Checkpoint>& checkpoints) const;
   Plan make_plan(const Workload& workload, int64_t earlier_tokens) const;
   void run_companion(const Companion& companion, const Checkpoint* checkpoint);
@@ -85,6 +87,7 @@ class Trainer {
   Plan plan_;
   AttentionPattern scoring_pattern_;
   std::optional<Generator> generator_;
+  std::optional<ReplyMetrics> reply_metrics_;
   std::optional<TrainStep> train_step_;
   std::optional<BatchRunner> scorer_;
 };
