@@ -4,12 +4,17 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "train/reward_model.h"
+
 namespace proa {
 namespace {
 
 Scorer reward_named(const std::string& name, const Recipe& recipe, const RunContext& context) {
   const auto given = std::ranges::find(context.rewards, name, &Scorer::name);
   if (given != context.rewards.end()) return *given;
+  if (std::error_code absent;
+      !is_scorer(name) && (fs::is_directory(name, absent) || name.find('/') != name.npos))
+    return reward_model(name, *context.options);
   return make_scorer(name, scorer_settings(recipe, context.generator->chat()));
 }
 
