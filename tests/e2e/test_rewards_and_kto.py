@@ -179,6 +179,7 @@ def test_reward_pairs_need_no_prompt(tmp_path):
         ("KTO", dict(prompt="a", completion="b", label=3), "label is 3"),
         ("RM", dict(prompt="a", chosen="b", rejected="c", margin="much"), "margin is"),
         ("RM", dict(ask="Which one?", chosen="b", rejected="c"), "the row has no prompt"),
+        ("RM", dict(prompt=None, chosen="b", rejected="c"), "the row has no prompt"),
         ("RM", dict(chosen="b", rejected="b"), "no row is left"),
     ],
 )
@@ -293,6 +294,23 @@ def test_an_encoder_keeps_one_prompt_for_both_cut_sides(seed, tmp_path):
         end = a.index(a[-1]) + 1
         assert a[:end] == b[:end] and a[-1] == b[-1] and end + 1 < min(len(a), len(b))
         assert max(len(a), len(b)) <= 24
+
+
+def test_grpo_takes_its_rewards_from_a_reward_model(base, tmp_path):
+    judge = FIXTURES / "tasks/roberta"
+    keys = dict(stage="GRPO", reward_funcs=judge, num_generations=2, max_completion_length=6)
+    keys |= dict(per_device_train_batch_size=2, max_steps=1, logging_steps=1, top_k=1)
+    prompts = write_rows(tmp_path / "prompts.jsonl", [dict(messages=[turn("user", "a")])])
+    succeed(
+        "train",
+        model_name_or_path=base,
+        train_dataset_path=prompts,
+        output_dir=tmp_path / "out",
+        **keys,
+    )
+    [reply] = printed("generate", base, "--prompt", "a", "--temperature", 0, "--max-new-tokens", 6)
+    [wanted] = scores(judge, [dict(text="a", text_pair=reply["text"])], tmp_path)
+    assert metrics(tmp_path / "out")[0]["reward"] == pytest.approx(wanted, 1e-4)
 
 
 def test_a_reward_model_is_pruned_by_its_own_loss(tmp_path):

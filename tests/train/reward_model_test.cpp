@@ -30,7 +30,8 @@ void expect_rewards(const fs::path& model, const std::string& file, const std::s
 TEST(RewardModel, ADecoderScoresRepliesWithItsOwnTemplate) {
   const TempDir folder;
   fs::copy(fixture("../../examples/demo/tiny"), folder.path());
-  fs::copy(fixture("tasks/qwen3-regression"), folder.path(), fs::copy_options::overwrite_existing);
+  fs::copy(fixture("tasks/qwen3-regression"), folder.path(),
+           fs::copy_options::overwrite_existing | fs::copy_options::recursive);
   expect_rewards(folder.path(), "chat_pairs.jsonl", "rm-chats");
   expect_rewards(folder.path(), "text_pairs.jsonl", "rm-texts");
 }

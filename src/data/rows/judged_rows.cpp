@@ -38,18 +38,17 @@ Example with_reply(std::vector<int32_t> prompt, const RowValue& reply) {
 
 JudgedRow parse_reward_pair(const RowValue& row, std::span<const RowFormat> formats) {
   const std::vector<float> margin{margin_of(row["margin"])};
-  const std::vector<std::string> filled = filled_columns(row);
   for (const std::string ending : {"_ids", "_input_ids"}) {
     const RowValue chosen = row["chosen" + ending];
     if (!chosen.is_empty() && row["prompt" + ending].is_empty())
       return {{with_reply({}, chosen), with_reply({}, row["rejected" + ending])}, margin};
   }
-  // Any other text might be the prompt, which parse_row() then asks about.
-  const bool is_bare = std::ranges::all_of(filled, [&](const std::string& name) {
+  // Any other column might be the prompt, which parse_row() then asks about.
+  const bool is_bare = std::ranges::all_of(columns_of(row), [&](const std::string& name) {
     if (name == "chosen" || name == "rejected") return row[name].decoded().is_string();
-    return name == "margin" || is_bookkeeping(name) || row[name].json().is_number();
+    return name == "margin" || is_bookkeeping(name) || name.find("score") != name.npos;
   });
-  if (!is_bare || row["weight"].is_set()) return {parse_row(row, formats), margin};
+  if (!is_bare) return {parse_row(row, formats), margin};
   return {{Completion{"", row["chosen"].text()}, Completion{"", row["rejected"].text()}}, margin};
 }
 
