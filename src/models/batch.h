@@ -46,6 +46,7 @@ class Batch {
   void clear();
 
   // Appends an example. `row` is its place in the whole batch, and `noise_key` decides its dropout.
+  // Where the head pools, each side of a pair takes a row.
   void add(const Example& example, int64_t row, uint64_t noise_key);
 
   // Appends an example whose first `shared` tokens are those that the last add() began with, and
@@ -80,7 +81,7 @@ class Batch {
 
  private:
   void add_tokens(const Example& example, int32_t skipped, int64_t row, uint64_t noise_key);
-  void add_row(const Example& example, int32_t begin, uint64_t noise_key);
+  void add_row(const Example& example, int32_t begin, int32_t end, uint64_t noise_key);
   std::vector<Variable> variables() const;
 
   const ModelSpec& spec_;
