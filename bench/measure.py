@@ -63,7 +63,10 @@ def output_of(*command: str | Path, environment: dict[str, str] | None = None) -
     return done.stdout
 
 
-def measure(command: list[str], environment: dict[str, str] | None = None) -> Result:
+def lines_of(
+    command: list[str], environment: dict[str, str] | None = None
+) -> tuple[list[dict[str, float]], int]:
+    """The lines of JSON that a command prints, and its peak resident bytes."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         child = subprocess.Popen(
             command, stdout=out, stderr=log, env=os.environ | (environment or {})
@@ -74,12 +77,14 @@ def measure(command: list[str], environment: dict[str, str] | None = None) -> Re
         log.seek(0)
         if child.returncode != 0:
             raise failure(child.returncode, log.read())
-        steps = [json.loads(line) for line in out if line.startswith('{"')]
+        return [json.loads(line) for line in out if line.startswith('{"')], usage.ru_maxrss * 1024
+
+
+def measure(command: list[str], environment: dict[str, str] | None = None) -> Result:
+    steps, peak_bytes = lines_of(command, environment)
     tokens = sum(step["tokens"] for step in steps[1:])
     seconds = sum(step["step_seconds"] for step in steps[1:])
-    return Result(
-        tokens / seconds, seconds / len(steps[1:]), usage.ru_maxrss * 1024, steps[0]["loss"]
-    )
+    return Result(tokens / seconds, seconds / len(steps[1:]), peak_bytes, steps[0]["loss"])
 
 
 def kernel_rate(*arguments: str | int) -> float:

@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from commands import embedding_rows, export_rows, merge_rows, speech_rows
+from evaluation import evaluation_rows
 from gemm import compare_gemm
 from measure import PROA, WORK, Job, Options
 from physics import report_physics
 from ranks import report_ranks
+from sampling import sampling_rows
 from saves import report_saves
 from scaling import measure_scaling
 from serving import decoding_rows, long_context_rows, report_speculation, start_up_rows
@@ -48,6 +50,9 @@ Group = Callable[[Options], Iterator[Row]]
 GROUPS: dict[str, Group] = {
     **{name: partial(training_rows, name) for name in WORKLOADS},
     **{name: partial(task_rows, name) for name in ("bert", "resnet", "vision-language")},
+    "grpo": partial(sampling_rows, "GRPO"),
+    "kd": partial(sampling_rows, "KD"),
+    "evaluation": evaluation_rows,
     "embedding": embedding_rows,
     "speech": speech_rows,
     "decoding": decoding_rows,

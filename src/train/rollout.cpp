@@ -75,10 +75,13 @@ Rollout roll_out(const Recipe& recipe, Generator& generator, const Rewards& rewa
   report.table = printable(fmt::format("  reward {:.4f}  sample {:.160}", report.metrics[0].second,
                                        to_json_line(replies[0].text)));
   for (int64_t i = 0; i < rollout.count; ++i) {
-    if (recipe.mask_truncated_completions && !replies[i].is_finished) continue;
-    rollout.tokens += std::ssize(replies[i].ids);
-    if (advantages[i] != 0 || recipe.beta > 0)
+    const bool counts = replies[i].is_finished || !recipe.mask_truncated_completions;
+    if (counts) rollout.tokens += std::ssize(replies[i].ids);
+    if (counts && (advantages[i] != 0 || recipe.beta > 0)) {
       rollout.completions.push_back({i / count, std::move(replies[i].ids), advantages[i]});
+    } else {
+      report.tokens += last_reply_start(prompts[i / count]) + std::ssize(replies[i].ids);
+    }
   }
   return rollout;
 }
@@ -90,11 +93,13 @@ Json to_record(const Rollout& rollout) {
   return {{"completions", completions},
           {"count", rollout.count},
           {"tokens", rollout.tokens},
+          {"tokens_left_out", rollout.report.tokens},
           {"metrics", rollout.report.metrics}};
 }
 
 Rollout rollout_in(const Json& record) {
   Rollout rollout{.count = record.at("count"), .tokens = record.at("tokens")};
+  rollout.report.tokens = record.at("tokens_left_out");
   rollout.report.metrics = record.at("metrics").get<Metrics>();
   for (const Json& each : record.at("completions"))
     rollout.completions.push_back(

@@ -16,7 +16,8 @@ struct Rollout {
   std::vector<Sampled> completions;  // Group by group.
   int64_t count = 0;                 // The completions that were sampled,
   int64_t tokens = 0;                // and their tokens that count in the loss.
-  Score report;                      // The rewards, the lengths, and samples for the log.
+  // The rewards, the lengths, and samples for the log. Its tokens are those of the rows left out.
+  Score report;
 };
 
 // Samples `count` completions for each prompt, scores them, and compares each with its group. A

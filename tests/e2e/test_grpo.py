@@ -64,7 +64,11 @@ def test_groups_without_an_advantage_are_not_run(ranks, tmp_path):
     keys = dict(reward_pattern="never matched", weight_decay=0, max_steps=2)
     succeed("train", **grpo_recipe("sparse", tmp_path) | keys | ranks)
     for line in metrics(tmp_path / "run"):
-        assert (line["tokens"], line["grad_norm"], line["frac_reward_zero_std"]) == (0, 0, 1)
+        assert (line["trained_tokens"], line["grad_norm"], line["frac_reward_zero_std"]) == (
+            0,
+            0,
+            1,
+        )
     np.testing.assert_equal(weights(tmp_path / "run"), weights(tmp_path / "llama"))
 
 

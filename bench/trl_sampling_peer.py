@@ -1,0 +1,83 @@
+"""Takes a step of GRPO or of distillation with TRL, from Proa's keys, and prints its line."""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import sacrebleu
+import torch
+from datasets import Dataset
+from torch_peer import build_model
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+from trl.experimental.gkd import GKDConfig, GKDTrainer
+from workloads import WORKLOADS
+
+
+class Stopwatch(TrainerCallback):  # type: ignore[misc, unused-ignore]
+    start = seconds = 0.0
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self.start = time.perf_counter()
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.seconds = time.perf_counter() - self.start
+
+
+def chrf(completions: list[Any], reference: list[str], **_: Any) -> list[float]:
+    pairs = zip(completions, reference, strict=True)
+    return [sacrebleu.sentence_chrf(own[0]["content"], [truth]).score / 100 for own, truth in pairs]
+
+
+def main(text: str, setup: str) -> None:
+    keys = json.loads(text)
+    at_once, *options = setup.split("+")
+    folder, teacher = keys["model_name_or_path"], keys.get("teacher_model_name_or_path")
+    lines = Path(keys["train_dataset_path"]).read_text().splitlines()
+    chats = [json.loads(line)["messages"] for line in lines]
+    tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+    model = build_model(WORKLOADS["lora"], folder, options)
+    settings = {key: keys[key] for key in ("output_dir", "learning_rate", "max_steps")} | {
+        "per_device_train_batch_size": int(at_once),
+        "gradient_accumulation_steps": keys["per_device_train_batch_size"] // int(at_once),
+        "optim": "adamw_torch_fused",
+        "gradient_checkpointing": False,
+        "pad_to_multiple_of": None,
+        "use_cpu": True,
+        "bf16": False,
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "report_to": [],
+        "disable_tqdm": True,
+    }
+    watch = Stopwatch()
+    parts = {"processing_class": tokenizer, "callbacks": [watch]}
+    trainer: Any
+    if teacher:
+        settings |= {key: keys[key] for key in ("beta", "lmbda", "temperature")}
+        trainer = GKDTrainer(
+            model,
+            AutoModelForCausalLM.from_pretrained(teacher, dtype=next(model.parameters()).dtype),
+            GKDConfig(**settings),
+            train_dataset=Dataset.from_list([{"messages": chat} for chat in chats]),
+            **parts,
+        )
+    else:
+        settings |= {key: keys[key] for key in ("num_generations", "max_completion_length")}
+        settings["use_transformers_continuous_batching"] = "paged" in options
+        rows = [{"prompt": chat[:-1], "reference": chat[-1]["content"]} for chat in chats]
+        config = GRPOConfig(shuffle_dataset=False, **settings)
+        trainer = GRPOTrainer(model, chrf, config, Dataset.from_list(rows), **parts)
+    torch.manual_seed(0)
+    trainer.train()
+    trainer.save_model()
+    tokens = sum(len(tokenizer.apply_chat_template(chat)["input_ids"]) for chat in chats)
+    print(
+        json.dumps(trainer.state.log_history[0] | {"step_seconds": watch.seconds, "tokens": tokens})
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
