@@ -8,7 +8,14 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import ALL_WORKLOADS, LEARNING_RATE, LORA_RANK, model_folder, write_data
+from workloads import (
+    ALL_WORKLOADS,
+    LEARNING_RATE,
+    LORA_RANK,
+    model_folder,
+    reward_model_folder,
+    write_data,
+)
 
 HERE = Path(__file__).resolve().parent
 BUNDLED = HERE.parent / "bin/proa"
@@ -93,7 +100,8 @@ class Job:
     def __init__(self, name: str, work: Path, gsm8k: Path | None = None) -> None:
         self.name = name
         self.workload = ALL_WORKLOADS[name]
-        self.model = model_folder(self.workload.shape, work)
+        folder_of = reward_model_folder if self.workload.stage == "RM" else model_folder
+        self.model = folder_of(self.workload.shape, work)
         self.data = work / f"{name}.jsonl"
         self.work = work
         self.openblas_python = ""
@@ -132,7 +140,7 @@ class Job:
     def torch(self, setup: str, ranks: int = 0) -> Result:
         """With `ranks`, each has one thread, and several use DistributedDataParallel."""
         python = self.openblas_python if "openblas" in setup else sys.executable
-        peer = "trl_peer.py" if self.workload.stage == "DPO" else "torch_peer.py"
+        peer = "trl_peer.py" if self.workload.has_preferences else "torch_peer.py"
         command = [python, str(HERE / peer), *self._peer_arguments(), setup]
         environment = TUNED_ALLOCATOR if "tuned" in setup else {}
         if ranks > 0:

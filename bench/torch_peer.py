@@ -5,12 +5,13 @@ import json
 import os
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 from workloads import IGNORE, LEARNING_RATE, LORA_RANK, WORKLOADS, Row, Workload, read_batches
 
 # An op of its own, because torch.compile accepts the one underneath only for inference.
@@ -78,7 +79,8 @@ def summed_loss(model: Any, rows: list[Row]) -> Any:
 
 def build_model(workload: Workload, folder: str, options: list[str]) -> Any:
     dtype = torch.bfloat16 if workload.has_bf16_weights else torch.float32
-    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    kind = AutoModelForSequenceClassification if workload.stage == "RM" else AutoModelForCausalLM
+    model: Any = kind.from_pretrained(folder, dtype=dtype)
     if workload.has_experts:
         # The third way, batched_mm, copies an expert's weights for each of its tokens.
         model.set_experts_implementation("eager" if "looped" in options else "grouped_mm")
@@ -86,6 +88,8 @@ def build_model(workload: Workload, folder: str, options: list[str]) -> Any:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     if workload.method == "lora":
         lora = LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear")
+        if workload.stage == "RM":
+            lora = replace(lora, task_type="SEQ_CLS")  # So that the head is trained too.
         if workload.has_experts:
             adapt_as_proa_does(lora, model)
         model = get_peft_model(model, lora, autocast_adapter_dtype=False)

@@ -1,4 +1,4 @@
-"""Trains a preference workload with TRL's DPOTrainer, printing a line for each step."""
+"""Trains a preference workload with TRL's trainer for its stage, printing a line for each step."""
 
 import json
 import sys
@@ -9,13 +9,34 @@ from typing import Any
 from datasets import Dataset
 from torch_peer import build_model
 from transformers import AutoTokenizer, TrainerCallback
-from trl import DPOConfig, DPOTrainer
-from workloads import LEARNING_RATE, TOKENIZER, WORKLOADS, read_batches
+from trl import DPOConfig, DPOTrainer, KTOConfig, KTOTrainer, RewardConfig, RewardTrainer
+from workloads import LEARNING_RATE, TOKENIZER, WORKLOADS, Row, read_batches
+
+TRAINERS: dict[str, tuple[Any, Any]] = {
+    "DPO": (DPOTrainer, DPOConfig),
+    "RM": (RewardTrainer, RewardConfig),
+    "KTO": (KTOTrainer, KTOConfig),
+}
 
 
-class OnTokens(DPOTrainer):  # type: ignore[misc, unused-ignore]
-    def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
-        return dataset
+def on_tokens(trainer: Any) -> Any:
+    """A subclass that takes its rows as they are, and in order."""
+    return type(trainer.__name__, (trainer,), {"_prepare_dataset": lambda _, rows, *__: rows})
+
+
+def tokens_in(row: Row) -> int:
+    """A prompt counts for each of its replies."""
+    prompt = len(row.get("prompt_ids", []))
+    replies = row.keys() & {"chosen_ids", "rejected_ids", "completion_ids"}
+    return sum(prompt + len(row[key]) for key in replies)
+
+
+def with_mismatches(batch: list[Row]) -> list[Row]:
+    """As KTOTrainer would prepare them."""
+    return [
+        row | {"KL_completion_ids": batch[index - 1]["completion_ids"]}
+        for index, row in enumerate(batch)
+    ]
 
 
 class Stopwatch(TrainerCallback):  # type: ignore[misc, unused-ignore]
@@ -39,8 +60,10 @@ def main(name: str, folder: str, data: str, output: str, setup: str) -> None:
     workload = WORKLOADS[name]
     options = setup.split("+")
     batches = read_batches(workload, Path(data))
-    at_once = 1 if "rows" in options else workload.rows
-    settings = DPOConfig(
+    fewest = 2 if workload.stage == "KTO" else 1
+    at_once = fewest if "rows" in options else workload.rows
+    kind, config = TRAINERS[workload.stage]
+    settings = config(
         output,
         per_device_train_batch_size=at_once,
         gradient_accumulation_steps=workload.rows // at_once,
@@ -50,17 +73,17 @@ def main(name: str, folder: str, data: str, output: str, setup: str) -> None:
         train_sampling_strategy="sequential",
         num_train_epochs=1,
         gradient_checkpointing=False,
+        pad_to_multiple_of=None,
         use_cpu=True,
         bf16=False,
         logging_steps=1,
         save_strategy="no",
         report_to=[],
     )
-    tokens = [
-        sum(len(ids) for row in batch for ids in [*row.values(), row["prompt_ids"]])
-        for batch in batches
-    ]
-    trainer = OnTokens(
+    tokens = [sum(map(tokens_in, batch)) for batch in batches]
+    if workload.stage == "KTO":
+        batches = list(map(with_mismatches, batches))
+    trainer = on_tokens(kind)(
         build_model(workload, folder, options),
         args=settings,
         train_dataset=Dataset.from_list([row for batch in batches for row in batch]),

@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 LORA_RANK = 16
 LEARNING_RATE = 1e-5
@@ -152,6 +153,10 @@ class Workload:
         return self.bf16 is None and HAS_BF16
 
     @property
+    def has_preferences(self) -> bool:
+        return self.stage in ("DPO", "RM", "KTO")
+
+    @property
     def has_experts(self) -> bool:
         return "num_experts_per_tok" in SHAPES[self.shape]
 
@@ -173,10 +178,14 @@ WORKLOADS = {
     "long": Workload("smollm2-135m", "lora", 1, 4096, steps=2),
     "qwen3": Workload("qwen3-0.6b", "lora", 2, 512, steps=2),
     "dpo": Workload("smollm2-135m", "lora", 4, None, steps=4, stage="DPO"),
+    "rm": Workload("smollm2-135m", "lora", 4, None, steps=4, stage="RM", stand_in="fifth-rm"),
+    "kto": Workload("smollm2-135m", "lora", 4, None, steps=4, stage="KTO", stand_in="fifth-kto"),
     "moe": Workload("qwen3-moe", "full", 4, 512, steps=4),
     "deepseek": Workload("deepseek-v3", "lora", 4, 512, steps=4),
     "fifth": Workload("smollm2-fifth", "lora", 2, 512),
     "fifth-gsm8k": Workload("smollm2-fifth", "lora", 4, None),
+    "fifth-rm": Workload("smollm2-fifth", "lora", 4, None, stage="RM"),
+    "fifth-kto": Workload("smollm2-fifth", "lora", 4, None, stage="KTO"),
     "fifth-lora": Workload("smollm2-fifth", "lora", 4, 512, steps=4),
     "fifth-full": Workload("smollm2-fifth", "full", 4, 512, steps=4),
     "short-full": Workload("smollm2-135m", "full", 4, 128),
@@ -234,6 +243,19 @@ def model_folder(shape: str, work: Path) -> Path:
     return folder
 
 
+def reward_model_folder(shape: str, work: Path) -> Path:
+    """The shape with a head for rewards, so that every trainer starts from the same one."""
+    folder = work / f"{shape}-reward"
+    script = (
+        "import sys, transformers as t; t.set_seed(0); t.AutoModelForSequenceClassification"
+        ".from_pretrained(sys.argv[1], num_labels=1).save_pretrained(sys.argv[2])"
+    )
+    if not (folder / "model.safetensors").exists():
+        command = [sys.executable, "-c", script, str(model_folder(shape, work)), str(folder)]
+        subprocess.run(command, check=True, stderr=subprocess.DEVNULL)
+    return folder
+
+
 def random_rows(workload: Workload, count: int) -> list[Row]:
     """Random tokens. Uneven rows have about the prompt and reply lengths of GSM8K."""
     draw = random.Random(0)
@@ -244,7 +266,7 @@ def random_rows(workload: Workload, count: int) -> list[Row]:
         reply = workload.length or round(draw.lognormvariate(4.73, 0.45))
         ids = [draw.randrange(vocabulary) for _ in range(prompt + reply)]
         rows.append({"input_ids": ids, "labels": [IGNORE] * prompt + ids[prompt:]})
-        if workload.stage == "DPO":
+        if workload.has_preferences:
             other = [
                 draw.randrange(vocabulary) for _ in range(round(draw.lognormvariate(4.73, 0.45)))
             ]
@@ -260,16 +282,33 @@ def as_pair(row: Row) -> Row:
     return {"prompt_ids": prompt, "chosen_ids": chosen, "rejected_ids": rejected}
 
 
+def for_stage(stage: str, pair: Row, index: int) -> dict[str, Any]:
+    """A reward model reads whole sides, and KTO takes a good and a bad reply in turn."""
+    prompt, chosen, rejected = pair["prompt_ids"], pair["chosen_ids"], pair["rejected_ids"]
+    if stage == "RM":
+        return {"chosen_ids": prompt + chosen, "rejected_ids": prompt + rejected}
+    if stage == "KTO":
+        is_good = index % 2 == 0
+        return {
+            "prompt_ids": prompt,
+            "completion_ids": chosen if is_good else rejected,
+            "label": is_good,
+        }
+    return pair
+
+
 def write_data(workload: Workload, file: Path, proa: str, gsm8k: Path | None) -> None:
     """Tokenized rows, so that every trainer gets the same batches."""
     count = workload.rows * workload.steps
     if workload.length is None and gsm8k:
         command = [proa, "data", f"model_name_or_path={TOKENIZER}", f"train_dataset_path={gsm8k}"]
-        text = subprocess.check_output([*command, f"stage={workload.stage}", "--json"], text=True)
+        stage = "DPO" if workload.has_preferences else workload.stage
+        text = subprocess.check_output([*command, f"stage={stage}", "--json"], text=True)
         rows = [json.loads(line) for line in text.splitlines()[:count]]
     else:
         rows = random_rows(workload, count)
-    rows = list(map(as_pair, rows)) if workload.stage == "DPO" else rows
+    if workload.has_preferences:
+        rows = [for_stage(workload.stage, as_pair(row), index) for index, row in enumerate(rows)]
     file.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
