@@ -22,6 +22,8 @@ namespace {
 
 constexpr int64_t kMicroBatchTokens = 512;
 constexpr int64_t kMeasuredLabels = 2048;
+constexpr int kMostTimings = 10;
+constexpr double kTimingSeconds = 2;
 
 // The rows are shuffled, so that the first few are from all over the data too.
 std::vector<Example> labelled_sample(const Dataset& data, int64_t tokens) {
@@ -55,7 +57,7 @@ class ScoredModel {
                                          AttentionPattern());
   }
 
-  // The speed is that of the first rows, once their programs are compiled.
+  // The speed is the best of a few runs of the first rows, once their programs are compiled.
   ModelFigures measure(Rows rows) const {
     ModelFigures figures;
     for (const Parameter& parameter : model.network.parameters)
@@ -68,10 +70,13 @@ class ScoredModel {
     size_t count = 0;
     for (int64_t tokens = 0; count < rows.size() && tokens < 2 * kMicroBatchTokens;)
       tokens += input_length(*rows[count++]);
-    runner->run(rows.first(count), 0);
-    const Stopwatch watch;
     const int64_t tokens = runner->run(rows.first(count), 0)->tokens;
-    figures.tokens_per_second = static_cast<double>(tokens) / watch.seconds();
+    const Stopwatch all;
+    for (int round = 0; round < kMostTimings && all.seconds() < kTimingSeconds; ++round) {
+      const Stopwatch one;
+      runner->run(rows.first(count), 0);
+      figures.tokens_per_second = std::max(figures.tokens_per_second, tokens / one.seconds());
+    }
     return figures;
   }
 
