@@ -10,7 +10,7 @@ from measure import GIB, HERE, PROA, TUNED_ALLOCATOR, Options, RunFailed, lines_
 from table import Comparison, Figures, Row, Timer
 from workloads import LEARNING_RATE, LORA_RANK, model_folder
 
-# Both trainers take these under the same names. One step is timed, since it takes many seconds.
+# Both trainers take these under the same names. The second of two steps is timed.
 STAGES: dict[str, dict[str, int | float]] = {
     "GRPO": {"per_device_train_batch_size": 32, "num_generations": 8, "max_completion_length": 128},
     "KD": {"per_device_train_batch_size": 8, "beta": 0, "lmbda": 0, "temperature": 1},
@@ -26,7 +26,7 @@ SPEED = "tokens/s"
 
 def figures_of(stage: str, command: list[str], environment: dict[str, str]) -> Figures:
     """GRPO's speed counts the tokens that were sampled, as no two runs sample the same."""
-    (line,), peak = lines_of(command, environment)
+    (_, line), peak = lines_of(command, environment)
     tokens = line["tokens"]
     if stage == "GRPO":
         tokens = line["completions/mean_length"] * STAGES[stage]["per_device_train_batch_size"]
@@ -38,7 +38,7 @@ def sampling_rows(stage: str, options: Options) -> Iterator[Row]:
     if not options.gsm8k:
         raise RunFailed("it needs --gsm8k, as rows")
     rows = options.work / "gsm8k.jsonl"
-    rows.write_text("".join(options.gsm8k.read_text().splitlines(keepends=True)[:8]))
+    rows.write_text("".join(options.gsm8k.read_text().splitlines(keepends=True)[:16]))
     keys: dict[str, int | float | str | Path] = {
         **STAGES[stage],
         "model_name_or_path": model_folder("smollm2-135m", options.work),
@@ -46,7 +46,7 @@ def sampling_rows(stage: str, options: Options) -> Iterator[Row]:
         "output_dir": options.work / "proa-output",
         "learning_rate": LEARNING_RATE,
         "lora_rank": LORA_RANK,
-        "max_steps": 1,
+        "max_steps": 2,
     }
     if stage == "KD":
         keys["teacher_model_name_or_path"] = model_folder("smollm2-360m", options.work)

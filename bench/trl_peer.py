@@ -52,7 +52,7 @@ class Stopwatch(TrainerCallback):  # type: ignore[misc, unused-ignore]
 
     def on_log(self, _: Any, state: Any, *__: Any, logs: Any, **___: Any) -> None:  # type: ignore[override, unused-ignore]
         if "loss" in logs:
-            step = {"loss": logs["loss"], "tokens": self.tokens[state.global_step - 1]}
+            step = logs | {"tokens": self.tokens[state.global_step - 1]}
             print(json.dumps(step | {"step_seconds": self.seconds}), flush=True)
 
 

@@ -1,8 +1,7 @@
-"""Takes a step of GRPO or of distillation with TRL, from Proa's keys, and prints its line."""
+"""Trains by GRPO or by distillation with TRL, from Proa's keys, printing a line for each step."""
 
 import json
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +9,11 @@ import sacrebleu
 import torch
 from datasets import Dataset
 from torch_peer import build_model
-from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 from trl.experimental.gkd import GKDConfig, GKDTrainer
+from trl_peer import Stopwatch
 from workloads import WORKLOADS
-
-
-class Stopwatch(TrainerCallback):  # type: ignore[misc, unused-ignore]
-    start = seconds = 0.0
-
-    def on_step_begin(self, *_: Any, **__: Any) -> None:
-        self.start = time.perf_counter()
-
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        self.seconds = time.perf_counter() - self.start
 
 
 def chrf(completions: list[Any], reference: list[str], **_: Any) -> list[float]:
@@ -52,15 +42,17 @@ def main(text: str, setup: str) -> None:
         "report_to": [],
         "disable_tqdm": True,
     }
-    watch = Stopwatch()
-    parts = {"processing_class": tokenizer, "callbacks": [watch]}
+    lengths = [len(tokenizer.apply_chat_template(chat)["input_ids"]) for chat in chats]
+    size = keys["per_device_train_batch_size"]
+    tokens = [sum(lengths[step * size :][:size]) for step in range(keys["max_steps"])]
+    parts = {"processing_class": tokenizer, "callbacks": [Stopwatch(tokens)]}
     trainer: Any
     if teacher:
         settings |= {key: keys[key] for key in ("beta", "lmbda", "temperature")}
         trainer = GKDTrainer(
             model,
             AutoModelForCausalLM.from_pretrained(teacher, dtype=next(model.parameters()).dtype),
-            GKDConfig(**settings),
+            GKDConfig(train_sampling_strategy="sequential", **settings),
             train_dataset=Dataset.from_list([{"messages": chat} for chat in chats]),
             **parts,
         )
@@ -73,10 +65,6 @@ def main(text: str, setup: str) -> None:
     torch.manual_seed(0)
     trainer.train()
     trainer.save_model()
-    tokens = sum(len(tokenizer.apply_chat_template(chat)["input_ids"]) for chat in chats)
-    print(
-        json.dumps(trainer.state.log_history[0] | {"step_seconds": watch.seconds, "tokens": tokens})
-    )
 
 
 if __name__ == "__main__":

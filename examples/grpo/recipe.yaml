@@ -15,5 +15,5 @@ max_completion_length: 16
 
 lora_rank: 16
 learning_rate: 3e-4
-max_steps: 100
+max_steps: 60
 logging_steps: 10

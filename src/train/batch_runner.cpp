@@ -31,8 +31,8 @@ std::vector<int32_t> shared_prompts(Rows rows) {
   return shared;
 }
 
-// The most tokens that a prompt and its replies may take together. A sliding window counts places
-// in the batch, so it would hide from a later reply what the reply should see.
+}  // namespace
+
 int64_t longest_shared_run(const ModelSpec& spec) {
   int64_t longest = allows_forks(spec) ? INT64_MAX : 0;
   for (const LayerSpec& layer : spec.layers) {
@@ -41,8 +41,6 @@ int64_t longest_shared_run(const ModelSpec& spec) {
   }
   return longest;
 }
-
-}  // namespace
 
 int64_t batch_length(const Example& example, const ModelSpec& spec) {
   return input_length(example) + media_tokens(spec);

@@ -36,6 +36,10 @@ struct BackwardPass {
 // Returns the tokens that an example adds to a micro-batch, with those of its image or sound.
 int64_t batch_length(const Example& example, const ModelSpec& spec);
 
+// The most tokens that a prompt and its replies may take together. A sliding window counts places
+// in the batch, so it would hide from a later reply what the reply should see.
+int64_t longest_shared_run(const ModelSpec& spec);
+
 // Runs batches, with a compiled program for each shape of micro-batch. With a backward pass, it
 // adds the gradient of the batch's loss to the optimizer's sums.
 class BatchRunner {

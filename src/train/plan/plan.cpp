@@ -190,8 +190,13 @@ class Planner {
 
   Split split_at(int64_t budget) const {
     Split result{budget};
-    for (const std::vector<int64_t>& lengths : workload_.steps) {
-      const std::vector<Round> rounds = split_into_micro_batches(lengths, budget, group_.layout);
+    const int64_t longest_run = longest_shared_run(model_.network.spec());
+    for (size_t step = 0; step < workload_.steps.size(); ++step) {
+      const std::vector<int64_t>& lengths = workload_.steps[step];
+      std::vector<int32_t> shared =
+          workload_.shared.empty() ? std::vector<int32_t>(lengths.size()) : workload_.shared[step];
+      const std::vector<Round> rounds =
+          split_into_micro_batches(lengths, shared, longest_run, budget, group_.layout);
       result.most_micro_batches = std::max(result.most_micro_batches, std::ssize(rounds));
       for (const Round& round : rounds) {
         result.micro_batches += 1;

@@ -28,11 +28,18 @@ Workload workload_of(const Recipe& recipe, Sampler& sampler, const ModelSpec& sp
       .image_share = survey.most_image_share};
   workload.data_bytes = data.index_bytes() + data.size() * static_cast<int64_t>(sizeof(int64_t)) +
                         workload.largest_batch * kBytesPerToken;
+  if (copies > 1) workload.shared.resize(kSampledSteps);
   // The sample does not depend on the run's length, so a longer run repeats a shorter one's steps.
   for (int64_t step = 1; step <= kSampledSteps; ++step) {
     std::vector<int64_t>& lengths = workload.steps.emplace_back();
     for (const Example& example : sampler.examples_of(step)) {
       lengths.insert(lengths.end(), copies, input_length(example) + added);
+      if (copies > 1) {
+        std::vector<int32_t>& shared = workload.shared[step - 1];
+        shared.push_back(0);
+        shared.insert(shared.end(), copies - 1,
+                      example.images.empty() ? prompt_length(example) - 1 : 0);
+      }
       std::vector<int64_t>& labels = workload.first_labels;
       if (step == 1) labels.insert(labels.end(), copies, trained_tokens(example) + reply);
     }

@@ -23,6 +23,10 @@ struct Workload {
   // The number of labels in each of the first step's rows. It is empty if every token has one.
   std::vector<int64_t> first_labels;
 
+  // For the rows of those steps, the first tokens that each can share with the row before it. It is
+  // empty if none can.
+  std::vector<std::vector<int32_t>> shared;
+
   GenerationLoad generation;  // Empty unless the run generates.
 
   AttentionPattern pattern() const { return {typical_row, longest_row}; }
