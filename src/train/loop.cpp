@@ -117,6 +117,7 @@ class Loop {
     const int64_t best = early_stopping_.best_step();
     group_.wait_for_all();
     if (best > 0 && best != last_step) {
+      steps_done_ = 0;  // The weights are no longer the last step's, and must not be saved as such.
       const Checkpoint checkpoint = read_checkpoint(path_of(best));
       checkpoints_.verify(checkpoint);
       checkpoints_.restore(checkpoint);
