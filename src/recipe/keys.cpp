@@ -36,8 +36,11 @@ bool is_in_scope(const Recipe& recipe, KeyScope scope) {
 }
 
 // Stages RM and KD train classifiers too, with all of their own keys. RM reads a language model's
-// rows.
+// rows. Peers' recipes carry the keys of sampling and of KTO whatever the model.
 bool needs_language_model(const Key& key, const Recipe& recipe) {
+  if (key.facts.scope == KeyScope::sampling || key.facts.scope == KeyScope::kto ||
+      key.name == "epsilon")
+    return false;
   const bool takes_classifiers = recipe.stage == Stage::rm || recipe.stage == Stage::kd;
   if (key.name == "stage") return !takes_classifiers;
   if (!kStagesIn.contains(key.facts.scope))

@@ -79,7 +79,13 @@ std::string print_groups(const std::function<std::string(std::string_view)>& hea
 std::string to_yaml(const Recipe& recipe) {
   return print_groups(
       [](std::string_view title) { return fmt::format("# {}", title); },
-      [&](const Key& key) { return fmt::format("{}: {}", key.name, key.field.print(recipe)); });
+      [&](const Key& key) {
+        // Inference reads these keys too, where a value would outweigh the model's own.
+        const bool is_unused = key.name == "do_sample" ||
+                               (key.facts.scope == KeyScope::sampling && !key.applies_to(recipe));
+        return fmt::format("{}: {}", key.name,
+                           is_unused && key.is_default(recipe) ? "null" : key.field.print(recipe));
+      });
 }
 
 std::string recipe_help(std::string_view command, bool lists_all) {

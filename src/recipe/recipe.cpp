@@ -34,6 +34,8 @@ Recipe recipe_of(const Translated& translated, std::vector<std::string>* given_k
   Recipe recipe;
   KeyPlaces given;
   std::string passed_over;
+  // A peer's value for inference, such as top_p=0, is wrong only in a recipe that samples.
+  std::vector<const Setting*> unusable;
   for (const Setting& setting : translated.settings) {
     if (is_among(derived_keys(), setting.key)) continue;
     const Key* key = find_key(setting.key);
@@ -41,7 +43,12 @@ Recipe recipe_of(const Translated& translated, std::vector<std::string>* given_k
       if (!setting.text.empty()) recipe.model_config[setting.key] = setting.text;
     } else if (key == nullptr) {
       passed_over += (passed_over.empty() ? "" : ", ") + setting.key;
-    } else if (!is_null_or(setting, key->means_default)) {
+    } else if (is_null_or(setting, key->means_default)) {
+      continue;
+    } else if (Recipe trial;
+               key->facts.scope == KeyScope::sampling && !key->field.parse(setting, trial)) {
+      unusable.push_back(&setting);
+    } else {
       assign(*key, setting, recipe);
       given[key->name] = setting.place;
       if (given_keys != nullptr) given_keys->emplace_back(key->name);
@@ -49,6 +56,12 @@ Recipe recipe_of(const Translated& translated, std::vector<std::string>* given_k
   }
 
   resolve(recipe, given);
+  const bool samples = find_key("temperature")->applies_to(recipe) || !recipe.metrics.empty() ||
+                       recipe.do_predict || !recipe.predictions_path.empty();
+  for (const Setting* setting : unusable) {
+    if (samples) assign(*find_key(setting->key), *setting, recipe);
+    passed_over += (passed_over.empty() ? "" : ", ") + setting->key;
+  }
   finish_translation(translated, recipe);
   if (!passed_over.empty()) inform("These keys have no effect here: {}", passed_over);
   log_differences(translated, recipe);
