@@ -26,6 +26,7 @@ from commands import (
 )
 from image_cases import write_digits
 from layouts import processes_of
+from sampling_cases import grpo_recipe
 from studios import eventually, studio_in
 
 
@@ -314,6 +315,15 @@ def test_a_finished_run_shows_the_scores_of_the_step_that_was_kept(studio, works
         (line["eval_loss"], line["step"]) for line in run["metrics"] if "eval_loss" in line
     )
     assert step < 4 and (run["result_step"], run["latest"]["eval_loss"]) == (step, loss)
+
+
+def test_long_samples_do_not_hide_a_runs_progress(studio, workspace):
+    keys = grpo_recipe("dapo", workspace) | dict(max_steps=1)
+    succeed("train", **keys | dict(num_generations=256, per_device_train_batch_size=256))
+    assert (workspace / "run/metrics.jsonl").stat().st_size > 16 << 10
+    run = studio.ask("GET", "run", run="run")
+    assert run["latest"]["reward"] == run["metrics"][0]["reward"] > 0
+    assert "completions" not in run["latest"] | run["metrics"][0]
 
 
 def test_stored_folders_open_and_a_damaged_one_says_so(studio, workspace):

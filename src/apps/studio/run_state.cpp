@@ -62,12 +62,24 @@ Json input_of(const fs::path& run) {
   return medium_of(head->task) == Medium::text ? "text" : "image";
 }
 
+// The last lines of metrics.jsonl, without their samples. Those can make one line longer than
+// `bytes`, and more is then read.
+std::vector<Json> last_metrics(const fs::path& run, int64_t bytes) {
+  constexpr size_t kFewestLines = 2;  // A step's, and its evaluation's.
+  const fs::path file = run / "metrics.jsonl";
+  std::vector<Json> lines = json_lines(tail_of(file, bytes));
+  if (std::error_code absent;
+      lines.size() < kFewestLines && bytes < static_cast<int64_t>(fs::file_size(file, absent)))
+    return last_metrics(run, 4 * bytes);
+  for (Json& line : lines) line.erase("completions");
+  return lines;
+}
+
 // The latest value of each metric. A finished run's end at the step that its model is from.
 Json latest_metrics(const fs::path& run, int64_t result_step, int64_t total_steps) {
   const bool is_earlier = 0 < result_step && result_step < total_steps;
   Json latest = Json::object();
-  for (const Json& line :
-       json_lines(tail_of(run / "metrics.jsonl", is_earlier ? INT32_MAX : kTailBytes))) {
+  for (const Json& line : last_metrics(run, is_earlier ? INT32_MAX : kTailBytes)) {
     if (!is_earlier || line.value("step", Json()) <= result_step) latest.update(line);
   }
   return latest;
@@ -174,7 +186,7 @@ Json summarize_run(const fs::path& run) {
 }
 
 Json details_of_run(const fs::path& run) {
-  const std::vector<Json> lines = json_lines(tail_of(run / "metrics.jsonl", INT32_MAX));
+  const std::vector<Json> lines = last_metrics(run, INT32_MAX);
   Json metrics = Json::array();
   for (size_t i = 0; i < lines.size(); ++i) {
     const bool is_kept = (lines.size() - 1 - i) % (lines.size() / kMostPoints + 1) == 0;
