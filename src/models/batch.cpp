@@ -122,7 +122,7 @@ void Batch::add_tokens(const Example& example, int32_t skipped, int64_t row, uin
     const int32_t begin = used_tokens_;
     const int32_t end = used_tokens_ + lengths[side];
     if (images_) {
-      const int32_t first = side * example.shared;
+      const int32_t first = skipped + side * example.shared;
       images_->add(example.is_pair() ? rows_of(example)[side] : example, first,
                    first + lengths[side], used_tokens_, noise_key);
     }

@@ -38,7 +38,7 @@ void with_scorer(const Recipe& given, const ScorerUse& use) {
   if (learns_from_samples(recipe))
     generator.emplace(recipe, model, job.tokenizer_folder(), options, workload.generation);
   objective->attach(
-      {&data, generator ? &*generator : nullptr, {}, &options, &ProcessGroup::alone()});
+      {{&data}, generator ? &*generator : nullptr, {}, &options, &ProcessGroup::alone()});
   BatchRunner runner(model.network, *objective, std::nullopt, options, tokens,
                      workload.eval_pattern());
   ObjectiveKind kind = job.objective();

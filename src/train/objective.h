@@ -73,8 +73,8 @@ struct Scorer;
 
 // What a run lends to its objective.
 struct RunContext {
-  const Dataset* data;   // The training rows, or in `proa eval` those that are scored.
-  Generator* generator;  // Null unless the recipe generates.
+  std::vector<const Dataset*> data;  // The training rows and those of evaluations, as it has them.
+  Generator* generator;              // Null unless the recipe generates.
   std::span<const Scorer> rewards;
   const CompileOptions* options;
   ProcessGroup* group;

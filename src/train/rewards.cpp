@@ -26,10 +26,12 @@ Rewards::Rewards(const Recipe& recipe, const RunContext& context)
     scorers_.push_back(reward_named(name, recipe, context));
   weights_.resize(scorers_.size(), 1);
   if (std::ranges::none_of(scorers_, [](const Scorer& each) { return bool(each.check); })) return;
-  for (int64_t row = 0; row < context.data->size(); ++row) {
-    const Example prompt = context.data->examples_of({&row, 1}).at(0);
-    const Json facts = Json::parse(prompt.facts);
-    for (const Scorer& scorer : scorers_) check_row(scorer, facts, prompt.place);
+  for (const Dataset* data : context.data) {
+    for (int64_t row = 0; row < data->size(); ++row) {
+      const Example prompt = data->examples_of({&row, 1}).at(0);
+      const Json facts = Json::parse(prompt.facts);
+      for (const Scorer& scorer : scorers_) check_row(scorer, facts, prompt.place);
+    }
   }
 }
 

@@ -125,8 +125,11 @@ void Trainer::prepare(const std::vector<Checkpoint>& checkpoints) {
                        group_);
   }
   if (eval_prompts_.size() > 0) reply_metrics_.emplace(recipe_, *generator_, eval_prompts_, group_);
-  objective_->attach(
-      {&data_, generator_ ? &*generator_ : nullptr, extensions_.rewards, &options_, &group_});
+  objective_->attach({{&data_, &eval_data_},
+                      generator_ ? &*generator_ : nullptr,
+                      extensions_.rewards,
+                      &options_,
+                      &group_});
   job_.chat_template();  // A fault in it should not wait for the first save.
   model_->initialize(recipe_.seed);
   load_frozen_pieces(*model_);

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
+import vision_cases
 from commands import GPU, metrics, printed, refusal, run, succeed, weights, write_rows
 from sampling_cases import GRPO_CASES, PROMPTS, ROWS, check_result, grpo_recipe
 from tiny_chat import small_model
@@ -36,6 +37,20 @@ def test_losses_rewards_and_weights(name, tmp_path):
 )
 def test_the_strategy_changes_nothing(name, strategy, tmp_path):
     check_run(name, tmp_path, **strategy)
+
+
+def test_a_shared_prompt_keeps_its_positions_beside_images(tmp_path):
+    keys = vision_cases.recipe(vision_cases.FIXTURES / "qwen3_vl", "full", "")
+    keys |= dict(stage="GRPO", reward_funcs="regex,chrf", reward_pattern="[a-f]", max_steps=1)
+    keys |= dict(num_generations=6, per_device_train_batch_size=12, max_completion_length=8)
+    for tokens in (1, 4096):
+        succeed(
+            "train", **keys | dict(micro_batch_tokens=tokens, output_dir=tmp_path / str(tokens))
+        )
+    assert metrics(tmp_path / "1")[0]["frac_reward_zero_std"] == 0
+    shared = weights(tmp_path / "4096")
+    for name, alone in weights(tmp_path / "1").items():
+        np.testing.assert_allclose(shared[name], alone, atol=1e-6, err_msg=name)
 
 
 @pytest.mark.parametrize("stop", [1, 2, 3])
@@ -87,6 +102,16 @@ def test_a_model_learns_what_is_rewarded_in_chats(tmp_path):
     assert printed("eval", tmp_path / "run")[0]["eval_reward"] == last["eval_reward"]
 
 
+def test_a_run_on_prompts_alone_is_quantized_by_its_recipe(tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [dict(prompt=prompt) for prompt in PROMPTS])
+    keys = dict(train_dataset_path=rows, eval_dataset_path=rows, output_dir=tmp_path / "run")
+    keys |= dict(reward_funcs="regex", reward_pattern="a", max_completion_length=2, max_steps=1)
+    succeed("train", model_name_or_path=small_model(tmp_path), continue_training=False, **keys)
+    keys = dict(export_path=tmp_path / "small", quant_type="weight_only_int8")
+    (report,) = printed("export", tmp_path / "run/recipe.yaml", **keys)
+    assert report["tokens"] > 0 and report["kl_divergence"] < 0.01
+
+
 def test_the_cache_counts_in_the_plan(tmp_path):
     keys = grpo_recipe("dapo", tmp_path) | dict(max_completion_length=4000)
     config = json.loads((tmp_path / "llama/config.json").read_text())
@@ -135,9 +160,12 @@ def test_a_failing_reward_leaves_a_checkpoint_and_names_the_row(ranks, tmp_path)
     np.testing.assert_equal(weights(tmp_path / "run"), weights(tmp_path / "whole"))
 
 
-def test_a_row_that_cannot_be_scored_is_refused_before_any_step(tmp_path):
-    rows = [row | dict(answer=7) for row in ROWS] + [dict(prompt="abc", completion="none")]
-    keys = dict(train_dataset_path=write_rows(tmp_path / "r.jsonl", rows), reward_funcs="number")
+@pytest.mark.parametrize("split", ["train", "eval"])
+def test_a_row_that_cannot_be_scored_is_refused_before_any_step(split, tmp_path):
+    rows = [row | dict(answer=7) for row in ROWS]
+    keys = dict(train_dataset_path=write_rows(tmp_path / "good.jsonl", rows), reward_funcs="number")
+    rows.append(dict(prompt="abc", completion="none"))
+    keys[f"{split}_dataset_path"] = write_rows(tmp_path / "r.jsonl", rows)
     assert "r.jsonl:7" in refusal("train", **grpo_recipe("sparse", tmp_path) | keys)
 
 

@@ -9,6 +9,7 @@
 #include "convert/gguf_export.h"
 #include "convert/quantized_export.h"
 #include "core/log.h"
+#include "core/quiet.h"
 #include "core/strings.h"
 #include "data/sample.h"
 #include "text/tokenizer/tokenizer_json.h"
@@ -24,6 +25,24 @@ GgufType gguf_type(QuantType type) {
     case QuantType::q4_k: return GgufType::q4_k;
     default: return GgufType::f16;
   }
+}
+
+// The recipe as that of stage SFT, since a prompt has no loss. Evaluation rows that are only
+// prompts are left out.
+Recipe with_replies(Recipe recipe) {
+  recipe.stage = Stage::sft;
+  if (!names_eval_data(recipe) ||
+      (recipe.quant_type == QuantType::none && recipe.export_format != ExportFormat::gguf))
+    return recipe;
+  try {
+    const Quiet quiet;
+    Job(recipe, ModelParts::tokenizer).eval_data();
+  } catch (const InputError& error) {
+    inform("the evaluation rows are left out of the report: {}", error.what());
+    recipe.eval_dataset_path.clear();
+    recipe.eval_dataset.clear();
+  }
+  return recipe;
 }
 
 std::vector<Example> rows_for_report(Job& job) {
@@ -104,7 +123,7 @@ void run_export(const RecipeOptions& options) {
                   source->adapter.empty() ? "" : " merged with " + source->adapter.string(),
                   recipe.export_path);
   }
-  if (learns_from_samples(recipe)) recipe.stage = Stage::sft;  // Its prompts have no loss.
+  if (learns_from_samples(recipe)) recipe = with_replies(recipe);
   Job job(recipe, ModelParts::all);
   const std::optional<std::string> chat_template = job.chat_template();
   std::optional<ExportReport> report;
