@@ -44,7 +44,8 @@ Batch::Batch(const Network& network, const BatchShape& shape, MediaBuffers& buff
   if (tokens > 0) {
     for (Variable* each : {&ids_, &positions_, &targets_, &sequences_})
       *each = Variable({DType::i32, {tokens}});
-    if (spec_.token_types > 1) types_ = Variable(ids_.type());
+    // An encoder without types may have a teacher that reads them.
+    if (spec_.token_types > 1 || !spec_.is_causal) types_ = Variable(ids_.type());
     mask_ = Variable({DType::i32, {tokens, 4}});
     noise_ = Variable({DType::i64, {tokens}});
   }

@@ -136,7 +136,8 @@ Tensor Network::embed_inputs(const Tokens& tokens) const {
   if (embedding_noise > 0 && tokens.noise) x = x + noise_for(tokens);
   if (!tokens.image_states.empty()) x = from_images(tokens, 0, x);
   if (token_types_ != nullptr)
-    x = x + (tokens.types ? look_up(*token_types_, tokens.types) : first_row(*token_types_));
+    x = x + (tokens.types && spec_.token_types > 1 ? look_up(*token_types_, tokens.types)
+                                                   : first_row(*token_types_));
   if (positions_ != nullptr) x = x + look_up(*positions_, tokens.positions);
   if (task_types_ != nullptr) x = x + first_row(*task_types_);
   if (embedding_norm_) x = (*embedding_norm_)(x);

@@ -37,6 +37,9 @@ void check_distillation(const Recipe& recipe, const KeyPlaces& given) {
   refuse_setting(recipe.beta > 1, given, "beta", "is from 0 for forward KL to 1 for reverse KL");
   refuse_setting(recipe.lmbda == 1 && recipe.sft_loss_ratio > 0, given, "sft_loss_ratio",
                  "weighs the labels' loss, but with lmbda=1 no step has labels; lower one");
+  refuse_setting(
+      recipe.lmbda > 0 && recipe.lmbda < 1 && recipe.train_on_prompt, given, "train_on_prompt",
+      "makes all of a row its reply, which leaves lmbda no prompt to sample from; remove one");
 }
 
 // Generation and a second model's pass need each rank to hold the whole model.

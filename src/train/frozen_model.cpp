@@ -12,8 +12,13 @@ FrozenModel::FrozenModel(const ModelSource& source, Weights weights, const Model
   std::set<std::string_view> shared;
   if (source.folder == trained.source.folder && weights != Weights::random) {
     share_weights(trained, model_);
+    // A quantized student's teacher reads the same files, but holds other weights.
+    const bool is_edited_alike = source.quant_format == trained.source.quant_format &&
+                                 source.new_tokens == trained.source.new_tokens;
     for (const Parameter& parameter : trained.network.parameters) {
-      if (!parameter.state && parameter.replacement == nullptr) shared.insert(parameter.name);
+      if (!parameter.state && parameter.replacement == nullptr &&
+          (is_edited_alike || !parameter.is_edited))
+        shared.insert(parameter.name);
     }
   }
   for (const Parameters* group : {&model_.network.parameters, &model_.lora_parameters}) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "data/processors/image_preprocessor.h"
+#include "models/vision/spec.h"
 #include "text/tokenizer/tokenizer.h"
 #include "text/tokenizer/tokenizer_json.h"
 
@@ -37,15 +39,25 @@ std::string vocabulary_fault(const Recipe& recipe, const ModelSource& student,
   return "";
 }
 
+// All that decides how a tower's patches are laid out.
+auto patch_layout(const VisionSpec& vision) {
+  const ImageProcessor& images = vision.processor;
+  const PositionTable table = vision.positions.value_or(PositionTable());
+  return std::tuple(images.patch, images.merge, images.scale, images.mean, images.deviation,
+                    vision.window, table.side, table.joins_corners);
+}
+
 // Both models read one batch, which is laid out for the student.
 bool reads_alike(const ModelSpec& student, const ModelSpec& teacher) {
   const auto layout = [](const ModelSpec& spec) {
-    return std::tuple(
-        spec.is_causal, spec.first_position(), spec.positions_follow_padding, spec.head.pooling,
-        spec.media.shape, spec.vision ? spec.vision->processor.cell() : 0,
-        spec.vision ? spec.vision->processor.mean : decltype(spec.vision->processor.mean)());
+    return std::tuple(spec.is_causal, spec.first_position(), spec.positions_follow_padding,
+                      spec.head.pooling, spec.media.shape,
+                      spec.vision ? std::optional(patch_layout(*spec.vision)) : std::nullopt);
   };
-  return layout(student) == layout(teacher);
+  const auto* ours = student.media.prepare.target<ImagePreprocessor>();
+  const auto* theirs = teacher.media.prepare.target<ImagePreprocessor>();
+  return layout(student) == layout(teacher) &&
+         (ours == nullptr || theirs == nullptr || ours->scales_like(*theirs));
 }
 
 }  // namespace

@@ -1,11 +1,28 @@
 """Stage KD, against TRL's divergences."""
 
+import shutil
+
 import numpy as np
 import pytest
-from commands import GPU, edit_json, metrics, printed, read_json, refusal, succeed, weights
+import task_cases
+import vision_cases
+from commands import (
+    GPU,
+    copy,
+    edit_json,
+    edit_tensors,
+    eval_loss,
+    metrics,
+    printed,
+    read_json,
+    refusal,
+    succeed,
+    weights,
+    write_rows,
+)
 from model_cases import FIXTURES, expected
 from sampling_cases import CLASSIFIERS, KD_CASES, check_result, kd_recipe
-from tiny_chat import TINY
+from tiny_chat import TINY, memorize, small_model
 
 
 def check_run(name, folder, **changes):
@@ -57,6 +74,19 @@ def test_all_the_logits_are_never_held(tmp_path):
     assert plan["memory"]["activations"] < 4 * vocabulary * tokens / 2
 
 
+def test_the_plan_counts_the_weights_that_a_quantized_student_does_not_share(tmp_path):
+    model = memorize(small_model(tmp_path), max_steps=1)
+
+    def planned(**keys):
+        return printed("plan", model_name_or_path=model, **keys)[0]["memory"]["weights"]
+
+    own = dict(stage="KD", teacher_model_name_or_path=model)
+    assert planned(**own) == planned()
+    projections = sum(value.nbytes for name, value in weights(model).items() if "_proj." in name)
+    quantized = dict(weight_quantize_algo="nf4")
+    assert planned(**own | quantized) == planned(**quantized) + projections
+
+
 def test_a_model_agrees_with_itself_and_reports_its_labels_loss(tmp_path):
     model = FIXTURES / "llama"
     keys = dict(
@@ -94,11 +124,51 @@ def test_a_teacher_with_another_vocabulary_is_refused(tmp_path):
     assert not (tmp_path / "run/metrics.jsonl").exists()
 
 
+def test_a_teacher_reads_token_types_that_its_student_lacks(tmp_path):
+    teacher = task_cases.FIXTURES / "bert"
+    losses = []
+    for name in ("bert", "distilbert"):
+        student = copy(task_cases.FIXTURES / name, tmp_path)
+        shutil.copy(teacher / "tokenizer.json", student)
+        # Without a head, both students find all classes equally likely.
+        head = {key: 0 * value for key, value in weights(student).items() if "classifier" in key}
+        edit_tensors(student / "model.safetensors", head)
+        keys = dict(stage="KD", teacher_model_name_or_path=teacher)
+        losses.append(eval_loss(student, teacher / "rows.jsonl", **keys))
+    assert losses[1] == pytest.approx(losses[0], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("student", "rows"),
+    [
+        (task_cases.FIXTURES / "vit", task_cases.FIXTURES / "vit/rows.jsonl"),
+        (vision_cases.FIXTURES / "qwen3_vl", vision_cases.FIXTURES / "rows.jsonl"),
+    ],
+    ids=["classifier", "tower"],
+)
+def test_a_teacher_that_scales_pixels_otherwise_is_refused(student, rows, tmp_path):
+    teacher = copy(student, tmp_path)
+    keys = dict(stage="KD", teacher_model_name_or_path=teacher)
+    assert eval_loss(student, rows, **keys) == pytest.approx(0, abs=1e-6)
+    edit_json(teacher / "preprocessor_config.json", image_std=[0.1, 0.2, 0.3])
+    assert "another form" in refusal(
+        "eval", model_name_or_path=student, eval_dataset_path=rows, **keys
+    )
+
+
+@pytest.mark.parametrize("split", ["train", "eval"])
+def test_a_row_beyond_the_teachers_positions_is_refused_before_any_step(split, tmp_path):
+    rows = write_rows(tmp_path / "long.jsonl", [dict(input_ids=[1] * 42)])
+    keys = kd_recipe("reverse", tmp_path) | {f"{split}_dataset_path": rows}
+    assert "has 40 positions, but a row may take 41" in refusal("train", **keys)
+
+
 @pytest.mark.parametrize(
     ("name", "changes", "cause"),
     [
         ("forward", dict(teacher_model_name_or_path=""), "is not set"),
         ("forward", dict(beta=2), "reverse KL"),
+        ("forward", dict(lmbda=0.5, train_on_prompt=True), "no prompt to sample from"),
         ("forward", dict(stage="SFT"), "set stage=KD"),
         ("forward", dict(nproc=2, tensor_model_parallel_size=2), "only data ranks"),
         ("bert", dict(teacher_model_name_or_path=FIXTURES / "llama"), "has no head for"),

@@ -21,6 +21,9 @@ class ImagePreprocessor {
 
   ImageSize size() const { return size_; }
 
+  // Whether both make the same number of each byte.
+  bool scales_like(const ImagePreprocessor& other) const { return levels_ == other.levels_; }
+
   // Returns an image's input, [height, width, 3]. With an `augmentation` key, it is a random crop.
   std::vector<float> operator()(std::string_view name, std::string_view bytes,
                                 std::optional<uint64_t> augmentation) const;

@@ -114,6 +114,7 @@ class Distillation final : public Objective {
         supervised_(make_objective(supervised_recipe_, model, most_rows)),
         teacher_(locate_teacher(recipe, model, weights_beside(model, recipe)),
                  weights_beside(model, recipe), model) {
+    if (const int64_t own = model.network.spec().longest_row; own > 0) students_positions_ = own;
     if (recipe.lmbda > 0 && model.network.spec().head.task != Task::text_generation)
       throw InputError("lmbda: only a language model has samples of its own; set it to 0");
   }
@@ -123,6 +124,7 @@ class Distillation final : public Objective {
 
   void attach(const RunContext& context) override {
     generator_ = context.generator;
+    for (const Dataset* data : context.data) require_positions_for(*data);
     teacher_.initialize(recipe_.seed);
   }
 
@@ -185,6 +187,19 @@ class Distillation final : public Objective {
   }
 
  private:
+  void require_positions_for(const Dataset& data) const {
+    const int64_t positions = teacher_.model().network.spec().longest_row;
+    if (positions == 0 || data.size() == 0) return;
+    const int64_t reply = recipe_.lmbda > 0 ? recipe_.max_completion_length - 1 : 0;
+    const int64_t longest = std::min(data.survey().longest_input + reply, students_positions_);
+    if (longest <= positions) return;
+    throw InputError(
+        "teacher_model_name_or_path: {} has {} positions, but a row may take {}; shorten the "
+        "rows{}",
+        recipe_.teacher_model_name_or_path, positions, longest,
+        reply > 0 ? ", or lower max_completion_length" : "");
+  }
+
   bool takes_labels(bool is_training) const {
     return is_training ? recipe_.sft_loss_ratio > 0 : recipe_.lmbda < 1;
   }
@@ -193,6 +208,7 @@ class Distillation final : public Objective {
   Recipe supervised_recipe_;
   std::unique_ptr<Objective> supervised_;
   FrozenModel teacher_;
+  int64_t students_positions_ = INT64_MAX;  // A sample ends there.
   Generator* generator_ = nullptr;
   bool is_sampled_ = false;
   bool has_label_loss_ = false;
