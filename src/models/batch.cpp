@@ -44,7 +44,8 @@ Batch::Batch(const Network& network, const BatchShape& shape, MediaBuffers& buff
   if (tokens > 0) {
     for (Variable* each : {&ids_, &positions_, &targets_, &sequences_})
       *each = Variable({DType::i32, {tokens}});
-    if (spec_.token_types > 1) types_ = Variable(ids_.type());
+    // An encoder without types may have a teacher that reads them.
+    if (spec_.token_types > 1 || !spec_.is_causal) types_ = Variable(ids_.type());
     mask_ = Variable({DType::i32, {tokens, 4}});
     noise_ = Variable({DType::i64, {tokens}});
   }
@@ -122,7 +123,7 @@ void Batch::add_tokens(const Example& example, int32_t skipped, int64_t row, uin
     const int32_t begin = used_tokens_;
     const int32_t end = used_tokens_ + lengths[side];
     if (images_) {
-      const int32_t first = side * example.shared;
+      const int32_t first = skipped + side * example.shared;
       images_->add(example.is_pair() ? rows_of(example)[side] : example, first,
                    first + lengths[side], used_tokens_, noise_key);
     }
