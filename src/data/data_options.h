@@ -36,7 +36,7 @@ inline bool holds_pairs(RowKind kind) {
 
 // Whether max_prompt_len bounds them.
 inline bool limits_prompts(RowKind kind) {
-  return holds_pairs(kind) || kind == RowKind::unpaired;
+  return holds_pairs(kind) || kind == RowKind::unpaired || kind == RowKind::prompts;
 }
 
 // How a transcript becomes a speech model's tokens.

@@ -21,7 +21,7 @@ const std::map<KeyScope, std::set<Stage>> kStagesIn{
     {KeyScope::with_losses, {Stage::dpo, Stage::grpo}},
     {KeyScope::with_reference, {Stage::dpo, Stage::kto, Stage::grpo, Stage::kd}},
     {KeyScope::with_label_loss, {Stage::dpo, Stage::kd}},
-    {KeyScope::with_judged_rows, {Stage::dpo, Stage::kto, Stage::rm}}};
+    {KeyScope::with_judged_rows, {Stage::dpo, Stage::kto, Stage::rm, Stage::grpo}}};
 
 // A recipe does not say what kind of model it names, so any recipe may be a language model's.
 bool is_in_scope(const Recipe& recipe, KeyScope scope) {
@@ -78,6 +78,10 @@ std::span<const KeyGroup> key_groups() {
 
 bool Key::applies_to(const Recipe& recipe) const {
   return is_in_scope(recipe, facts.scope);
+}
+
+bool Key::follows_stage() const {
+  return kStagesIn.contains(facts.scope);
 }
 
 bool Key::is_default(const Recipe& recipe) const {

@@ -25,7 +25,7 @@ enum class KeyScope {
   with_losses,       // Those that have a choice of losses.
   with_reference,    // Those that compare with a frozen model.
   with_label_loss,   // Those that can add the labels' loss to their own.
-  with_judged_rows,  // Those whose rows say which replies are good.
+  with_judged_rows,  // Those whose replies are judged, by their rows or by rewards.
   lora,
   freeze,
   muon,
@@ -54,6 +54,9 @@ struct Key {
 
   // Whether the recipe's stage, method and optimizer are within the key's scope.
   bool applies_to(const Recipe& recipe) const;
+
+  // Whether its scope is one of those that follow the stage.
+  bool follows_stage() const;
 
   // Whether the recipe has the key at its default value.
   bool is_default(const Recipe& recipe) const;

@@ -15,6 +15,7 @@ void refuse_setting(bool is_wrong, const KeyPlaces& given, std::string_view key,
 
 void resolve_reinforcement(Recipe& recipe, const KeyPlaces& given) {
   if (!given.contains("loss_type")) recipe.loss_type = LossKind::dapo;
+  if (!given.contains("max_prompt_len")) recipe.max_prompt_len = INT32_MAX;
   if (!given.contains("epsilon")) recipe.epsilon = 0.2;
   if (!given.contains("epsilon_high")) recipe.epsilon_high = recipe.epsilon;
   refuse_setting(recipe.loss_type < LossKind::grpo, given, "loss_type",

@@ -80,9 +80,9 @@ std::string to_yaml(const Recipe& recipe) {
   return print_groups(
       [](std::string_view title) { return fmt::format("# {}", title); },
       [&](const Key& key) {
-        // Inference reads these keys too, where a value would outweigh the model's own.
-        const bool is_unused = key.name == "do_sample" ||
-                               (key.facts.scope == KeyScope::sampling && !key.applies_to(recipe));
+        // Inference and other stages have other defaults, which a value would outweigh.
+        const bool is_unused =
+            key.name == "do_sample" || (key.follows_stage() && !key.applies_to(recipe));
         return fmt::format("{}: {}", key.name,
                            is_unused && key.is_default(recipe) ? "null" : key.field.print(recipe));
       });

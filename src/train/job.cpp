@@ -135,6 +135,7 @@ RowOptions Job::options_for(std::string_view split, RowKind kind) const {
   const ModelSpec spec = source.spec();
   RowOptions options = row_options(recipe, kind, max_seq_len());
   options.vocab_size = spec.vocabulary;
+  if (kind == RowKind::prompts && recipe.stage != Stage::grpo) options.max_prompt_len = INT32_MAX;
   if (options.kind == RowKind::labelled) options.labelled = labelled_options(recipe, source, spec);
   if (options.kind == RowKind::labelled || options.kind == RowKind::documents) return options;
   options.share_prompts = spec.is_causal && allows_forks(spec);

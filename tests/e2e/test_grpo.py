@@ -185,3 +185,24 @@ def test_a_row_that_cannot_be_scored_is_refused_before_any_step(split, tmp_path)
 )
 def test_contradictions_are_refused(changes, cause, tmp_path):
     assert cause in refusal("train", **grpo_recipe("dapo", tmp_path) | changes)
+
+
+def test_a_supervised_runs_recipe_takes_the_defaults_of_grpo(tmp_path):
+    keys = grpo_recipe("dr_grpo", tmp_path)
+    paths = {key: keys[key] for key in ("model_name_or_path", "train_dataset_path")}
+    succeed("train", **paths, max_steps=1, output_dir=tmp_path / "sft")
+    more = dict(stage="GRPO", reward_funcs="chrf", max_completion_length=3)
+    succeed("train", tmp_path / "sft/recipe.yaml", **more, output_dir=tmp_path / "run")
+    lines = set((tmp_path / "run/recipe.yaml").read_text().splitlines())
+    assert {"beta: 0", "epsilon: 0.2", "loss_type: dapo"} <= {x.removesuffix(".0") for x in lines}
+    (scored,) = printed(
+        "eval", tmp_path / "run", stage="SFT", eval_dataset_path=paths["train_dataset_path"]
+    )
+    assert scored["trained_tokens"] == sum(len(row["completion"]) + 1 for row in ROWS)
+
+
+def test_a_prompt_is_limited_and_stays_plain_without_its_completion(tmp_path):
+    rows = write_rows(tmp_path / "r.jsonl", [row | dict(completion=None) for row in ROWS])
+    keys = grpo_recipe("sparse", tmp_path) | dict(train_dataset_path=rows, max_prompt_length=6)
+    lengths = [len(row["input_ids"]) - 1 for row in printed("data", **keys)]
+    assert lengths == [len(prompt) for prompt in PROMPTS if len(prompt) <= 6]

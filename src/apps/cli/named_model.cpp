@@ -54,6 +54,15 @@ CommandLine data_paths_of(const fs::path& recipe) {
   return words;
 }
 
+// The stage that a recipe's file or arguments set last, in lower case.
+std::string stage_in(std::span<const std::string> words) {
+  std::string stage;
+  for (const Setting& each : read_settings(words)) {
+    if (each.key == "stage") stage = lower_case(each.text);
+  }
+  return stage;
+}
+
 // The run's recipe says how rows are read. Other rows replace all that it says of its own.
 CommandLine recorded_evaluation(const fs::path& recipe, const CommandLine& arguments) {
   CommandLine words{recipe, "output_dir=" + recipe.parent_path().string(),
@@ -64,6 +73,12 @@ CommandLine recorded_evaluation(const fs::path& recipe, const CommandLine& argum
       }))
     words.insert(words.end(), {"val_size=", "eval_dataset_type=", "eval_iters=", "max_samples=",
                                "columns=", "encoding="});
+  // Another stage scores the result by its own loss.
+  if (const std::string stage = stage_in(std::span(arguments).subspan(1));
+      !stage.empty() && stage != stage_in(CommandLine{recipe})) {
+    words.insert(words.end(), {"loss_type=", "beta=", "sft_loss_ratio=", "reward_funcs=",
+                               "reward_weights=", "teacher_model_name_or_path="});
+  }
   return words;
 }
 

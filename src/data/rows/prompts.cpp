@@ -39,7 +39,7 @@ RowValue with_stand_in_reply(const RowValue& row, bool is_plain) {
                             spellings_of))
       kept[name] = row[name].json();
   }
-  is_plain |= row["completion"].is_string();
+  is_plain |= !row["completion"].is_missing() && !row["completion"].is_list();
   const char* reply = row["assistant"].is_missing() ? "output" : "assistant";
   kept[is_plain && kept.contains("prompt") ? "completion" : reply] = kStandIn;
   return RowValue::of(std::move(kept));
