@@ -20,7 +20,7 @@ struct Report {
   int64_t parameters = 0;
   int64_t trainable = 0;
   std::vector<Plan> plans;  // By place in the pipeline.
-  std::vector<Estimate> ranked;
+  std::vector<LayoutEstimate> ranked;
   Work work;  // Of a step, on the first rank.
 
   const Plan& largest() const {
@@ -78,7 +78,7 @@ void add_ranks(Json& line, const Report& report) {
   for (const Plan& plan : report.plans) line["stages"].push_back(json_of(plan.memory));
   for (const auto& [name, sent] : report.traffic())
     line["traffic"][name] = {{"calls", sent.calls}, {"bytes", sent.bytes}};
-  for (const Estimate& each : report.ranked) {
+  for (const LayoutEstimate& each : report.ranked) {
     line["layouts"].push_back(
         {{"layout", describe_layout(layout_of(each.layout))},
          {"keys", each.keys()},
@@ -110,12 +110,12 @@ void print_plan_json(const Report& report) {
   print_line(line);
 }
 
-void print_ranking(std::span<const Estimate> ranked) {
+void print_ranking(std::span<const LayoutEstimate> ranked) {
   fmt::print("\nthe best of {} layouts, estimated:\n", ranked.size());
   constexpr std::string_view kRow = "{:>2} {:>6} {:>11} {:>11} {:>7} {:>6}  {}\n";
   fmt::print(kRow, "", "speed", "memory", "sent", "bubble", "batch", "layout");
   for (size_t i = 0; i < std::min(ranked.size(), kListedLayouts); ++i) {
-    const Estimate& each = ranked[i];
+    const LayoutEstimate& each = ranked[i];
     const double speed = each.tokens_per_second / ranked[0].tokens_per_second;
     fmt::print(kRow, i + 1, each.fits ? fmt::format("{:.2f}", speed) : "no fit",
                format_bytes(each.memory), format_bytes(static_cast<int64_t>(each.sent)),

@@ -36,8 +36,9 @@ LayoutChoice choose_layout(const Recipe& recipe) {
   }
   const Quiet quiet;  // The trainer logs the same messages later.
   const Workload workload = expected_workload(job);
-  const std::vector<Estimate> ranked = rank_layouts(job, choose_device(recipe.device), workload);
-  const auto same = std::ranges::find_if(ranked, can_resume, &Estimate::layout);
+  const std::vector<LayoutEstimate> ranked =
+      rank_layouts(job, choose_device(recipe.device), workload);
+  const auto same = std::ranges::find_if(ranked, can_resume, &LayoutEstimate::layout);
   return (same != ranked.end() ? *same : ranked[0]).choice();
 }
 

@@ -27,7 +27,7 @@ struct State {
   double updated = 0;
 };
 
-bool is_better(const Estimate& a, const Estimate& b, double margin) {
+bool is_better(const LayoutEstimate& a, const LayoutEstimate& b, double margin) {
   if (a.fits != b.fits) return a.fits;
   return a.fits ? a.tokens_per_second > margin * b.tokens_per_second : margin * a.memory < b.memory;
 }
@@ -53,8 +53,8 @@ class Estimator {
   }
 
   // Tries the plainest choices first.
-  Estimate best_of(Recipe layout) {
-    std::optional<Estimate> best;
+  LayoutEstimate best_of(Recipe layout) {
+    std::optional<LayoutEstimate> best;
     const int64_t pipeline = layout.pipeline_model_parallel_size;
     for (const int64_t rounds : {1, 2, 4}) {
       if (rounds > 1 && (pipeline == 1 || pipeline * rounds > layers_)) break;
@@ -164,7 +164,7 @@ class Estimator {
     return state;
   }
 
-  void consider(Recipe& layout, const Strategy& strategy, std::optional<Estimate>& best) {
+  void consider(Recipe& layout, const Strategy& strategy, std::optional<LayoutEstimate>& best) {
     const auto places = static_cast<int>(layout.pipeline_model_parallel_size);
     const int64_t rounds = layout.virtual_pipeline_model_parallel_size;
     const int64_t micro_batches = round_up(
@@ -179,8 +179,8 @@ class Estimator {
          {Sharding::none, Sharding::optimizer, Sharding::gradients, Sharding::weights}) {
       if (data_ranks(layout) == 1 && sharding != Sharding::none) break;
       layout.sharding = sharding;
-      Estimate next{.strategy = strategy,
-                    .bubble = (places - 1.0) / (places - 1 + micro_batches * rounds)};
+      LayoutEstimate next{.strategy = strategy,
+                          .bubble = (places - 1.0) / (places - 1 + micro_batches * rounds)};
       double for_micro_batch = 0;
       double for_step = 0;
       for (int place = 0; place < places; ++place) {
@@ -219,8 +219,8 @@ class Estimator {
 };
 
 // With only data ranks to choose from, the lowest ZeRO stage that fits sends the least.
-Estimate best_zero_stage(const Job& job, Device& device, const Workload& workload) {
-  Estimate found{job.recipe};
+LayoutEstimate best_zero_stage(const Job& job, Device& device, const Workload& workload) {
+  LayoutEstimate found{job.recipe};
   for (const Sharding stage :
        {Sharding::none, Sharding::optimizer, Sharding::gradients, Sharding::weights}) {
     found.layout.sharding = stage;
@@ -234,7 +234,7 @@ Estimate best_zero_stage(const Job& job, Device& device, const Workload& workloa
 
 }  // namespace
 
-std::string Estimate::keys() const {
+std::string LayoutEstimate::keys() const {
   const auto& [cheap, blocks] = strategy.recompute;
   std::string text = fmt::format("{} micro_batch_tokens={}", layout_keys(layout_of(layout)),
                                  strategy.micro_batch_tokens);
@@ -261,18 +261,18 @@ Recipe with_choice(Recipe recipe, const LayoutChoice& choice) {
   return recipe;
 }
 
-std::vector<Estimate> rank_layouts(const Job& job, Device& device, const Workload& workload) {
+std::vector<LayoutEstimate> rank_layouts(const Job& job, Device& device, const Workload& workload) {
   const ModelSpec spec = job.source.spec();
   if (spec.head.task != Task::text_generation) return {best_zero_stage(job, device, workload)};
   std::vector<Recipe> layouts;
   for (const ParallelLayout& layout : possible_layouts(layout_of(job.recipe), spec))
     layouts.push_back(with_layout(job.recipe, layout));
   Estimator estimator(job, layouts, device, workload);
-  std::vector<Estimate> ranked;
+  std::vector<LayoutEstimate> ranked;
   ranked.reserve(layouts.size());
   for (const Recipe& layout : layouts) ranked.push_back(estimator.best_of(layout));
-  std::ranges::stable_sort(ranked,
-                           [](const Estimate& a, const Estimate& b) { return is_better(a, b, 1); });
+  std::ranges::stable_sort(
+      ranked, [](const LayoutEstimate& a, const LayoutEstimate& b) { return is_better(a, b, 1); });
   return ranked;
 }
 

@@ -12,7 +12,7 @@ struct LayoutChoice {
 };
 
 // The estimated cost of a step in one layout. Each number is that of the rank with the highest.
-struct Estimate {
+struct LayoutEstimate {
   Recipe layout;
   Strategy strategy;
   int64_t memory = 0;
@@ -30,7 +30,7 @@ struct Estimate {
 // Returns the best estimate for each valid set of tensor, pipeline, context and expert sizes. Those
 // that fit come first, by speed, and then the rest, by memory. `workload` is that of the job's own
 // layout.
-std::vector<Estimate> rank_layouts(const Job& job, Device& device, const Workload& workload);
+std::vector<LayoutEstimate> rank_layouts(const Job& job, Device& device, const Workload& workload);
 
 // The recipe with this layout, and with the strategy unless that is left empty.
 Recipe with_choice(Recipe recipe, const LayoutChoice& choice);
