@@ -20,7 +20,7 @@ TITLES = {
     "KD": "Distilling SmolLM2-360M into 135M on 8 rows of GSM8K",
 }
 # TRL's set-ups, as the rows in a micro-batch and further options.
-SETUPS = {"GRPO": ["4+tuned"], "KD": ["1+tuned"]}
+SETUPS = {"GRPO": ["2+tuned"], "KD": ["1+tuned"]}
 SPEED = "tokens/s"
 
 
@@ -54,7 +54,8 @@ def sampling_rows(stage: str, options: Options) -> Iterator[Row]:
         keys["reward_funcs"] = "chrf"  # It leaves no group without an advantage.
 
     own = [PROA, "train", "--json", f"stage={stage}", "random_shuffle=false", "data_cache=off"]
-    own += ["overwrite_output_dir=true", *(f"{key}={value}" for key, value in keys.items())]
+    own += ["logging_steps=1", "overwrite_output_dir=true"]
+    own += [*(f"{key}={value}" for key, value in keys.items())]
     timers: dict[str, Timer] = {
         "Proa": partial(figures_of, stage, own, {}),
         "Proa int8": partial(figures_of, stage, [*own, "int8=true"], {}),

@@ -9,7 +9,7 @@ import sacrebleu
 import torch
 from datasets import Dataset
 from torch_peer import build_model
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 from trl.experimental.gkd import GKDConfig, GKDTrainer
 from trl_peer import Stopwatch
@@ -28,7 +28,7 @@ def main(text: str, setup: str) -> None:
     lines = Path(keys["train_dataset_path"]).read_text().splitlines()
     chats = [json.loads(line)["messages"] for line in lines]
     tokenizer: Any = AutoTokenizer.from_pretrained(folder)
-    model = build_model(WORKLOADS["lora"], folder, options)
+    model = build_model(WORKLOADS["gsm8k"], folder, options)
     settings = {key: keys[key] for key in ("output_dir", "learning_rate", "max_steps")} | {
         "per_device_train_batch_size": int(at_once),
         "gradient_accumulation_steps": keys["per_device_train_batch_size"] // int(at_once),
@@ -51,7 +51,7 @@ def main(text: str, setup: str) -> None:
         settings |= {key: keys[key] for key in ("beta", "lmbda", "temperature")}
         trainer = GKDTrainer(
             model,
-            AutoModelForCausalLM.from_pretrained(teacher, dtype=next(model.parameters()).dtype),
+            build_model(WORKLOADS["gsm8k-full"], teacher, options).requires_grad_(False),
             GKDConfig(train_sampling_strategy="sequential", **settings),
             train_dataset=Dataset.from_list([{"messages": chat} for chat in chats]),
             **parts,
