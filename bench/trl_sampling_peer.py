@@ -29,7 +29,9 @@ def main(text: str, setup: str) -> None:
     chats = [json.loads(line)["messages"] for line in lines]
     tokenizer: Any = AutoTokenizer.from_pretrained(folder)
     model = build_model(WORKLOADS["gsm8k"], folder, options)
-    settings = {key: keys[key] for key in ("output_dir", "learning_rate", "max_steps")} | {
+    settings: dict[str, Any] = {
+        key: keys[key] for key in ("output_dir", "learning_rate", "max_steps")
+    } | {
         "per_device_train_batch_size": int(at_once),
         "gradient_accumulation_steps": keys["per_device_train_batch_size"] // int(at_once),
         "optim": "adamw_torch_fused",

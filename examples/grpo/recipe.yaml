@@ -10,10 +10,10 @@ output_dir: grpo
 reward_funcs: exact_match,chrf
 metrics: exact_match
 num_generations: 8
-per_device_train_batch_size: 32
+per_device_train_batch_size: 64
 max_completion_length: 16
 
 lora_rank: 16
-learning_rate: 3e-4
-max_steps: 60
+learning_rate: 2e-4
+max_steps: 100
 logging_steps: 10

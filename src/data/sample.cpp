@@ -8,8 +8,8 @@ std::vector<Example> sample_of(const Dataset& data, int64_t tokens) {
   std::vector<Example> rows;
   if (data.size() == 0) throw InputError("the data has no rows to measure the model on");
   const double step = std::max(1.0 * data.tokens() / tokens, 1.0);
-  for (double place = 0; place < data.size(); place += step) {
-    const auto index = static_cast<int64_t>(place);
+  for (int64_t taken = 0; taken * step < data.size(); ++taken) {
+    const auto index = static_cast<int64_t>(taken * step);
     for (const Example& example : data.examples_of({&index, 1})) {
       if (tokens < 2) return rows;
       if (example.target == Target::next_token) {

@@ -116,7 +116,7 @@ class PrunedConfig {
         head_size = plain->head_size;
     }
     if (head_size > 0) set({"head_dim"}, head_size);
-    if (types[0] != "") set({"layer_types"}, types);
+    if (!types[0].get<std::string>().empty()) set({"layer_types"}, types);
   }
 
   void set_feed_forwards() {

@@ -79,6 +79,7 @@ UnitCount heads_for(const ModelSpec& spec, double share) {
   const auto nearest = std::ranges::min_element(groups_for, {}, miss);
   if (miss(*nearest) < 1) return {nearest->first, nearest->second};
   std::vector<std::string> shares;
+  shares.reserve(groups_for.size());
   for (const auto& [count, groups] : groups_for)
     shares.push_back(fmt::format("{:.3g}", 1.0 * count / all.count));
   throw InputError(

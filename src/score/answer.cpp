@@ -31,7 +31,7 @@ Json comparable_call(const Json& name, const Json& arguments) {
                                               : arguments)});
 }
 
-const Json& function_in(const Json& holder) {
+Json function_in(const Json& holder) {
   return holder.contains("function") ? holder["function"] : holder;
 }
 

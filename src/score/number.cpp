@@ -33,6 +33,7 @@ std::vector<std::string_view> matches_in(const Pattern& pattern, std::string_vie
   std::vector<ByteRange> ranges;
   pattern.find_all(text, ranges);
   std::vector<std::string_view> found;
+  found.reserve(ranges.size());
   for (const ByteRange& range : ranges) found.push_back(text.substr(range.begin, range.size()));
   return found;
 }

@@ -18,7 +18,8 @@ constexpr size_t kEndBytes = 70;  // Of each end of a long text, on a terminal.
 Json label_of(const Json& row) {
   const Json reference = row.value("reference", Json());
   const Json message = row.value("reference_message", Json());
-  return reference == "" && message.contains("tool_calls")
+  return reference.is_string() && reference.get<std::string>().empty() &&
+                 message.contains("tool_calls")
              ? Json(to_json_line(message["tool_calls"]))
              : reference;
 }
@@ -140,7 +141,7 @@ Json summarize_predictions(std::span<const Json> lines) {
 }
 
 std::string describe_estimate(const Json& estimate) {
-  const std::string mean = fmt::format("{:.4f}", estimate["mean"].get<double>());
+  std::string mean = fmt::format("{:.4f}", estimate["mean"].get<double>());
   if (estimate["low"].is_null()) return mean;
   return fmt::format("{} ({:.4f} to {:.4f})", mean, estimate["low"].get<double>(),
                      estimate["high"].get<double>());

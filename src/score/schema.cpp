@@ -187,7 +187,8 @@ void SchemaValidator::prepare_keyword(const std::string& key, const Json& member
   if (is_one_of(key, {"allOf", "anyOf", "oneOf", "prefixItems"}) ||
       (key == "items" && member.is_array())) {
     require(member.is_array(), "a list of schemas");
-    for (const auto& [index, each] : member.items()) prepare(each, path + "." + index);
+    for (const auto& [index, each] : member.items())
+      prepare(each, fmt::format("{}.{}", path, index));
   } else if (is_one_of(key, {"items", "additionalItems", "contains", "additionalProperties",
                              "propertyNames", "not", "if", "then", "else"})) {
     prepare(member, path);
@@ -196,7 +197,8 @@ void SchemaValidator::prepare_keyword(const std::string& key, const Json& member
     require(member.is_object(), "an object");
     for (const auto& [name, each] : member.items()) {
       if (key == "patternProperties") add_pattern(name, path);
-      if (!key.starts_with("dependen") || !is_name_list(each)) prepare(each, path + "." + name);
+      if (!key.starts_with("dependen") || !is_name_list(each))
+        prepare(each, fmt::format("{}.{}", path, name));
     }
   } else if (key == "$ref") {
     const Json* target = referred_schema(*root_, member);

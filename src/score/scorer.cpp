@@ -83,7 +83,8 @@ Json given_schema(const std::string& setting) {
 std::optional<SchemaValidator> own_schema(const Json& row) {
   if (!row.contains("columns") || !row["columns"].contains("schema")) return std::nullopt;
   const Json& schema = row["columns"]["schema"];
-  if (schema.is_null() || schema == "") return std::nullopt;
+  if (schema.is_null() || (schema.is_string() && schema.get<std::string>().empty()))
+    return std::nullopt;
   return SchemaValidator(schema.is_string() ? parse_json(schema.get<std::string>(), "schema")
                                             : schema);
 }
@@ -134,6 +135,7 @@ Scorer make_scorer(const std::string& name, const ScorerSettings& settings) {
   if (origin_of(name)) return remote_scorer(name, settings.timeout_seconds);
   if (!kBuiltInScorers.contains(name)) {
     std::vector<std::string_view> names;
+    names.reserve(kBuiltInScorers.size() + 1);
     for (const auto& [known, make] : kBuiltInScorers) names.push_back(known);
     names.emplace_back("an HTTP address");
     throw InputError("{:.80} is no scorer; expected {}", name, list_choices(names));

@@ -14,8 +14,9 @@ class PublicTrainer : public testing::Test {
     write_file(folder / "rows.jsonl",
                "{\"prompt\": \"a\", \"answer\": \"1\"}\n{\"prompt\": \"b\", \"answer\": \"5\"}\n");
     return training::train(
-        {"model_name_or_path=" PROA_FIXTURES "/../../examples/demo/tiny", "continue_training=false",
-         "fine_tuning=full", "train_dataset_path=" + (folder / "rows.jsonl").string(),
+        {"model_name_or_path=" + std::string(PROA_FIXTURES) + "/../../examples/demo/tiny",
+         "continue_training=false", "fine_tuning=full",
+         "train_dataset_path=" + (folder / "rows.jsonl").string(),
          "output_dir=" + (folder / "out").string(), "reward_funcs=mine", "num_generations=2",
          "per_device_train_batch_size=2", "max_completion_length=3", "random_shuffle=false",
          "max_steps=2", "logging_steps=1"},

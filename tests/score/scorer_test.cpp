@@ -1,5 +1,6 @@
 #include "score/scorer.h"
 
+#include <nlohmann/json.hpp>
 #include <random>
 
 #include "core/strings.h"
@@ -47,7 +48,7 @@ TEST(Overlap, EqualsSacrebleuAndRougeScore) {
 }
 
 TEST(Scorers, StayBetweenZeroAndOneOnAnyBytes) {
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
   const std::string bytes = "0123456789,./-{}\\#$ \n\xE4\xB8\xAD\xFF\"[]e";
   for (int i = 0; i < 300; ++i) {
     std::string text(random() % 30, ' ');
@@ -101,7 +102,7 @@ TEST(Number, IsFoundAsPeopleWriteIt) {
 }
 
 TEST(Number, ReadsAnyGroupedAmount) {
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
   for (int i = 0; i < 200; ++i) {
     const uint32_t high = 1 + random() % 999, low = random() % 1000, cents = random() % 100;
     const std::string text = fmt::format("Of 3, he owes -${},{:03}.{:02}.", high, low, cents);
@@ -210,7 +211,7 @@ TEST(Intervals, EqualScipys) {
 }
 
 TEST(Intervals, OfPairedVerdictsCoverTheTruth) {
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
   int covered = 0;
   for (int trial = 0; trial < 1000; ++trial) {
     Scores a, b;

@@ -119,7 +119,7 @@ void add_progress(Json& summary, const fs::path& run, bool is_running) {
 // The summary of a search's replies to its test rows, or of a finished run's to its evaluation
 // rows.
 Json replies_of(const fs::path& run) {
-  const Json record = Json::parse(
+  Json record = Json::parse(
       tail_of(run / (fs::exists(run / kAutoFile) ? kAutoFile : "replies.json"), INT32_MAX), nullptr,
       /*allow_exceptions=*/false);
   if (record.contains("worst")) return record;

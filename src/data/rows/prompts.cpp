@@ -76,8 +76,9 @@ Json facts_of(const RowValue& given, const RowValue& row, const Sequence& sequen
     facts["messages"] = std::move(messages);
     facts["tools"] = chat->tools();
   } else {
-    facts["prompt"] = std::get<Completion>(sequence).prompt;
-    if (facts["prompt"] == "") throw InputError("the prompt is empty");
+    const std::string& text = std::get<Completion>(sequence).prompt;
+    if (text.empty()) throw InputError("the prompt is empty");
+    facts["prompt"] = text;
   }
   const Json reply = last_reply(row, sequence);
   const bool is_message = reply.is_object() && reply.contains("role");

@@ -57,6 +57,7 @@ class PolicyGradient final : public Objective {
     if (is_fresh_)
       rollout_ = roll_out(recipe_, *generator_, *rewards_, drawn, recipe_.num_generations, key);
     std::vector<Example> examples;
+    examples.reserve(rollout_.completions.size());
     for (const Sampled& each : rollout_.completions)
       examples.push_back(with_reply(drawn.at(each.prompt), each.ids));
     return examples;

@@ -166,6 +166,25 @@ TEST_P(CpuGemm, MatchesItsDefinition) {
   expect_definition(random, gemm);
 }
 
+// With these sizes and transposed weights, the operands swap their roles.
+TEST_P(CpuGemm, ABatchOfRowsMatchesItsDefinition) {
+  for (int trial = 0; trial < 24; ++trial) {
+    Sum sum{one_of(random, {14, 16, 21, 40, 67}), one_of(random, {134, 192, 301})};
+    for (const int64_t depth : {one_of(random, {33, 64, 700}), one_of(random, {1, 16})}) {
+      while (!sum.add(random, depth, false).b.view().transposed) sum.terms.pop_back();
+    }
+    sum.addend.resize(one_of(random, {0, sum.columns, sum.rows * sum.columns}));
+    for (float& value : sum.addend) value = std::normal_distribution<float>()(random);
+    const std::vector<double> expected = sum.expected();
+    const DType dtype = trial % 2 == 0 ? DType::f32 : DType::bf16;
+    const std::vector<float> actual = sum.actual(dtype, trial % 4 < 2);
+    for (size_t i = 0; i < actual.size(); ++i) {
+      const double rounding = dtype == DType::bf16 ? std::fabs(expected[i]) / 256 : 0;
+      ASSERT_NEAR(actual[i], expected[i], 2e-3 + rounding) << "trial " << trial << " at " << i;
+    }
+  }
+}
+
 // oneDNN has bfloat16 only with AVX-512. Its calls are the same for float32.
 TEST_P(CpuGemm, MatchesItsDefinitionThroughOneDnn) {
   const DType operands = GetParam() == "avx3" ? DType::bf16 : DType::f32;
