@@ -10,6 +10,7 @@ output_dir: grpo
 reward_funcs: exact_match,chrf
 metrics: exact_match
 num_generations: 8
+# With fewer prompts in a step, it may settle on a near miss, such as "64 ropes" for "ropes".
 per_device_train_batch_size: 64
 max_completion_length: 16
 
