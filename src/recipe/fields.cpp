@@ -233,4 +233,22 @@ Field list_field(std::vector<std::string> Recipe::* member, std::string accepts)
   return {std::move(accepts), parse, print};
 }
 
+Field addresses_field(std::vector<std::string> Recipe::* member, std::string accepts) {
+  Field field = list_field(member, std::move(accepts));
+  field.print = [member, print = field.print](Recipe recipe) {
+    for (std::string& item : recipe.*member) {
+      const size_t scheme_end = item.find("://");
+      if (scheme_end == std::string::npos) continue;
+      const size_t host = scheme_end + 3;
+      const size_t at = item.rfind('@', item.find_first_of("/?#", host));
+      const bool has_user = at != std::string::npos && at >= host;
+      if (has_user) item.erase(host, at + 1 - host);
+      const size_t query = item.find('?');
+      if (has_user || query != std::string::npos) item = item.substr(0, query) + "?(hidden)";
+    }
+    return print(recipe);
+  };
+  return field;
+}
+
 }  // namespace proa

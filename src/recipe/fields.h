@@ -64,6 +64,10 @@ Field list_field(std::vector<std::string> Recipe::* member, std::string accepts)
 // Makes the field of a text in which an argument's brackets are no list, such as a pattern.
 Field verbatim_field(std::string Recipe::* member, std::string accepts);
 
+// Makes the field of a list that may hold HTTP addresses. A run's files are shared with its model,
+// so it prints "?(hidden)" in place of a password and a query, and no scorer takes that.
+Field addresses_field(std::vector<std::string> Recipe::* member, std::string accepts);
+
 // Makes a field that takes one of some names, in any letter case. A value's first name is the one
 // that is shown.
 template <class T>

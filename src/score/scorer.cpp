@@ -132,6 +132,12 @@ bool is_scorer(std::string_view name) {
 }
 
 Scorer make_scorer(const std::string& name, const ScorerSettings& settings) {
+  if (name.ends_with("?(hidden)")) {
+    throw InputError(
+        "{}: a run does not record an address's password or query; give the whole address again in "
+        "metrics or reward_funcs",
+        name);
+  }
   if (origin_of(name)) return remote_scorer(name, settings.timeout_seconds);
   if (!kBuiltInScorers.contains(name)) {
     std::vector<std::string_view> names;

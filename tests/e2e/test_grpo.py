@@ -206,3 +206,25 @@ def test_a_prompt_is_limited_and_stays_plain_without_its_completion(tmp_path):
     keys = grpo_recipe("sparse", tmp_path) | dict(train_dataset_path=rows, max_prompt_length=6)
     lengths = [len(row["input_ids"]) - 1 for row in printed("data", **keys)]
     assert lengths == [len(prompt) for prompt in PROMPTS if len(prompt) <= 6]
+
+
+def test_no_file_of_a_run_holds_a_rewards_password(tmp_path):
+    with reward_server(lambda body: [len(text) for text in body["completions"]]) as address:
+        secret = address.replace("//", "//me:hunter2@") + "?key=hunter2"
+        keys = grpo_recipe("dapo", tmp_path) | dict(reward_funcs=secret, reward_weights=1)
+        keys |= dict(metrics=secret, eval_dataset_path=keys["train_dataset_path"], save_steps=1)
+        assert "hunter2" not in succeed("train", **keys).stderr
+        assert "give the whole address again" in refusal("eval", tmp_path / "run")
+        succeed("eval", tmp_path / "run", metrics=secret, reward_funcs=secret)
+    files = [file for file in (tmp_path / "run").rglob("*") if file.is_file()]
+    assert [file for file in files if b"hunter2" in file.read_bytes()] == []
+    assert address in (tmp_path / "run/recipe.yaml").read_text()
+
+
+def test_a_run_that_starts_afresh_drops_the_old_models_predictions(tmp_path):
+    keys = grpo_recipe("dapo", tmp_path) | dict(max_steps=1, overwrite_output_dir=True)
+    succeed("train", **keys)
+    succeed("eval", tmp_path / "run", metrics="chrf", eval_dataset_path=keys["train_dataset_path"])
+    assert (tmp_path / "run/generated_predictions.jsonl").exists()
+    succeed("train", **keys)
+    assert not (tmp_path / "run/generated_predictions.jsonl").exists()

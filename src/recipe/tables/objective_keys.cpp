@@ -76,7 +76,7 @@ std::vector<Key> reinforcement_keys() {
   using enum RewardScaling;
   return {
       {"reward_funcs",
-       list_field(&R::reward_funcs, "scorers, reward models or HTTP addresses"),
+       addresses_field(&R::reward_funcs, "scorers, reward models or HTTP addresses"),
        "The rewards of GRPO, which are added up",
        {reinforcement, yes}},
       {"reward_weights",
@@ -171,7 +171,7 @@ std::vector<Key> sampling_keys() {
 std::vector<Key> scoring_keys() {
   return {
       {"metrics",
-       list_field(&R::metrics, "names of scorers, or HTTP addresses"),
+       addresses_field(&R::metrics, "names of scorers, or HTTP addresses"),
        "Makes each evaluation generate replies too, and score them with these",
        {language_model}},
       {"do_sample", flag_field(&R::do_sample),

@@ -272,6 +272,9 @@ void RunFolder::remove_checkpoint(const std::string& name) {
 void RunFolder::clear() {
   for (const NamedCheckpoint& each : checkpoint_folders(folder_))
     remove_checkpoint(each.folder.filename());
+  // An evaluation wrote these, of the model that is now replaced.
+  for (const char* name : {"generated_predictions.jsonl", "predict_results.json"})
+    owned_->remove(name);
   for (const std::string& name : files_) {
     if (is_config_file(name) || !companions_.contains(name) ||
         !owned_->holds(name, companions_.at(name)))
