@@ -73,7 +73,7 @@ def training_rows(name: str, options: Options) -> Iterator[Row]:
 
     speed = runs.row(title, SPEED)
     # The count of operations knows only softmax attention.
-    if speed.ours and workload.stage == "SFT" and workload.shape != "qwen3-next":
+    if speed.ours and workload.stage == "SFT" and workload.shape != "qwen3.5-sixth":
         log_share_of_peak(job, speed.ours)
     yield speed
     for key in FASTER.get(name, []):

@@ -58,18 +58,19 @@ SHAPES: dict[str, dict[str, str | int | bool]] = {
         "head_dim": 64,
         "tie_word_embeddings": True,
     },
-    # One period of Qwen3-Next's layers, three of Gated DeltaNet and one of attention, with MLPs.
-    "qwen3-next": {
-        "model_type": "qwen3_next",
-        "vocab_size": 8192,
+    # A sixth of Qwen3.5-0.8B's layers, three of Gated DeltaNet and one of attention, and a sixth of
+    # its vocabulary, so that the head keeps its share.
+    "qwen3.5-sixth": {
+        "model_type": "qwen3_5_text",
+        "vocab_size": 41472,
         "hidden_size": 1024,
-        "intermediate_size": 3072,
-        "decoder_sparse_step": 5,
+        "intermediate_size": 3584,
         "num_hidden_layers": 4,
         "num_attention_heads": 8,
         "num_key_value_heads": 2,
-        "linear_num_key_heads": 8,
+        "linear_num_key_heads": 16,
         "linear_num_value_heads": 16,
+        "tie_word_embeddings": True,
     },
     "deepseek-v3": {
         "model_type": "deepseek_v3",
@@ -174,7 +175,9 @@ WORKLOADS = {
     "gsm8k-full": Workload(
         "smollm2-360m", "full", 4, None, 2, title=f"Full tuning, {ON_360M}", stand_in="fifth-gsm8k"
     ),
-    "deltanet": Workload("qwen3-next", "lora", 2, 512, 2, title="LoRA, Gated DeltaNet on 2 x 512"),
+    "deltanet": Workload(
+        "qwen3.5-sixth", "lora", 2, 512, 3, title="LoRA, a sixth of Qwen3.5-0.8B on 2 x 512"
+    ),
     "long": Workload("smollm2-135m", "lora", 1, 4096, steps=2),
     "qwen3": Workload("qwen3-0.6b", "lora", 2, 512, steps=2),
     "dpo": Workload("smollm2-135m", "lora", 4, None, steps=4, stage="DPO"),

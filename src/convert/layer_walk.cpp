@@ -54,11 +54,24 @@ LayerWalk::LayerWalk(Model& model, std::span<const Example> rows) : model_(model
     size_t count = 0;
     for (size_t total = 0; count < rows.size() && total < kTokensInPart;)
       total += rows[count++].ids.size();
-    const Tokens tokens = tokens_of(rows.first(count));
-    const Tensor x = model.network.embed_inputs(tokens);
-    assign({{micro_batches_.emplace_back(MicroBatch{tokens, Variable(x.type())}).x, x}});
+    MicroBatch& part = micro_batches_.emplace_back(MicroBatch{tokens_of(rows.first(count))});
+    Forward pass(part.tokens, nullptr, nullptr);
+    part.advance(model.network.embed_inputs(pass), pass, {});
     rows = rows.subspan(count);
   }
+}
+
+void LayerWalk::MicroBatch::advance(const Tensor& states, const Forward& pass, Updates updates) {
+  if (!x) x = Variable(states.type());
+  updates.push_back({x, states});
+  passed_on = pass.passed_on;
+  for (auto& [name, tensors] : passed_on) {
+    for (Tensor& each : tensors) {
+      if (each && each.node().op != nullptr)
+        each = updates.emplace_back(Update{Variable(each.type()), each}).target;
+    }
+  }
+  assign(updates);
 }
 
 LayerWalk::Hessians LayerWalk::step(bool observes) {
@@ -78,11 +91,11 @@ LayerWalk::Hessians LayerWalk::step(bool observes) {
       if (is_new) updates.push_back({known->second, known->second + matmul(transpose(x), x)});
     };
   }
-  for (const auto& [tokens, x] : micro_batches_) {
-    Forward pass(tokens, nullptr, nullptr);
-    const Tensor y = model_.network.blocks()[next_](x, pass);
-    updates.push_back({x, y});
-    assign(std::exchange(updates, {}));
+  for (MicroBatch& part : micro_batches_) {
+    Forward pass(part.tokens, nullptr, nullptr);
+    pass.passed_on = part.passed_on;
+    const Tensor y = model_.network.blocks()[next_](part.x, pass);
+    part.advance(y, pass, std::exchange(updates, {}));
     by_input.clear();
   }
   for (Linear& layer : model_.network.linears) layer.on_input = nullptr;

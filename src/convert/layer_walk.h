@@ -29,6 +29,10 @@ class LayerWalk {
   struct MicroBatch {
     Tokens tokens;
     Variable x;
+    std::map<std::string, Tensors> passed_on;
+
+    // Keeps the pass's states, and whatever it has newly passed on.
+    void advance(const Tensor& states, const Forward& pass, Updates updates);
   };
 
   Model& model_;

@@ -27,19 +27,23 @@ std::vector<Junction> junctions_in(const ModelSpec& spec, size_t index) {
   const ModuleNames& names = spec.names;
   const LayerSpec& layer = spec.layers[index];
   std::vector<Junction> all;
-  if (std::holds_alternative<AttentionSpec>(layer.mixer) && !names.attention_norm.empty()) {
+  const auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
+  if (attention != nullptr && !names.attention_norm.empty()) {
     Junction& junction = all.emplace_back(Junction{{}, names.attention_norm});
     for (const std::string& input : names.attention_inputs)
       junction.readers.push_back(names.attention + "." + input);
+    if (attention->keys_as_values) junction.readers.resize(2);
+    if (attention->keys_and_values == Sharing::takes) junction.readers.resize(1);
   }
   const auto* mlp = std::get_if<MlpSpec>(&layer.feed_forward);
   if (mlp == nullptr) return all;
+  const std::string in_mlp = names.mlp + ".";
   const bool has_gate = mlp->gated && !names.gate.empty();
   if (has_gate && mlp->gating.limit == 0 && mlp->gating.up_offset == 0)
-    all.push_back({{"mlp." + names.down}, "mlp." + names.up, false});
+    all.push_back({{in_mlp + names.down}, in_mlp + names.up, false});
   if (names.mlp_norm.empty()) return all;
-  all.push_back({{"mlp." + names.up}, names.mlp_norm});
-  if (has_gate) all.back().readers.push_back("mlp." + names.gate);
+  all.push_back({{in_mlp + names.up}, names.mlp_norm});
+  if (has_gate) all.back().readers.push_back(in_mlp + names.gate);
   return all;
 }
 

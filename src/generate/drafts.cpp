@@ -44,6 +44,7 @@ void draft_with_network(Runner& runner, std::span<Draft> drafts) {
     return spec.longest_row == 0 || slot.start + std::ssize(slot.ids) <= spec.longest_row;
   };
   Pass pass{{}, draft_model != nullptr ? Pass::Runs::draft : Pass::Runs::mtp_head, variant};
+  pass.is_long = drafts[0].table->is_long;
   pass.needs_logits = spec.vocabulary > model.vocabulary;
   std::vector<Draft*> owners;
   for (Draft& draft : drafts) {
@@ -52,7 +53,8 @@ void draft_with_network(Runner& runner, std::span<Draft> drafts) {
     BatchSlot slot{.ids = {first + (draft_model != nullptr ? 0 : 1), first + draft.count + 1},
                    .pages = draft.table->pages,
                    .start = static_cast<int32_t>(draft.start),
-                   .first_state = static_cast<int32_t>(draft.first_state)};
+                   .first_state = static_cast<int32_t>(draft.first_state),
+                   .window_pages = draft.table->window_pages};
     std::ranges::replace_if(slot.ids, [&](int32_t id) { return id >= spec.vocabulary; }, 0);
     if (!fits(slot)) continue;
     pass.batch_slots.push_back(std::move(slot));

@@ -26,14 +26,18 @@ enum Field : uint8_t {
   counts,
   old_slots,
   new_slots,
-  chances
+  chances,
+  window_pages
 };
 
-Shape field_sizes(int64_t batch_slots, int64_t length, int64_t table, int64_t outputs) {
+Shape field_sizes(int64_t batch_slots, int64_t length, int64_t table, int64_t outputs,
+                  const CacheLayout& layout) {
   const int64_t tokens = batch_slots * length;
   const int64_t results = batch_slots * outputs;
-  return {tokens,      tokens,      tokens,      results,     batch_slots * table,
-          batch_slots, batch_slots, batch_slots, batch_slots, results};
+  Shape sizes{tokens,      tokens,      tokens,      results,     batch_slots * table,
+              batch_slots, batch_slots, batch_slots, batch_slots, results};
+  if (layout.window_pages > 0) sizes.push_back(batch_slots * table);
+  return sizes;
 }
 
 // Small counts stay as they are, and others grow by less than a quarter.
@@ -43,11 +47,12 @@ int64_t rounded_count(int64_t count) {
 }
 
 std::string to_message(const Pass& pass) {
-  std::vector<int32_t> words{static_cast<int32_t>(pass.runs), pass.variant, pass.outputs};
+  std::vector<int32_t> words{static_cast<int32_t>(pass.runs), pass.variant, pass.outputs,
+                             pass.is_long};
   for (const BatchSlot& slot : pass.batch_slots) {
     words.insert(words.end(),
                  {slot.start, slot.old_state_slot, slot.new_state_slot, slot.first_state});
-    for (const std::vector<int32_t>* list : {&slot.ids, &slot.pages}) {
+    for (const std::vector<int32_t>* list : {&slot.ids, &slot.pages, &slot.window_pages}) {
       words.push_back(static_cast<int32_t>(list->size()));
       words.insert(words.end(), list->begin(), list->end());
     }
@@ -58,12 +63,12 @@ std::string to_message(const Pass& pass) {
 Pass from_message(std::string_view message) {
   std::vector<int32_t> words(message.size() / sizeof(int32_t));
   std::memcpy(words.data(), message.data(), message.size());
-  Pass pass{{}, static_cast<Pass::Runs>(words[0]), words[1], words[2], false};
-  for (auto next = words.begin() + 3; next != words.end();) {
+  Pass pass{{}, static_cast<Pass::Runs>(words[0]), words[1], words[2], false, words[3] != 0};
+  for (auto next = words.begin() + 4; next != words.end();) {
     BatchSlot& slot =
         pass.batch_slots.emplace_back(BatchSlot{{}, {}, next[0], next[1], next[2], next[3]});
     next += 4;
-    for (std::vector<int32_t>* list : {&slot.ids, &slot.pages}) {
+    for (std::vector<int32_t>* list : {&slot.ids, &slot.pages, &slot.window_pages}) {
       list->assign(next + 1, next + 1 + *next);
       next += 1 + *next;
     }
@@ -91,13 +96,16 @@ CacheLayout Runner::choose_layout() {
   CacheLayout layout{
       .states = options_.state_slots + 1, .dtype = options_.cache_dtype, .heads = options_.heads};
   double bytes = 0;
+  double window_bytes = 0;
   const auto probe = [&](Pass::Runs runs) {
     const LazyScope lazy;
     Cache cache(layout);
-    const Shape sizes = field_sizes(1, 1, kShortestView, 1);
+    const Shape sizes = field_sizes(1, 1, kShortestView, 1, layout);
     const Variable inputs({DType::i32, {std::reduce(sizes.begin(), sizes.end())}});
     trace({{runs, 0, 1, 1, kShortestView, 1}, inputs}, cache);
     bytes += cache.bytes_per_token();
+    window_bytes += cache.window_bytes_per_token();
+    window_ = std::max(window_, cache.window());
     cache_bytes_ += cache.state_bytes();
     layout.page_size = std::lcm(layout.page_size, cache.page_multiple());
     return cache.can_rewind();
@@ -109,22 +117,33 @@ CacheLayout Runner::choose_layout() {
         "the draft model has recurrent layers, which cannot undo a rejected draft token; "
         "choose one with attention alone");
   }
+  // A window may start and end within a page. One more sequence's pages hold prefixes for reuse.
+  const int64_t pages_each = ceil_div(window_ + options_.lead, layout.page_size) + 1;
+  const int64_t window_pages = window_ == 0 || options_.sequences == 0
+                                   ? INT32_MAX
+                                   : 1 + (options_.sequences + 1) * pages_each +
+                                         ceil_div(options_.most_tokens, layout.page_size);
+  const auto tokens_in = [&](int64_t room) {
+    const double rest = room - window_bytes * window_pages * layout.page_size;
+    return static_cast<int64_t>(
+        std::max(room / std::max(bytes, 1.0), rest / std::max(bytes - window_bytes, 1.0)));
+  };
   int64_t tokens = options_.cache_tokens;
-  if (tokens == 0) {
-    const double room = static_cast<double>(options_.device->available_memory()) / 2;
-    tokens = std::min(kUsualCacheTokens, static_cast<int64_t>(room / std::max(bytes, 1.0)));
-  }
-  if (options_.most_cache_bytes > 0) {
-    const auto most = static_cast<int64_t>(options_.most_cache_bytes / std::max(bytes, 1.0));
-    tokens = std::max(std::min(tokens, most), options_.least_cache_tokens);
-  }
+  if (tokens == 0)
+    tokens = std::min(kUsualCacheTokens, tokens_in(options_.device->available_memory() / 2));
+  if (options_.most_cache_bytes > 0)
+    tokens = std::max(std::min(tokens, tokens_in(options_.most_cache_bytes)),
+                      options_.least_cache_tokens);
   if (options_.world != nullptr) {
     for (const std::string& other : share(*options_.world, std::to_string(tokens)))
       tokens = std::min<int64_t>(tokens, std::stoll(other));
   }
   layout.is_on_host = options_.device->uses_host_memory();
   layout.pages = 1 + ceil_div(std::max<int64_t>(tokens, 1), layout.page_size);
-  cache_bytes_ += static_cast<int64_t>(bytes * layout.pages * layout.page_size);
+  if (window_pages < layout.pages) layout.window_pages = window_pages;
+  const double page_bytes =
+      (bytes - window_bytes) * layout.pages + window_bytes * std::min(window_pages, layout.pages);
+  cache_bytes_ += static_cast<int64_t>(page_bytes * layout.page_size);
   return layout;
 }
 
@@ -134,15 +153,16 @@ int64_t Runner::bytes_for(int64_t sequences) const {
   return cache_bytes_ + rows * options_.variants[0]->spec().vocabulary * int64_t{sizeof(float)};
 }
 
-void Runner::copy_page(int32_t from, int32_t to) {
+void Runner::copy_page(std::array<int32_t, 2> from, std::array<int32_t, 2> to) {
   if (!page_copier_) {
     const auto trace_it = [this] {
-      const Tensors ends = split(copied_pages_, 0, {1, 1});
+      const Tensors ends = split(copied_pages_, 0, {2, 2});
       return cache_.copy_page(ends[0], ends[1]);
     };
     page_copier_.emplace(trace_it, CompileOptions{.device = options_.device});
   }
-  std::ranges::copy(std::array{from, to}, copied_pages_.data<int32_t>().begin());
+  std::ranges::copy(std::array{from[0], from[1], to[0], to[1]},
+                    copied_pages_.data<int32_t>().begin());
   (*page_copier_)();
 }
 
@@ -172,7 +192,8 @@ Runner::Size Runner::size_of(const Pass& pass) const {
           static_cast<int64_t>(std::bit_ceil<uint64_t>(table)),
           pass.outputs,
           images,
-          !pass.batch_slots[0].media.empty()};
+          !pass.batch_slots[0].media.empty(),
+          pass.is_long};
 }
 
 const Variable& Runner::logits_for(const Size& size) {
@@ -190,12 +211,17 @@ const Variable& Runner::logits_for(const Size& size) {
 Updates Runner::trace(const Step& step, Cache& cache) {
   const Size& size = step.size;
   const Tensors in =
-      split(step.inputs, 0, field_sizes(size.batch_slots, size.length, size.pages, size.outputs));
-  CacheAccess access(cache, {reshape(in[pages], {size.batch_slots, -1}), in[starts], in[counts]},
+      split(step.inputs, 0,
+            field_sizes(size.batch_slots, size.length, size.pages, size.outputs, cache.layout));
+  const auto table = [&](Field field) {
+    return field < in.size() ? reshape(in[field], {size.batch_slots, -1}) : Tensor();
+  };
+  CacheAccess access(cache, {table(pages), in[starts], in[counts]}, table(window_pages),
                      in[old_slots], in[new_slots]);
   const Network& network = network_for(size);
   Tokens tokens{in[ids], in[positions]};
   tokens.media = step.media;
+  if (size.is_long) tokens.is_long = full({DType::boolean, {tokens.count()}}, 1);
   if (size.images != Images::none) tokens.places = slice(step.places, 1, 0, 3);
   if (size.images == Images::in_pass) {
     tokens.image_states = image_reader_.states();
@@ -240,7 +266,8 @@ Runner::Step& Runner::step_for(const Size& size) {
   steps_.trim();
   Step& step = steps_.find([&](const Step& each) { return each.size == size; }, size);
   if (step.run) return step;
-  const Shape sizes = field_sizes(size.batch_slots, size.length, size.pages, size.outputs);
+  const Shape sizes =
+      field_sizes(size.batch_slots, size.length, size.pages, size.outputs, layout());
   step.inputs = Variable({DType::i32, {std::reduce(sizes.begin(), sizes.end())}});
   step.places = Variable({DType::i32, {size.batch_slots * size.length, 4}});
   if (size.has_media) {
@@ -259,7 +286,8 @@ Runner::Step& Runner::step_for(const Size& size) {
 
 Logits Runner::compute(const Pass& pass) {
   const Size size = size_of(pass);
-  const Shape sizes = field_sizes(size.batch_slots, size.length, size.pages, size.outputs);
+  const Shape sizes =
+      field_sizes(size.batch_slots, size.length, size.pages, size.outputs, layout());
   Step& step = step_for(size);
   const std::span<int32_t> inputs = step.inputs.data<int32_t>();
   std::ranges::fill(inputs, 0);
@@ -285,6 +313,10 @@ Logits Runner::compute(const Pass& pass) {
     }
     std::copy_n(slot.pages.begin(), std::min(std::ssize(slot.pages), size.pages),
                 own(pages).begin());
+    if (layout().window_pages > 0) {
+      std::copy_n(slot.window_pages.begin(), std::min(std::ssize(slot.window_pages), size.pages),
+                  own(window_pages).begin());
+    }
     own(starts)[0] = slot.start;
     own(counts)[0] = count;
     own(old_slots)[0] = slot.old_state_slot;

@@ -1,6 +1,7 @@
 // Forward passes over the paged KV cache.
 #pragma once
 
+#include <array>
 #include <map>
 #include <span>
 
@@ -20,11 +21,11 @@ struct BatchSlot {
   int32_t new_state_slot = 0;  // The state slot that they write.
 
   // For the MTP head: the row of the previous pass's states that the first id follows.
-  int32_t first_state =
-      0;  // For a predictor: the row of the pass before that the first id follows.
+  int32_t first_state = 0;
   std::span<const PromptImage> images;  // All of the sequence's.
   Draw draw;
-  std::span<const float> media;  // The encoder's input, in a sequence's first pass.
+  std::span<const float> media;       // The encoder's input, in a sequence's first pass.
+  std::vector<int32_t> window_pages;  // If the layout has such.
 };
 
 // One forward pass over a batch of sequences.
@@ -36,6 +37,7 @@ struct Pass {
   int32_t variant = 0;
   int32_t outputs = 1;       // Logits are made for this many of each slot's last tokens.
   bool needs_logits = true;  // If not, a device that samples sends back only the tokens.
+  bool is_long = false;      // As in BlockTable.
 };
 
 // The result of a pass. It is valid until the next pass.
@@ -69,8 +71,12 @@ struct RunnerOptions {
   int64_t least_cache_tokens = 1;  // The cache has these, whatever that bound.
   int64_t state_slots = 1;
   int64_t most_tokens = 256;  // In a pass that reads images, or that the MTP head follows.
-  Group* world = nullptr;     // If the weights are sharded over several ranks.
-  Axis* heads = nullptr;      // The axis that the cache's heads are sharded over.
+  // If not 0, layers with a sliding window get only the pages that this many sequences need, each
+  // of which is up to `lead` tokens ahead of its window.
+  int64_t sequences = 0;
+  int64_t lead = 1;
+  Group* world = nullptr;  // If the weights are sharded over several ranks.
+  Axis* heads = nullptr;   // The axis that the cache's heads are sharded over.
   // A trainer's copies of the weights, as in CompileOptions.
   std::vector<WorkingCopy> working_copies;
   std::shared_ptr<Int8Weights> int8;
@@ -87,8 +93,8 @@ class Runner {
   // Runs a pass, on all ranks if there are several.
   Logits run(const Pass& pass);
 
-  // Makes one page of the cache a copy of another.
-  void copy_page(int32_t from, int32_t to);
+  // Makes one page of the cache a copy of another. Each is a page, and then a window page.
+  void copy_page(std::array<int32_t, 2> from, std::array<int32_t, 2> to);
 
   // The memory of the cache, the recurrent states and the logits of so many sequences.
   int64_t bytes_for(int64_t sequences) const;
@@ -100,6 +106,9 @@ class Runner {
 
   const RunnerOptions& options() const { return options_; }
   const CacheLayout& layout() const { return cache_.layout; }
+
+  // The widest sliding window of any layer, or 0.
+  int64_t window() const { return window_; }
 
   // Whether a pass may start at an earlier token. With recurrent layers it may not.
   bool can_rewind() const { return can_rewind_; }
@@ -115,6 +124,7 @@ class Runner {
     int64_t variant, batch_slots, length, pages, outputs;
     Images images = Images::none;
     bool has_media = false;
+    bool is_long = false;
 
     auto operator<=>(const Size&) const = default;
   };
@@ -140,6 +150,7 @@ class Runner {
 
   RunnerOptions options_;
   bool can_rewind_ = true;
+  int64_t window_ = 0;
   int64_t cache_bytes_ = 0;
   Variable states_;
   ImageReader image_reader_;
@@ -147,7 +158,7 @@ class Runner {
   std::map<int64_t, BufferPtr> logit_buffers_;  // By size. Passes of similar sizes share one.
   Cache cache_;
   Cache draft_cache_;
-  Variable copied_pages_{{DType::i32, {2}}};
+  Variable copied_pages_{{DType::i32, {4}}};
   std::optional<Compiled> page_copier_;
   ProgramCache<Step> steps_{kMostPrograms};
 };

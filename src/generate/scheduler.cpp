@@ -33,6 +33,9 @@ Token scored_token(int32_t id, std::span<const float> logits, int64_t alternativ
 RunnerOptions sized(RunnerOptions runner, const SchedulerOptions& options) {
   runner.state_slots = options.sequences * slots_each(options);
   runner.most_tokens = std::max(options.chunk, options.sequences * (options.draft_tokens + 1));
+  runner.sequences = options.sequences;
+  // A pass may read tokens again, check draft tokens, and be followed by more.
+  runner.lead = 1 + 3 * options.draft_tokens;
   return runner;
 }
 
@@ -41,9 +44,9 @@ RunnerOptions sized(RunnerOptions runner, const SchedulerOptions& options) {
 Scheduler::Scheduler(RunnerOptions runner, const SchedulerOptions& options)
     : options_(options),
       runner_(sized(std::move(runner), options)),
-      pool_(runner_.layout().pages, runner_.layout().page_size, runner_.layout().states,
-            runner_.can_rewind() ? 0 : slots_each(options)),
-      context_(pool_.capacity()) {
+      pool_(runner_.layout(), runner_.window(), runner_.can_rewind() ? 0 : slots_each(options)),
+      context_(pool_.capacity()),
+      longest_short_row_(longest_short_row(runner_.options().variants[0]->spec())) {
   const int64_t positions = runner_.options().variants[0]->spec().longest_row;
   if (positions > 0) context_ = std::min(context_, positions);
 }
@@ -83,21 +86,23 @@ void Scheduler::check(const Request& request) const {
 
 void Scheduler::add(Request request, std::shared_ptr<RequestHandle> handle) {
   totals_.prompt_tokens += std::ssize(request.prompt);
-  BlockTable table{request.variant, request.prompt, request.images, request.media};
+  BlockTable table{request.variant, request.prompt, request.images, request.media,
+                   std::ssize(request.prompt) > longest_short_row_};
   waiting_.push_back({std::move(table), std::move(request), std::move(handle)});
 }
 
 void Scheduler::step() {
   retire_finished();
+  restart_long_sequences();
   make_room();
   admit();
-  std::map<int32_t, Batch> decoding;  // By variant.
+  std::map<std::pair<int32_t, bool>, Batch> decoding;  // By what a pass has only one of.
   for (Sequence& sequence : running_) {
-    if (sequence.is_decoding) decoding[sequence.variant].push_back(&sequence);
+    if (sequence.is_decoding) decoding[{sequence.variant, sequence.is_long}].push_back(&sequence);
   }
   const auto prefilling = std::ranges::find(running_, false, &Sequence::is_decoding);
   if (options_.fills_batch_first && prefilling != running_.end()) decoding.clear();
-  for (const auto& [variant, batch] : decoding) advance(batch);
+  for (const auto& [kind, batch] : decoding) advance(batch);
   if (prefilling != running_.end()) advance({&*prefilling});
   retire_finished();
 }
@@ -130,6 +135,18 @@ void Scheduler::retire_finished() {
   }
 }
 
+// Under LongRoPE, a sequence that has become long needs all its keys anew.
+void Scheduler::restart_long_sequences() {
+  for (auto next = running_.begin(); next != running_.end();) {
+    const auto each = next++;
+    if (each->is_long || std::ssize(each->ids) <= longest_short_row_) continue;
+    pool_.release(*each);
+    each->is_long = true;
+    each->is_decoding = false;
+    waiting_.splice(waiting_.begin(), running_, each);
+  }
+}
+
 // The oldest sequence always fits, since none is longer than the cache.
 void Scheduler::make_room() {
   for (auto each = running_.begin(); each != running_.end();) {
@@ -158,13 +175,15 @@ bool Scheduler::fork(Sequence& next) {
       (!next.images.empty() && next.images.back().end() == std::ssize(next.ids)))
     return false;
   const auto twin = std::ranges::find_if(running_, [&](const Sequence& other) {
-    return other.variant == next.variant && other.request.prompt == next.ids &&
-           other.images == next.images;
+    return other.variant == next.variant && other.is_long == next.is_long &&
+           other.request.prompt == next.ids && other.images == next.images;
   });
   if (twin == running_.end() || !pool_.fork(next, *twin)) return false;
   const int64_t page_size = runner_.layout().page_size;
-  if (const int64_t last = next.computed / page_size; next.computed % page_size > 0)
-    runner_.copy_page(twin->pages[last], next.pages[last]);
+  const auto last_of = [last = next.computed / page_size](const BlockTable& table) {
+    return std::array{table.pages[last], table.window_pages.empty() ? 0 : table.window_pages[last]};
+  };
+  if (next.computed % page_size > 0) runner_.copy_page(last_of(*twin), last_of(next));
   return next.is_decoding = true;
 }
 
@@ -172,12 +191,8 @@ bool Scheduler::fork(Sequence& next) {
 void Scheduler::admit() {
   while (!waiting_.empty() && std::ssize(running_) < options_.sequences &&
          std::ranges::all_of(running_, &Sequence::is_decoding)) {
-    std::vector<const BlockTable*> others;
-    others.reserve(running_.size());
-    for (const Sequence& sequence : running_) others.push_back(&sequence);
     Sequence& next = waiting_.front();
-    if (!fork(next) && !pool_.start(next, others, next.is_scoring() ? next.scored : context_))
-      return;
+    if (!fork(next) && !pool_.start(next, next.is_scoring() ? next.scored : context_)) return;
     if (next.replied() == 0) {
       totals_.reused_tokens += next.computed - next.handle->reused_tokens.exchange(next.computed);
     }
@@ -185,9 +200,9 @@ void Scheduler::admit() {
   }
 }
 
-Pass Scheduler::pass_for(const Batch& batch) const {
-  Pass pass{.variant = batch[0]->variant, .needs_logits = false};
-  for (const Sequence* sequence : batch) {
+Pass Scheduler::pass_for(const Batch& batch) {
+  Pass pass{.variant = batch[0]->variant, .needs_logits = false, .is_long = batch[0]->is_long};
+  for (Sequence* sequence : batch) {
     const auto first = sequence->ids.begin() + sequence->computed;
     const int64_t rest = sequence->ids.end() - first;
     const int64_t chunk =
@@ -204,6 +219,8 @@ Pass Scheduler::pass_for(const Batch& batch) const {
                  sequence->replied() + std::ssize(sequence->draft_tokens)};
     pass.needs_logits |= is_drawn_by_host(request) || request.alternatives;
     slot.ids.insert(slot.ids.end(), sequence->draft_tokens.begin(), sequence->draft_tokens.end());
+    pool_.advance_window(*sequence, slot.start + std::ssize(slot.ids) + options_.draft_tokens);
+    slot.window_pages = sequence->window_pages;
     if (!sequence->slots.empty()) {
       slot.old_state_slot = sequence->slots.front();
       slot.new_state_slot = sequence->slots.back();
@@ -333,9 +350,10 @@ int64_t Scheduler::draft_length_for(const Sequence& sequence) const {
   if (!sequence.is_decoding) return 0;
   const int64_t length = std::ssize(sequence.ids);
   const int64_t again = length - sequence.computed - 1;
+  const int64_t longest = sequence.is_long ? context_ : std::min(context_, longest_short_row_);
   return std::max<int64_t>(
       0, std::min({options_.draft_tokens - again, kTokensWorthDrafting / std::ssize(running_) - 1,
-                   context_ - length, sequence.request.max_new_tokens - sequence.replied() - 1}));
+                   longest - length, sequence.request.max_new_tokens - sequence.replied() - 1}));
 }
 
 }  // namespace proa

@@ -71,11 +71,12 @@ class Scheduler {
   using Batch = std::vector<Sequence*>;
 
   void retire_finished();
+  void restart_long_sequences();
   void make_room();
   void admit();
   bool fork(Sequence& next);
   void advance(const Batch& batch);
-  Pass pass_for(const Batch& batch) const;
+  Pass pass_for(const Batch& batch);
   static void score(Sequence& sequence, const Logits& logits, int64_t count);
   int64_t accept(Sequence& sequence, const Logits& logits, int64_t slot) const;
   int32_t choose(Sequence& sequence, const Logits& logits, int64_t slot, int64_t output) const;
@@ -85,6 +86,7 @@ class Scheduler {
   Runner runner_;
   PagePool pool_;
   int64_t context_;
+  int64_t longest_short_row_;
   std::list<Sequence> running_, waiting_;  // By age.
   Statistics totals_;
 };

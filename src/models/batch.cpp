@@ -46,6 +46,7 @@ Batch::Batch(const Network& network, const BatchShape& shape, MediaBuffers& buff
       *each = Variable({DType::i32, {tokens}});
     // An encoder without types may have a teacher that reads them.
     if (spec_.token_types > 1 || !spec_.is_causal) types_ = Variable(ids_.type());
+    if (longest_short_row(spec_) < INT32_MAX) row_lengths_ = Variable(ids_.type());
     mask_ = Variable({DType::i32, {tokens, 4}});
     noise_ = Variable({DType::i64, {tokens}});
   }
@@ -76,8 +77,8 @@ Batch::Batch(const Network& network, const BatchShape& shape, MediaBuffers& buff
 std::vector<Variable> Batch::variables() const {
   std::vector<Variable> all = images_ ? images_->variables() : std::vector<Variable>();
   for (const Variable* each :
-       {&ids_, &positions_, &types_, &targets_, &sequences_, &mask_, &noise_, &row_targets_,
-        &row_presence_, &row_noise_, &media_, &pooling_, &cross_mask_}) {
+       {&ids_, &positions_, &types_, &targets_, &sequences_, &mask_, &noise_, &row_lengths_,
+        &row_targets_, &row_presence_, &row_noise_, &media_, &pooling_, &cross_mask_}) {
     if (*each) all.push_back(*each);
   }
   return all;
@@ -122,6 +123,11 @@ void Batch::add_tokens(const Example& example, int32_t skipped, int64_t row, uin
     auto next_position = static_cast<int32_t>(spec_.first_position());
     const int32_t begin = used_tokens_;
     const int32_t end = used_tokens_ + lengths[side];
+    if (row_lengths_) {
+      const int64_t first_row = example.is_pair() ? example.fork : std::ssize(example.ids);
+      std::fill_n(row_lengths_.data<int32_t>().begin() + begin, lengths[side],
+                  side == 0 ? first_row : std::ssize(example.ids) - first_row + example.shared);
+    }
     if (images_) {
       const int32_t first = skipped + side * example.shared;
       images_->add(example.is_pair() ? rows_of(example)[side] : example, first,
@@ -195,6 +201,7 @@ Tokens Batch::tokens(bool training, const Tower* tower) const {
              .mask = mask_,
              .noise = training ? Tensor(noise_) : Tensor(),
              .types = types_};
+  if (row_lengths_) run.is_long = less(longest_short_row(spec_), row_lengths_);
   if (context_ != nullptr) run.ids = reshard(ids_, *context_, shard(0));
   if (images_) images_->encode(tower != nullptr ? *tower : *tower_, run);
   if (media_) {

@@ -89,7 +89,8 @@ class Batch {
   const Axis* context_;
   const Tower* tower_;
   Variable ids_, positions_, types_, targets_, sequences_, mask_, noise_;  // By token.
-  Variable row_targets_, row_presence_, row_noise_, media_;                // By row.
+  Variable row_lengths_;  // By token, for LongRoPE. They count the tokens that are no input.
+  Variable row_targets_, row_presence_, row_noise_, media_;  // By row.
   Variable pooling_;     // Each row's token, or for a mean the share of each token in each row.
   Variable cross_mask_;  // By row and state of the encoder.
   std::shared_ptr<BatchImages> images_;

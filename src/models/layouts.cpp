@@ -47,6 +47,10 @@ Counts counts_in(const DeltaNetSpec& spec, bool /*is_joined*/) {
   return {{spec.key_heads, "linear attention heads"}};
 }
 
+Counts counts_in(const ShortConvSpec& /*spec*/, bool /*is_joined*/) {
+  return {};
+}
+
 Counts counts_in(const MlpSpec& spec, bool /*is_joined*/) {
   return {{spec.width, "MLP channels"}};
 }

@@ -123,6 +123,7 @@ void Model::bind_stored() {
     if (parameter.in_mtp_head && !has_layer_of(stored, parameter, spec.names)) continue;
     if (parameter.in_head && spec.head.is_new && stored.find(parameter.name) == nullptr) continue;
     stored.bind(parameter);
+    parameter.is_edited = false;  // It may have been declared with a value.
     const StoredModel::Entries entries = stored.entries_of(parameter);
     if (parameter.role == Role::table) check_table(parameter, *entries[0]);
     used.insert(entries.begin(), entries.end());

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "engine/ops/ops.h"
+#include "engine/ops/soft_cap.h"
 #include "models/layers/bidirectional.h"
 #include "models/vision/tower.h"
 
@@ -68,9 +69,10 @@ void Network::declare_text_layers() {
     embedding_norm_ = input.norm(names.embedding_norm, spec_.width);
   if (const auto& bias = spec_.attention_bias)
     attention_bias_ = table(bias->module, bias->buckets, spec_.layers[0].attention().heads);
+  if (spec_.layer_inputs) layer_inputs_.emplace(input);
   for (int i = 0; i < spec_.layers.size(); ++i)
     blocks_.emplace_back(spec_.layers[i], body / names.layers / std::to_string(i), i);
-  if (spec_.streams) last_reading_.emplace(body / "hc_head", false);
+  if (spec_.streams) last_reading_ = HyperConnection::declare(body / names.last_connection, false);
   if (!names.final_norm.empty()) final_norm_ = body.norm(names.final_norm, spec_.width);
 }
 
@@ -86,10 +88,17 @@ void Network::add_mtp_head(const Scope& scope, int index) {
 
 void Network::add_tokens(TokenRange tokens) {
   if (tokens.empty()) return;
-  const auto hashed = std::ranges::find(parameters, Role::table, &Parameter::role);
+  const auto hashed = std::ranges::find_if(
+      parameters, [](const Parameter& each) { return each.initial.law == Initial::Law::cycle; });
   if (hashed != parameters.end() && tokens.end > spec_.vocabulary) {
     throw InputError("{} has experts for only {} tokens, but {} are needed; add fewer",
                      hashed->name, spec_.vocabulary, tokens.end);
+  }
+  if (const auto& inputs = spec_.layer_inputs; inputs && tokens.end > inputs->vocabulary) {
+    throw InputError(
+        "the per-layer embeddings have only {} tokens, but {} are needed; use the tokenizer's "
+        "unused tokens instead of new ones",
+        inputs->vocabulary, tokens.end);
   }
   tokens.begin = std::min(tokens.begin, spec_.vocabulary);
   spec_.vocabulary = std::max(spec_.vocabulary, tokens.end);
@@ -114,24 +123,19 @@ void Network::untie_head() {
   spec_.tied_head = false;
 }
 
-// NEFTune's noise, which is scaled by the row's length. That is a token's position, plus the
-// queries that see it, plus 1 for the last token, which is not an input.
+// NEFTune's noise, which is scaled by the row's length. Its last token is not an input.
 Tensor Network::noise_for(const Tokens& tokens) const {
-  const Tensor length = slice(tokens.mask, 1, 1, 2) - slice(tokens.mask, 1, 0, 1) +
-                        expand_dims(tokens.positions, 1) + 1;
+  const Tensor length = expand_dims(tokens.row_lengths() + 1, 1);
   return uniform_noise(tokens.noise, spec_.width, "neftune") *
          (embedding_noise / sqrt(cast(length, DType::f32) * spec_.width));
 }
 
 Tensor Network::embed(const Tensor& ids) const {
-  Tensor x = look_up(*embedding_, ids);
-  if (spec_.padding_id && spec_.freezes_padding_row) {
-    x = where(expand_dims(equal(ids, *spec_.padding_id), 1), stop_gradient(x), x);
-  }
-  return x * spec_.embedding_scale;
+  return look_up_tokens(*embedding_, ids, spec_) * spec_.embedding_scale;
 }
 
-Tensor Network::embed_inputs(const Tokens& tokens) const {
+Tensor Network::embed_inputs(Forward& pass) const {
+  const Tokens& tokens = pass.tokens;
   Tensor x = embed(tokens.ids);
   if (embedding_noise > 0 && tokens.noise) x = x + noise_for(tokens);
   if (!tokens.image_states.empty()) x = from_images(tokens, 0, x);
@@ -142,12 +146,13 @@ Tensor Network::embed_inputs(const Tokens& tokens) const {
   if (task_types_ != nullptr) x = x + first_row(*task_types_);
   if (embedding_norm_) x = (*embedding_norm_)(x);
   x = dropout(x, dropout_rates().embedding, tokens.noise, "embedding");
+  if (layer_inputs_) layer_inputs_->pass_on(x, pass);
   if (!spec_.streams) return x;
   return broadcast_to(expand_dims(x, 1), {tokens.count(), spec_.streams->count, spec_.width});
 }
 
-Tensor Network::final_states(const Tensor& x) const {
-  const Tensor joined = last_reading_ ? last_reading_->read(x).input : x;
+Tensor Network::final_states(const Tensor& x, const Tensor& noise) const {
+  const Tensor joined = last_reading_ ? last_reading_->read(x, noise).input : x;
   return final_norm_ ? (*final_norm_)(joined)*spec_.logit_scale : joined;
 }
 
@@ -175,7 +180,7 @@ Tensor Network::operator()(const Tokens& tokens, CacheAccess* cache,
   Forward pass = start_pass(tokens, cache, auxiliary);
   const bool selects =
       tokens.pool && spec_.head.pooling != Pooling::mean && tokens.gates == nullptr;
-  Tensor x = embed_inputs(tokens);
+  Tensor x = embed_inputs(pass);
   for (size_t index = 0; index < blocks_.size(); ++index) {
     // The last block always runs, because the head takes its pipeline stage from it.
     const bool is_last = index + 1 == blocks_.size();
@@ -186,7 +191,21 @@ Tensor Network::operator()(const Tokens& tokens, CacheAccess* cache,
       x = where(less(0, slice(tokens.gates->blocks, 0, index, index + 1)), x, input);
     if (index + 1 < tokens.image_states.size()) x = x + from_images(tokens, index + 1, 0);
   }
-  return tokens.pool && !selects ? tokens.pool(final_states(x)) : final_states(x);
+  if (selects) return final_states(x, tokens.noise ? tokens.pool(tokens.noise) : Tensor());
+  const Tensor states = final_states(x, tokens.noise);
+  return tokens.pool ? tokens.pool(states) : states;
+}
+
+Tensor Network::logits(const Tensor& states) const {
+  const bool is_trained =
+      lm_head_->state || lm_head_->user_state || lm_head_->replacement != nullptr;
+  const Parameter& head = quantized_head && !is_trained ? *quantized_head : *lm_head_;
+  return soft_cap(product(states, head), spec_.logit_cap);
+}
+
+Tensor Network::log_probs(const Tensor& states, const Tensor& targets,
+                          int64_t most_labelled) const {
+  return linear_log_prob(states, lm_head_->value(), targets, most_labelled, spec_.logit_cap);
 }
 
 Tensor Network::outputs(const Tensor& states, const Tokens& tokens) const {

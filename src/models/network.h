@@ -7,6 +7,7 @@
 
 #include "models/encoder.h"
 #include "models/heads/head.h"
+#include "models/layers/layer_inputs.h"
 
 namespace proa {
 
@@ -39,11 +40,10 @@ class Network : public Modules {
   Tensor outputs(const Tensor& states, const Tokens& tokens) const;
 
   // The head of a model that predicts tokens: [states, vocabulary].
-  Tensor logits(const Tensor& states) const {
-    const bool is_trained =
-        lm_head_->state || lm_head_->user_state || lm_head_->replacement != nullptr;
-    return product(states, quantized_head && !is_trained ? *quantized_head : *lm_head_);
-  }
+  Tensor logits(const Tensor& states) const;
+
+  // The log-probability of each state's target by that head, as linear_log_prob() gives it.
+  Tensor log_probs(const Tensor& states, const Tensor& targets, int64_t most_labelled = 0) const;
 
   // Runs the MTP head of a depth, from 0. It returns states that predict one token further on than
   // `states` do. `tokens` are those that `states` predict.
@@ -51,9 +51,9 @@ class Network : public Modules {
                       AuxiliaryOutputs* auxiliary = nullptr) const;
 
   // The steps of the body, for quantization, which takes a model a block at a time.
-  Tensor embed_inputs(const Tokens& tokens) const;
+  Tensor embed_inputs(Forward& pass) const;
   const std::vector<Block>& blocks() const { return blocks_; }
-  Tensor final_states(const Tensor& x) const;
+  Tensor final_states(const Tensor& x, const Tensor& noise = {}) const;
 
   // Makes room for these tokens, if there is none yet. In stored tables, their rows become the mean
   // of the rows before them.
@@ -115,8 +115,9 @@ class Network : public Modules {
   const Parameter* task_types_ = nullptr;
   const Parameter* attention_bias_ = nullptr;
   std::optional<Norm> embedding_norm_;
+  std::optional<LayerInputs> layer_inputs_;
   std::vector<Block> blocks_;
-  std::optional<HyperConnection> last_reading_;
+  std::shared_ptr<const HyperConnection> last_reading_;
   std::optional<Norm> final_norm_;
   Parameter* lm_head_ = nullptr;
   Head head_;

@@ -1,4 +1,5 @@
-// Reading RoPE's settings from config.json, with linear, Llama 3, YaRN and LongRoPE scaling.
+// Reading RoPE's settings from config.json, with linear, Llama 3, YaRN, LongRoPE and proportional
+// scaling.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -59,16 +60,19 @@ void apply_yarn(Rotary& rotary, const Config& rope, double factor, double contex
                               has_both ? gain(weight) / gain(weight_everywhere) : gain(1));
 }
 
-// The factors for short rows. Longer ones would need others, in all their tokens.
 void apply_longrope(Rotary& rotary, const Config& rope, double factor, double context) {
-  const std::vector<double> factors = rope.positives("short_factor");
-  if (factors.size() != rotary.frequencies.size()) {
-    rope.reject("short_factor", "expected a factor for each pair of rotary channels");
-  }
-  for (size_t pair = 0; pair < factors.size(); ++pair) rotary.frequencies[pair] /= factors[pair];
+  const auto divided_by = [&](std::string_view key) {
+    std::vector<double> result = rope.positives(key);
+    if (result.size() != rotary.frequencies.size())
+      rope.reject(key, "expected a factor for each pair of rotary channels");
+    std::ranges::transform(rotary.frequencies, result, result.begin(), std::divides());
+    return result;
+  };
+  rotary.long_frequencies = divided_by("long_factor");
+  rotary.frequencies = divided_by("short_factor");
   rotary.gain = rope.positive("attention_factor",
                               std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(context)));
-  rotary.longest_row = static_cast<int64_t>(context);
+  rotary.longest_short_row = static_cast<int64_t>(context);
 }
 
 }  // namespace
@@ -96,6 +100,23 @@ Rotary rotary_of(const Config& config, int64_t head_size, Rotated rotated) {
                    static_cast<int64_t>(head_size * share));
 }
 
+void rotate_by_layer_type(ModelSpec& spec, const Config& config, double sliding_base,
+                          double full_base) {
+  const Config by_type = config.object("rope_parameters");
+  if (by_type.is_set("rope_theta") || by_type.is_set("rope_type"))
+    config.reject("rope_parameters", "expected settings for full_attention and sliding_attention");
+  const Config sliding = by_type.object("sliding_attention");
+  const Config full = config.is_set("rope_scaling") ? config.object("rope_scaling")
+                                                    : by_type.object("full_attention");
+  for (LayerSpec& layer : spec.layers) {
+    AttentionSpec& attention = layer.attention();
+    const Config& rope = attention.window > 0 ? sliding : full;
+    const double base =
+        rope.positive("rope_theta", attention.window > 0 ? sliding_base : full_base);
+    attention.rotary = rotary_of(config, rope, base, attention.head_size);
+  }
+}
+
 Rotary rotary_of(const Config& config, const Config& rope, double base, int64_t channels) {
   if (channels == 0 || channels % 2 != 0) {
     config.reject(
@@ -121,6 +142,10 @@ Rotary rotary_of(const Config& config, const Config& rope, double base, int64_t 
   if (type == "linear") {
     stretch(rotary, rope.positive("factor"),
             [](double /*pair*/, double /*frequency*/) { return 0.0; });
+  } else if (type == "proportional") {  // The slowest pairs stand still.
+    const double turning = std::floor(rope.positive("partial_rotary_factor", 1) * channels / 2);
+    for (int64_t pair = 0; double& frequency : rotary.frequencies)
+      frequency = pair++ < turning ? frequency / rope.positive("factor", 1) : 0;
   } else if (type == "llama3") {
     apply_llama3(rotary, rope, context());
   } else if (type == "yarn") {
@@ -132,7 +157,7 @@ Rotary rotary_of(const Config& config, const Config& rope, double base, int64_t 
     apply_longrope(rotary, rope, factor(), context());
   } else if (type != "default" && type != "mrope") {  // The family reads the sections.
     rope.reject(rope.either("rope_type", "type"),
-                "Proa supports default, linear, llama3, longrope or yarn");
+                "Proa supports default, linear, llama3, longrope, proportional or yarn");
   }
   return rotary;
 }

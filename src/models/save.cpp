@@ -76,6 +76,8 @@ class Writer {
       add_pieces(parameter, {own});
     } else if (!parameter.is_stored() || (parameter.is_edited && parameter.parts.empty())) {
       add_new(parameter);
+    } else if (parameter.shards > 0) {
+      add_shards(parameter);
     } else {
       add_pieces(parameter, model_.stored.entries_of(parameter));
     }
@@ -101,6 +103,16 @@ class Writer {
                                   : piece_of(layer->update(i / parts), shape, i % parts));
       };
       add(*entries[i], shape, make, i + 1 == entries.size());
+    }
+  }
+
+  void add_shards(const Parameter& table) {
+    for (int64_t row = 0; const Entry* entry : model_.stored.entries_of(table)) {
+      const int64_t end = row + entry->shape[0];
+      add(
+          *entry, entry->shape, [&table, row, end] { return slice(table.value(), 0, row, end); },
+          end == table.shape[0]);
+      row = end;
     }
   }
 
@@ -181,6 +193,7 @@ Json config_of(const Model& model, bool as_float, bool dequantized) {
     json.erase("num_mtp_layers");
     json["num_nextn_predict_layers"] = model.network.mtp_heads();
   }
+  if (!spec.storage.has_older_rope_keys) return json;
   add_older_rope(json, model.config);
   if (model.config.is_set("text_config")) {
     add_older_rope(json["text_config"], model.config.object("text_config"));

@@ -19,16 +19,25 @@ enum class Style { whole, by_outputs, by_inputs };
 Style style_of(const Linear& layer) {
   using enum Style;
   static const std::vector<std::pair<std::string_view, Style>> kPatterns{
-      {"indexer", whole},        {"compressor", whole},        {"q_proj", by_outputs},
-      {"k_proj", by_outputs},    {"v_proj", by_outputs},       {"qkv_proj", by_outputs},
-      {"c_attn", by_outputs},    {"q_b_proj", by_outputs},     {"kv_b_proj", by_outputs},
-      {"o_a_proj", by_outputs},  {"in_proj_qkvz", by_outputs}, {"in_proj_ba", by_outputs},
-      {"gate_proj", by_outputs}, {"up_proj", by_outputs},      {"gate_up_proj", by_outputs},
-      {"c_fc", by_outputs},      {"o_proj", by_inputs},        {"o_b_proj", by_inputs},
-      {"out_proj", by_inputs},   {"down_proj", by_inputs},     {"c_proj", by_inputs},
-      {"qkv", by_outputs},       {"fc1", by_outputs},          {"linear_fc1", by_outputs},
-      {"patch_embed", whole},    {"proj", by_inputs},          {"fc2", by_inputs},
-      {"linear_fc2", by_inputs}};
+      {"router", whole},          {"indexer", whole},
+      {"compressor", whole},      {"q_proj", by_outputs},
+      {"k_proj", by_outputs},     {"v_proj", by_outputs},
+      {"qkv_proj", by_outputs},   {"c_attn", by_outputs},
+      {"q_b_proj", by_outputs},   {"kv_b_proj", by_outputs},
+      {"o_a_proj", by_outputs},   {"in_proj_qkvz", by_outputs},
+      {"in_proj_ba", by_outputs}, {"gate_proj", by_outputs},
+      {"up_proj", by_outputs},    {"gate_up_proj", by_outputs},
+      {"c_fc", by_outputs},       {"o_proj", by_inputs},
+      {"o_b_proj", by_inputs},    {"out_proj", by_inputs},
+      {"down_proj", by_inputs},   {"c_proj", by_inputs},
+      {"qkv", by_outputs},        {"fc1", by_outputs},
+      {"linear_fc1", by_outputs}, {"patch_embed", whole},
+      {"proj", by_inputs},        {"fc2", by_inputs},
+      {"linear_fc2", by_inputs},  {"in_proj_qkv", by_outputs},
+      {"in_proj_z", by_outputs},  {"in_proj_b", by_outputs},
+      {"in_proj_a", by_outputs},  {"in_proj", by_outputs},
+      {"w1", by_outputs},         {"w3", by_outputs},
+      {"w2", by_inputs}};
   const std::vector<std::string> names = split_list(layer.name, '.');
   const auto match = std::ranges::find_if(
       kPatterns, [&](const auto& entry) { return std::ranges::count(names, entry.first) > 0; });

@@ -16,12 +16,26 @@ int64_t media_tokens(const ModelSpec& spec) {
   return std::max<int64_t>(spec.media.shape[0] * spec.media.shape[1] / 1024, 16);
 }
 
-bool allows_forks(const ModelSpec& spec) {
-  return std::ranges::all_of(spec.layers, [](const LayerSpec& layer) {
+bool allows_forks(const ModelSpec& spec, int64_t longest_row) {
+  const auto is_plain = [](const LayerSpec& layer) {
+    if (const auto* plain = std::get_if<AttentionSpec>(&layer.mixer)) return !plain->indexer;
     const auto* latent = std::get_if<LatentAttentionSpec>(&layer.mixer);
-    return std::holds_alternative<AttentionSpec>(layer.mixer) ||
-           (latent != nullptr && !latent->indexer);
-  });
+    return latent != nullptr && !latent->indexer;
+  };
+  return std::ranges::all_of(spec.layers, is_plain) && longest_row <= longest_short_row(spec);
+}
+
+int64_t longest_short_row(const ModelSpec& spec) {
+  const auto limit_of = [](const auto& mixer) -> int64_t {
+    if constexpr (requires { mixer.rotary; }) {
+      if (const std::optional<Rotary> rotary = mixer.rotary) return rotary->longest_short_row;
+    }
+    return INT64_MAX;
+  };
+  int64_t longest = INT64_MAX;
+  for (const LayerSpec& layer : spec.layers)
+    longest = std::min(longest, std::visit(limit_of, layer.mixer));
+  return longest;
 }
 
 }  // namespace proa

@@ -25,6 +25,28 @@ struct RelativeBiasSpec {
 // Whether queries and keys are normalized, and over which channels.
 enum class QkNorm { none, per_head, all_heads };
 
+// Whether a layer passes something on to later layers, or uses what an earlier one passed on.
+enum class Sharing { none, gives, takes };
+
+// The indexer of sparse attention: a light scorer that picks the entries which a query attends to.
+struct IndexerSpec {
+  int64_t heads = 0;
+  int64_t head_size = 0;
+  int64_t top_k = 0;
+  Sharing choice = Sharing::none;  // A layer that takes the choice has no indexer of its own.
+  bool rotates_neighbours = false;
+
+  bool operator==(const IndexerSpec&) const = default;
+};
+
+// Queries grow with their position, by 1 + weight * log(1 + floor(position / period)).
+struct TemperatureSpec {
+  double weight = 0;
+  int64_t period = 0;
+
+  bool operator==(const TemperatureSpec&) const = default;
+};
+
 // Multi-head or grouped-query attention.
 struct AttentionSpec {
   int64_t heads = 0;
@@ -37,20 +59,18 @@ struct AttentionSpec {
   bool output_bias = false;
   QkNorm qk_norm = QkNorm::none;
   std::optional<Rotary> rotary;
-  bool sinks = false;  // Each head has a learned score that takes weight and gives nothing.
-  bool gated = false;  // Each query comes with a gate for its result.
+  bool sinks = false;   // Each head has a learned score that takes weight and gives nothing.
+  bool gated = false;   // Each query comes with a gate for its result.
+  double soft_cap = 0;  // Of the scores. 0: none.
+  std::optional<TemperatureSpec> temperature;
+  bool normalizes_values = false;
+  bool keys_as_values = false;              // One projection makes both.
+  Sharing keys_and_values = Sharing::none;  // Among the layers that have the same window.
+  // With one, a query sees only the best runs of `indexed_run` tokens, and the run that it is in.
+  std::optional<IndexerSpec> indexer;
+  int64_t indexed_run = 0;
 
   bool operator==(const AttentionSpec&) const = default;
-};
-
-// The indexer of DeepSeek's sparse attention: a light scorer that picks the entries which a query
-// attends to.
-struct IndexerSpec {
-  int64_t heads = 0;
-  int64_t head_size = 0;
-  int64_t top_k = 0;
-
-  bool operator==(const IndexerSpec&) const = default;
 };
 
 // Multi-head latent attention (MLA). Keys and values are made from one short vector for each token,
@@ -93,8 +113,18 @@ struct DeltaNetSpec {
   int64_t value_size = 0;
   int64_t kernel = 0;
   Activation activation = Activation::silu;
+  bool joins_inputs = false;  // Two projections make all six inputs, a key head at a time.
+  bool sigmoid_gate = false;  // The result's gate is a sigmoid, and not a SiLU.
 
   bool operator==(const DeltaNetSpec&) const = default;
+};
+
+// A short convolution over tokens between two gates, in place of attention.
+struct ShortConvSpec {
+  int64_t kernel = 0;
+  bool bias = false;
+
+  bool operator==(const ShortConvSpec&) const = default;
 };
 
 // A convolution with a square kernel, followed by batch norm.
@@ -144,6 +174,7 @@ struct RouterSpec {
   double least_sum = 1e-20;
   double scale = 1;
   bool bias = false;
+  bool learned_scales = false;  // It normalizes its input, and each expert's weight has a factor.
 
   bool operator==(const RouterSpec&) const = default;
 };
@@ -154,17 +185,43 @@ struct ExpertsSpec {
   MlpSpec expert;
   int64_t shared_width = 0;  // Of an expert that every token goes through.
   bool shared_gate = false;
+  bool own_norms = false;    // The shared and the routed experts each have a norm before and after.
   bool interleaved = false;  // Weights are [in, out], and gate and up channels alternate.
   int64_t image_width = 0;   // If set, images' tokens go to as many other experts, of this width.
 
   bool operator==(const ExpertsSpec&) const = default;
 };
 
+// Embeddings of the n-grams that end at a token, which a layer adds to its input. Each head hashes
+// an n-gram to a row of its own part of one table.
+struct NgramSpec {
+  Shape multipliers;  // The hash's, for a token and then for each one before it.
+  Shape head_rows;    // The heads of 2-grams come first, then as many of 3-grams, and so on.
+  int64_t rows = 0;   // Of the table, with padding.
+  int64_t width = 0;  // Of all heads.
+  int64_t kernel = 0;
+  int64_t shards = 0;  // The tensors that hold the table in a checkpoint.
+  int32_t end_id = 0;  // No n-gram reaches back past this token, which also pads one.
+
+  bool operator==(const NgramSpec&) const = default;
+};
+
+// Per-layer embeddings: each layer has a short vector of its own for each token, which a third
+// sublayer gates.
+struct LayerInputsSpec {
+  int64_t vocabulary = 0;
+  int64_t width = 0;
+  Activation activation = Activation::gelu_tanh;
+};
+
 // One transformer block: a token mixer, perhaps cross-attention, and a feed-forward network.
 struct LayerSpec {
-  std::variant<AttentionSpec, LatentAttentionSpec, CompressedAttentionSpec, DeltaNetSpec> mixer;
+  std::variant<AttentionSpec, LatentAttentionSpec, CompressedAttentionSpec, DeltaNetSpec,
+               ShortConvSpec>
+      mixer;
   std::variant<MlpSpec, ExpertsSpec> feed_forward;
   std::optional<AttentionSpec> cross_attention;  // To the encoder's states.
+  std::optional<NgramSpec> ngrams;
 
   AttentionSpec& attention() { return std::get<AttentionSpec>(mixer); }
   MlpSpec& mlp() { return std::get<MlpSpec>(feed_forward); }
@@ -176,6 +233,7 @@ struct StreamsSpec {
   int64_t count = 0;
   int64_t rounds = 0;  // Of Sinkhorn's iteration.
   double epsilon = 0;
+  int64_t gate_rank = 0;  // If set, gates of this rank read the streams, and nothing mixes them.
 };
 
 // The name of the head over the vocabulary.
@@ -205,6 +263,8 @@ struct ModuleNames {
   // Query, key and value; or one module that makes all three.
   std::vector<std::string> attention_inputs{"q_proj", "k_proj", "v_proj"};
   std::string attention_output = "o_proj";
+  std::string query_norm = "q_norm";
+  std::string key_norm = "k_norm";
   std::string mlp = "mlp";         // If empty, the projections lie directly in the layer.
   std::string gate = "gate_proj";  // Without a name, `up` makes the gate too.
   std::string up = "up_proj";
@@ -212,6 +272,11 @@ struct ModuleNames {
   std::string router = "gate";
   std::string shared_expert = "shared_experts";
   std::string router_statics;  // If set, the module in which the router's bias is a parameter.
+  std::string layer_scale;     // If set, a constant that multiplies the layer's output.
+  // The hyper-connections of the mixer and of the feed-forward, and the one that ends the body.
+  std::string mixer_connection = "attn_hc";
+  std::string mlp_connection = "ffn_hc";
+  std::string last_connection = "hc_head";
 };
 
 // How checkpoints differ from the modules.
@@ -230,6 +295,7 @@ struct StorageSpec {
   int64_t group = 0;           // The same within a row, for integer formats. 0: the whole row.
   bool rounds_inputs = false;  // Activations are quantized to 8 bits too.
   bool may_transpose_experts = false;  // Experts or routers may be stored transposed.
+  bool has_older_rope_keys = true;     // transformers 4 reads the family, by other keys for RoPE.
 };
 
 // The kind of a model's norms. rms_from_one scales by 1 + its weight.
@@ -296,6 +362,8 @@ struct ModelSpec {
   double embedding_scale = 1;
   double residual_scale = 1;  // Of what each sublayer adds.
   double logit_scale = 1;
+  double logit_cap = 0;  // The soft cap of the logits. 0: none.
+  std::optional<LayerInputsSpec> layer_inputs;
   std::optional<StreamsSpec> streams;
   std::optional<LayerSpec> mtp_head;  // The layer of an MTP head, if the family has them.
   int64_t stored_mtp_heads = 0;       // They follow the other layers in a checkpoint.
@@ -321,7 +389,11 @@ struct ModelSpec {
 int64_t media_tokens(const ModelSpec& spec);
 
 // Whether two replies can share one pass over their prompt: no layer depends on the tokens' order
-// but through the mask and the positions.
-bool allows_forks(const ModelSpec& spec);
+// but through the mask and the positions, in rows of up to this many tokens.
+bool allows_forks(const ModelSpec& spec, int64_t longest_row);
+
+// LongRoPE turns all the tokens of a row that is longer than this by other frequencies. It is
+// INT64_MAX for other models.
+int64_t longest_short_row(const ModelSpec& spec);
 
 }  // namespace proa

@@ -183,6 +183,16 @@ const StoredModel::Entry& StoredModel::required(const std::string& name, const S
 
 StoredModel::Entries StoredModel::entries_of(const Parameter& parameter) const {
   const Shape& shape = parameter.shape;
+  if (find(parameter.name) == nullptr && parameter.shards > 0) {
+    const std::string table = without_ending(parameter.name, ".weight");
+    const int64_t each = ceil_div(shape[0], parameter.shards);
+    Entries entries;
+    for (int64_t row = 0; row < shape[0]; row += each) {
+      entries.push_back(&required(fmt::format("{}.shard_{}.weight", table, row / each),
+                                  {std::min(each, shape[0] - row), shape[1]}));
+    }
+    return entries;
+  }
   if (find(parameter.name) != nullptr || parameter.parts.empty()) {
     const bool only_as_head = find(parameter.name) == nullptr && !parameter.aliases.empty() &&
                               parameter.aliases[0] == kHeadName &&

@@ -49,6 +49,7 @@ struct Parameter {
   std::vector<std::string> aliases;
   // A checkpoint may hold a stack of experts as these modules of each expert, one below the other.
   std::vector<std::string> parts;
+  int64_t shards = 0;              // A checkpoint may hold a table as this many runs of its rows.
   std::optional<Outputs> outputs;  // For a linear layer's weight, or a factor of its update.
 
   Tensor stored;                       // What a checkpoint holds, in its own type,

@@ -24,12 +24,15 @@ Tensor on_pairs(const Rotary& rotary, const Tensor& x, const Turn& turn) {
 
 }  // namespace
 
-Rotary::Angles Rotary::at(const Tensor& positions) const {
+Rotary::Angles Rotary::at(const Tensor& positions, const Tensor& is_long) const {
   const Shape pairs{std::ssize(frequencies)};
   const Tensor by_pair = positions.rank() == 1
                              ? expand_dims(positions, 1)
                              : transpose(gather(transpose(positions), tensor(axes, pairs)));
-  const Tensor angles = cast(by_pair, DType::f64) * tensor(frequencies, pairs);
+  Tensor speeds = tensor(frequencies, pairs);
+  if (is_long && !long_frequencies.empty())
+    speeds = where(expand_dims(is_long, 1), tensor(long_frequencies, pairs), speeds);
+  const Tensor angles = cast(by_pair, DType::f64) * speeds;
   return {cast(cos(angles) * gain, DType::f32), cast(sin(angles) * gain, DType::f32)};
 }
 

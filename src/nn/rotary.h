@@ -13,8 +13,10 @@ struct Rotary {
   double gain = 1;
   bool adjacent = false;      // A pair is two neighbours, and not a channel from each half.
   bool trailing = false;      // The pairs are a head's last channels, and not its first.
-  int64_t longest_row = 0;    // If set, longer rows need other frequencies.
   std::vector<int32_t> axes;  // If a position has several, the one that each pair turns with.
+  // LongRoPE: a row of more tokens turns by the long frequencies.
+  int64_t longest_short_row = INT64_MAX;
+  std::vector<double> long_frequencies;
 
   struct Angles {
     Tensor cos, sin;  // float32 [tokens, pairs]
@@ -23,8 +25,9 @@ struct Rotary {
   int64_t channels() const { return 2 * std::ssize(frequencies); }
 
   // The angles of positions [tokens], or [tokens, axes]. They are computed in float64, which keeps
-  // neighbouring positions apart in any context.
-  Angles at(const Tensor& positions) const;
+  // neighbouring positions apart in any context. `is_long`, bool [tokens], marks those of long
+  // rows.
+  Angles at(const Tensor& positions, const Tensor& is_long = {}) const;
 
   // Rotates x [tokens, heads, size]. Adjacent pairs come out as halves, which no dot product of two
   // results can tell.

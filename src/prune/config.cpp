@@ -35,6 +35,10 @@ std::string_view layer_type(const DeltaNetSpec& /*mixer*/) {
   return "linear_attention";
 }
 
+std::string_view layer_type(const ShortConvSpec& /*mixer*/) {
+  return "conv";
+}
+
 std::string_view layer_type(const LatentAttentionSpec& /*mixer*/) {
   return "";
 }
@@ -53,6 +57,7 @@ class PrunedConfig {
         json_(given_.json()) {
     const ModelSpec spec = describe(config);
     for (const int64_t index : layers) layers_.push_back(resized(spec.layers[index], sizes));
+    fits_tables_ = !spec.layer_inputs || layers.size() == spec.layers.size();
     set_sizes(sizes);
     set_mixers();
     set_feed_forwards();
@@ -62,7 +67,7 @@ class PrunedConfig {
 
   bool is_right() const {
     try {
-      return describe({std::make_shared<const Json>(json()), ""}).layers == layers_;
+      return fits_tables_ && describe({std::make_shared<const Json>(json()), ""}).layers == layers_;
     } catch (const InputError&) {
       return false;
     }
@@ -99,7 +104,8 @@ class PrunedConfig {
         set({"num_attention_heads", "n_head", "n_heads"}, kept.count);
         set({"num_key_value_heads"}, kept.groups);
       } else if (kind == Units::Kind::channels) {
-        set({"intermediate_size", "n_inner", "hidden_dim"}, kept.count);
+        set({"intermediate_size", "n_inner", "hidden_dim", "block_ff_dim"}, kept.count);
+        set({"block_auto_adjust_ff_dim"}, false);
       } else {
         set({"num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"},
             kept.count);
@@ -115,7 +121,7 @@ class PrunedConfig {
       if (const auto* plain = std::get_if<AttentionSpec>(&layer.mixer))
         head_size = plain->head_size;
     }
-    if (head_size > 0) set({"head_dim"}, head_size);
+    if (head_size > 0 && !given_.has("head_dim")) set({"head_dim"}, head_size);
     if (!types[0].get<std::string>().empty()) set({"layer_types"}, types);
   }
 
@@ -137,7 +143,8 @@ class PrunedConfig {
 
   // Updates what the config has of other keys that count layers, whether or not Proa reads them.
   void select(const Shape& layers) {
-    for (const char* key : {"layer_types", "mlp_layer_types", "compress_ratios"}) {
+    for (const char* key :
+         {"layer_types", "mlp_layer_types", "compress_ratios", "no_rope_layers", "indexer_types"}) {
       if (!given_.is_set(key) || given_.json()[key].size() <= layers.back()) continue;
       json_[key] = Json::array();
       for (const int64_t index : layers) json_[key].push_back(given_.json()[key][index]);
@@ -151,7 +158,8 @@ class PrunedConfig {
   }
 
   Json whole_;
-  bool is_nested_;  // The layers' settings are in text_config.
+  bool is_nested_;    // The layers' settings are in text_config.
+  bool fits_tables_;  // Per-layer embeddings have columns for every layer.
   Config given_;
   Json json_;
   std::vector<LayerSpec> layers_;

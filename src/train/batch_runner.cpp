@@ -34,7 +34,8 @@ std::vector<int32_t> shared_prompts(Rows rows) {
 }  // namespace
 
 int64_t longest_shared_run(const ModelSpec& spec) {
-  int64_t longest = allows_forks(spec) ? INT64_MAX : 0;
+  // A row has one token more than its inputs.
+  int64_t longest = allows_forks(spec, 0) ? longest_short_row(spec) - 1 : 0;
   for (const LayerSpec& layer : spec.layers) {
     const auto* plain = std::get_if<AttentionSpec>(&layer.mixer);
     if (plain != nullptr && plain->window > 0) longest = std::min(longest, plain->window);

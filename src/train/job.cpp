@@ -138,7 +138,6 @@ RowOptions Job::options_for(std::string_view split, RowKind kind) const {
   if (kind == RowKind::prompts && recipe.stage != Stage::grpo) options.max_prompt_len = INT32_MAX;
   if (options.kind == RowKind::labelled) options.labelled = labelled_options(recipe, source, spec);
   if (options.kind == RowKind::labelled || options.kind == RowKind::documents) return options;
-  options.share_prompts = spec.is_causal && allows_forks(spec);
   options.labelled.needs_class_token = !spec.is_causal;
   if (spec.vision && kind != RowKind::reward_pairs) options.images = spec.vision->processor;
   // A score must cover every row, so evaluation takes them whole as far as the model can.
@@ -146,6 +145,7 @@ RowOptions Job::options_for(std::string_view split, RowKind kind) const {
     options.max_seq_len = std::max(options.max_seq_len, context_length(source));
     options.max_prompt_len = INT32_MAX;
   }
+  options.share_prompts = spec.is_causal && allows_forks(spec, options.max_seq_len);
   return options;
 }
 

@@ -106,7 +106,8 @@ std::string model_setting(const ModelSource& source, const std::string& key) {
     const auto has_it = [&](const LayerSpec& layer) {
       if (const auto* plain = std::get_if<AttentionSpec>(&layer.mixer))
         return key == "use_qk_norm" && plain->qk_norm != QkNorm::none;
-      return !std::holds_alternative<DeltaNetSpec>(layer.mixer);
+      return !std::holds_alternative<DeltaNetSpec>(layer.mixer) &&
+             !std::holds_alternative<ShortConvSpec>(layer.mixer);
     };
     return std::ranges::any_of(describe(config).layers, has_it) ? "true" : "false";
   }

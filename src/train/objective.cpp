@@ -11,7 +11,7 @@ namespace objectives {
 }  // namespace objectives
 
 Tensor ForwardPass::log_probs() const {
-  return linear_log_prob(states, network.lm_head().value(), batch.targets(), most_labelled);
+  return network.log_probs(states, batch.targets(), most_labelled);
 }
 
 void MeanLoss::begin(Rows rows, Purpose /*purpose*/) {

@@ -41,7 +41,8 @@ ALONE += ["context3", "data_tensor_pipeline"]
 CASES = [(family, layout) for family in ("llama_tied", "qwen3_moe") for layout in ALONE]
 CASES += [("qwen3_moe", "expert"), ("deepseek_v4", "expert"), ("deepseek_v4", "context")]
 CASES += [(family, "tensor_pipeline") for family in DENSE + SPARSE]
-CASES += [(family, "context") for family in ("gpt2", "mistral")]
+CASES += [(family, "context") for family in ("gpt2", "mistral", "phi3_long", "gemma2", "lfm2")]
+CASES += [("gemma4_text", layout) for layout in ("context", "pipeline4", "interleaved")]
 CASES += [(family, "expert_context_tensor") for family in SPARSE]
 
 

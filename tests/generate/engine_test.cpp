@@ -1,5 +1,8 @@
 #include "generate/engine.h"
 
+#include "core/random.h"
+#include "engine/compiler/evaluate.h"
+#include "engine/ops/ops.h"
 #include "support/model_fixtures.h"
 
 namespace proa {
@@ -99,6 +102,92 @@ TEST_P(EngineTest, GoesOnFromAFinishedReply) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, EngineTest, fixture_models());
+
+// Prompts of the long row's ids, some with common prefixes, in a cache with few window pages. The
+// expected replies come from whole rows, without a cache.
+class WindowTest : public FixtureModelTest {
+ protected:
+  bool is_greedy(const Ids& prompt, const Ids& reply) const {
+    Ids row = prompt;
+    row.insert(row.end(), reply.begin(), reply.end());
+    const auto count = static_cast<int32_t>(row.size());
+    Ids mask;
+    for (int32_t i = 0; i < count; ++i) mask.insert(mask.end(), {i, count, 0, 0});
+    const Tensor logits =
+        network().logits(network()({tensor(row, {count}), iota(count), tensor(mask, {count, 4})}));
+    const Ids best = to_vector<int32_t>(top_k(logits, 1));
+    return std::ranges::equal(reply, std::span(best).subspan(prompt.size() - 1, reply.size()));
+  }
+
+  Ids prompt_of(int64_t common, int64_t own, uint64_t key) const {
+    Ids ids = expected<int32_t>("long_ids");
+    ids.resize(common);
+    for (int64_t i = 0; i < own; ++i) ids.push_back(static_cast<int32_t>(random_bits(key, i) % 37));
+    return ids;
+  }
+};
+
+TEST_P(WindowTest, RepliesAsWithoutACache) {
+  for (const int64_t draft_tokens : {0, 2}) {
+    Scheduler scheduler({.variants = {&network()}, .cache_tokens = 4096},
+                        {.sequences = 3, .chunk = 16, .draft_tokens = draft_tokens});
+    EXPECT_LE(scheduler.runner().layout().window_pages, 12);
+    std::vector<std::pair<Ids, std::shared_ptr<RequestHandle>>> all;
+    for (uint64_t i = 0; i < 16; ++i) {
+      const uint64_t key = random_bits(draft_tokens, i - static_cast<uint64_t>(i % 3 == 2));
+      Request request{prompt_of(key % 3 * 60, 1 + key / 3 % 90, key)};
+      request.max_new_tokens = 1 + static_cast<int64_t>(random_bits(1, i) % 50);
+      scheduler.add(request,
+                    all.emplace_back(request.prompt, std::make_shared<RequestHandle>()).second);
+    }
+    while (!scheduler.is_idle()) scheduler.step();
+    for (const auto& [prompt, handle] : all) EXPECT_TRUE(is_greedy(prompt, reply_of(*handle)));
+    EXPECT_GT(scheduler.statistics().reused_tokens, 0);
+  }
+}
+
+TEST_P(WindowTest, ReusesASystemPromptThatTheWindowHasLeft) {
+  Scheduler scheduler({.variants = {&network()}, .cache_tokens = 4096},
+                      {.sequences = 4, .chunk = 16});
+  for (uint64_t i = 0; i < 5; ++i) {
+    Request request{prompt_of(320, 200, i)};
+    request.max_new_tokens = 2;
+    const auto handle = std::make_shared<RequestHandle>();
+    scheduler.add(request, handle);
+    while (!scheduler.is_idle()) scheduler.step();
+    EXPECT_TRUE(is_greedy(request.prompt, reply_of(*handle)));
+    // The second prompt shows where they branch.
+    if (i >= 2) EXPECT_EQ(handle->reused_tokens, 320);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, WindowTest, testing::Values("mistral", "gemma2", "gemma4_text"));
+
+class LongRopeTest : public FixtureModelTest {};
+
+TEST_P(LongRopeTest, RepliesPastTheOriginalContext) {
+  const Ids reply = Config::read(folder / "expected/figures.json").token_ids("long_reply");
+  for (const int64_t draft_tokens : {0, 3}) {
+    Scheduler scheduler({.variants = {&network()},
+                         .draft = draft_tokens > 0 ? &network() : nullptr,
+                         .cache_tokens = 1024},
+                        {.sequences = 4, .draft_tokens = draft_tokens});
+    const Shape starts{0, 10, 11, 4, 16};
+    std::vector<std::shared_ptr<RequestHandle>> handles;
+    for (const int64_t known : starts) {
+      Request request{Ids(20)};
+      for (int32_t i = 0; i < 20; ++i) request.prompt[i] = 32 + i % 5;
+      request.prompt.insert(request.prompt.end(), reply.begin(), reply.begin() + known);
+      request.max_new_tokens = std::ssize(reply) - known;
+      scheduler.add(request, handles.emplace_back(std::make_shared<RequestHandle>()));
+    }
+    while (!scheduler.is_idle()) scheduler.step();
+    for (size_t i = 0; i < starts.size(); ++i)
+      EXPECT_EQ(reply_of(*handles[i]), Ids(reply.begin() + starts[i], reply.end())) << i;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, LongRopeTest, testing::Values("phi3_long"));
 
 class BusyEngineTest : public EngineTest {};
 

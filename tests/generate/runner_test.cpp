@@ -50,10 +50,12 @@ TEST_P(RunnerTest, ReadsALongPromptInChunksOverAnOldOne) {
   runner.run({{slot_of(runner, 1, ids, 0, 20)}});
   const auto all = expected<int32_t>("long_ids");
   const auto size = static_cast<int32_t>(all.size());
+  const bool is_long = size > longest_short_row(network().spec());
   for (int32_t begin = 0; begin < size - 2; begin += 67)
-    runner.run({{slot_of(runner, 1, all, begin, std::min(begin + 67, size - 2))}});
-  const Logits logits =
-      runner.run({.batch_slots = {slot_of(runner, 1, all, size - 2, size)}, .outputs = 2});
+    runner.run({.batch_slots = {slot_of(runner, 1, all, begin, std::min(begin + 67, size - 2))},
+                .is_long = is_long});
+  const Logits logits = runner.run(
+      {.batch_slots = {slot_of(runner, 1, all, size - 2, size)}, .outputs = 2, .is_long = is_long});
   EXPECT_THAT(copy_of(logits.of(0, 1)), are_logits(expected<float>("long_logits")));
 }
 

@@ -48,6 +48,18 @@ V4 |= dict(o_groups=2, o_lora_rank=4, sliding_window=7, n_routed_experts=3, swig
 V4 |= dict(hc_mult=3, hc_sinkhorn_iters=3, num_hash_layers=1, index_topk=2, rope_scaling=YARN)
 V4 |= dict(compress_rope_theta=900.0, compress_rate_hca=6, rms_norm_eps=0.05)
 del V4["intermediate_size"]
+DELTA_NET = dict(head_dim=8, full_attention_interval=2, linear_num_key_heads=2)
+DELTA_NET |= dict(linear_num_value_heads=4, linear_key_head_dim=5, linear_value_head_dim=3)
+QWEN4 = DELTA_NET | dict(hc_count=3, hc_lowrank=5, partial_rotary_factor=0.5)
+QWEN4 |= dict(num_attention_heads=4, num_key_value_heads=2, indexer_n_heads=14, indexer_kv_heads=1)
+QWEN4 |= dict(indexer_head_dim=6, indexer_budget=6, indexer_compress_ratio=3)
+NGRAMS = dict(ple_layer_ids=[1], ple_embed_dim=8, heads_per_ngram=2, ple_conv_kernel_size=3)
+NGRAMS |= dict(ngram_vocab_size_base=10, make_ngram_vocab_size_divisible_by=8, split_ngram_parts=3)
+GEMMA4 = SMALL | dict(model_type="gemma4_text", head_dim=4, global_head_dim=8, sliding_window=7)
+GEMMA4 |= dict(final_logit_softcapping=2.0, rms_norm_eps=0.2)
+ALTERNATING = ["sliding_attention", "full_attention"]
+PROPORTIONAL = dict(rope_type="proportional", partial_rotary_factor=0.5, rope_theta=90.0)
+GLM5 = DEEPSEEK | dict(n_routed_experts=4, n_group=1, topk_group=1)
 
 CONFIGS = {
     "llama": LLAMA | dict(attention_bias=True, mlp_bias=True),
@@ -101,4 +113,53 @@ CONFIGS = {
     | V32_PREDICTOR
     | dict(model_type="deepseek_v32", index_topk=7),
     "deepseek_v4": V4 | dict(num_hidden_layers=3, compress_ratios=[0, 4, 128, 0]),
+    # The longest row is one token too long for the short factors.
+    "phi3_long": SMALL
+    | dict(model_type="phi3", pad_token_id=3, original_max_position_embeddings=30)
+    | dict(rope_scaling=LONGROPE),
+    "qwen3_5_text": SMALL | DELTA_NET | dict(model_type="qwen3_5_text"),
+    "qwen3_5_moe_text": QWEN_MOE | DELTA_NET | dict(model_type="qwen3_5_moe_text"),
+    "qwen4_text": SMALL | QWEN4 | dict(model_type="qwen4_text", output_gate_type="sigmoid"),
+    "qwen4_moe_text": QWEN_MOE | QWEN4 | NGRAMS | dict(model_type="qwen4_moe_text"),
+    "qwen4_exp_text": QWEN_MOE
+    | QWEN4
+    | dict(model_type="qwen4_exp_text", norm_topk_prob=False, indexer_budget=900),
+    "gemma2": GEMMA
+    | dict(model_type="gemma2", attn_logit_softcapping=0.3, final_logit_softcapping=0.8),
+    "gemma4_text": GEMMA4
+    | dict(num_hidden_layers=4, layer_types=2 * ALTERNATING, num_kv_shared_layers=2)
+    | dict(hidden_size_per_layer_input=3, vocab_size_per_layer_input=VOCABULARY)
+    | dict(use_double_wide_mlp=True),
+    "gemma4_experts": GEMMA4
+    | dict(enable_moe_block=True, num_experts=4, top_k_experts=2, moe_intermediate_size=5)
+    | dict(num_key_value_heads=2, attention_k_eq_v=True, num_global_key_value_heads=1)
+    | dict(hidden_size_per_layer_input=0)
+    | dict(
+        rope_parameters=dict(
+            full_attention=PROPORTIONAL,
+            sliding_attention=dict(rope_type="default", rope_theta=50.0),
+        )
+    ),
+    "glm_moe_dsa": GLM5
+    | INDEXER
+    | dict(model_type="glm_moe_dsa", index_topk=7, num_hidden_layers=3, index_topk_pattern="FSF"),
+    "glm4_moe_lite": GLM5 | dict(model_type="glm4_moe_lite"),
+    "smollm3": SMALL
+    | dict(model_type="smollm3", pad_token_id=3, no_rope_layer_interval=2)
+    | dict(use_sliding_window=True, sliding_window=7),
+    "mixtral": SMALL | dict(model_type="mixtral", num_local_experts=4, sliding_window=7),
+    "ministral": SMALL
+    | dict(model_type="ministral", head_dim=4, sliding_window=7, layer_types=ALTERNATING),
+    "ministral3": SMALL
+    | dict(model_type="ministral3", head_dim=4)
+    | dict(
+        rope_parameters=YARN
+        | dict(rope_theta=900.0, original_max_position_embeddings=8, llama_4_scaling_beta=0.7)
+    ),
+    "olmo3": SMALL
+    | dict(model_type="olmo3", sliding_window=7, layer_types=ALTERNATING)
+    | dict(rope_theta=500000.0, rope_scaling=YARN),
+    "lfm2": SMALL
+    | dict(model_type="lfm2", full_attn_idxs=[1], conv_bias=True, norm_eps=0.01)
+    | dict(block_ff_dim=11, block_multiple_of=5),
 }

@@ -44,12 +44,19 @@ CHANGES = {
     "phi3": dict(hidden_size=32),
     "deepseek_v3": dict(num_key_value_heads=4),
     "deepseek_v32": dict(num_key_value_heads=4),
+    "glm_moe_dsa": dict(num_key_value_heads=4, index_topk_pattern="FSSF"),
+    "gemma4_experts": dict(num_global_key_value_heads=2),
+    "lfm2": dict(block_ff_dim=24, block_multiple_of=4),
+    "olmo3": dict(layer_types=None),
+    "ministral": dict(layer_types=None),
     "deepseek_v4": dict(num_key_value_heads=1, n_routed_experts=4, compress_ratios=[0, 4, 128, 4]),
 }
 DENSE = ["llama", "llama_tied", "qwen2", "qwen3", "gpt2", "mistral", "olmo2", "granite", "phi3"]
-DENSE += ["gemma3_text", "ernie4_5"]
+DENSE += ["gemma3_text", "ernie4_5", "phi3_long", "qwen3_5_text", "qwen4_text", "gemma2"]
+DENSE += ["gemma4_text", "smollm3", "ministral3", "olmo3", "lfm2"]
 SPARSE = ["ernie4_5_moe", "qwen2_moe", "qwen3_moe", "qwen3_next", "glm4_moe", "gpt_oss"]
-SPARSE += ["deepseek_v3", "deepseek_v32", "deepseek_v4"]
+SPARSE += ["deepseek_v3", "deepseek_v32", "deepseek_v4", "qwen3_5_moe_text", "qwen4_moe_text"]
+SPARSE += ["gemma4_experts", "glm_moe_dsa", "mixtral"]
 
 ROW_LENGTHS = [31, 2, 7, 18, 9, 3, 22, 6, 17, 12, 29, 14, 5, 25, 11, 30, 8, 19]
 SGD = dict(optim="sgd", learning_rate=0.1, max_grad_norm=1, max_steps=3, logging_steps=1)

@@ -14,6 +14,7 @@ FIXTURES = ROOT / "tests/fixtures/models"
 TOLERANCE = 1e-4
 
 PROMPT, REPLY_LENGTH = ' !"#$', 20  # The prompt's bytes are within the vocabulary.
+LONGER_PROMPT = 4 * PROMPT  # Its reply passes the end of phi3_long's original context.
 
 # Ten rows in batches of four: an epoch has three steps, and the last is short.
 ROW_LENGTHS = [31, 2, 7, 8, 9, 3, 22, 6, 17, 12]
@@ -93,6 +94,8 @@ def assert_same_sketch(actual, wanted, changes):
         # A key's bias has no true gradient, so only rounding decides whether it changes.
         may_move = change or name.endswith("key.bias")
         last_bit = np.linalg.norm(actual[name]) * np.finfo("f4").eps if may_move else 1e-12
+        if actual[name].dtype.kind == "i":  # Projections of 60-bit numbers are rounded.
+            last_bit = 1e-14 * np.linalg.norm(actual[name])
         assert error <= TOLERANCE * change + last_bit, name
 
 

@@ -7,7 +7,7 @@ import tensor_files
 import torch
 from commands import edit_json, parse_lines, write_rows
 from family_configs import CONFIGS, VOCABULARY
-from model_cases import PROMPT, REPLY_LENGTH, ROW_LENGTHS, RUNS, runs_of, sketches_of
+from model_cases import LONGER_PROMPT, PROMPT, REPLY_LENGTH, ROW_LENGTHS, RUNS, runs_of, sketches_of
 from peft import LoraConfig, PeftModel, get_peft_model
 from reference_files import quantized, stored_tensors, with_predictors
 from reference_objective import Objective
@@ -77,6 +77,8 @@ def randomize_routing(model, random):
     for name, tensor in model.state_dict().items():
         if name.endswith("e_score_correction_bias"):
             tensor.copy_(torch.tensor(random.normal(0, 0.1, tensor.shape)))
+        if name.endswith("layer_scalar"):
+            tensor.fill_(random.uniform(0.6, 1.4))
         if name.endswith("tid2eid"):
             scores = random.random((len(tensor), model.config.n_routed_experts))
             tensor.copy_(torch.tensor(scores.argsort()[:, : tensor.shape[1]]))
@@ -160,9 +162,9 @@ def write_logits(case, random):
 
 
 @torch.no_grad()
-def greedy_reply(case):
+def greedy_reply(case, prompt=PROMPT):
     """Without a cache, and past any end token."""
-    model, ids = load(case), [*PROMPT.encode()]
+    model, ids = load(case), [*prompt.encode()]
     for _ in range(REPLY_LENGTH):
         ids.append(model(torch.tensor([ids]), use_cache=False).logits[0, -1].argmax().item())
     return ids[-REPLY_LENGTH:]
@@ -220,6 +222,8 @@ def write_case(case, name, seed):
         loss=score(load(case), rows), adapted_loss=score(load(case, case / "adapter"), rows)
     )
     figures |= dict(parameters=count_parameters(case), reply=greedy_reply(case))
+    if name == "phi3_long":
+        figures |= dict(long_reply=greedy_reply(case, LONGER_PROMPT))
     sketches = {}
     for run in runs_of(name):
         figures[run], start, end = run_reference(case, name, run)

@@ -15,7 +15,7 @@ namespace {
 
 // There are two batch slots of three new tokens, over pages of 8 rows in any order. The second has
 // padding.
-void add_paged_attention(Table& table, DType dtype, int64_t size, int64_t window) {
+void add_paged_attention(Table& table, DType dtype, int64_t size, int64_t window, double cap = 0) {
   const bool is_quantized = dtype == DType::u8;
   const Shape pool{96, 2, size};
   const auto rows = [&](int64_t factor) {
@@ -24,8 +24,8 @@ void add_paged_attention(Table& table, DType dtype, int64_t size, int64_t window
   };
   const auto apply = [=](Args x) {
     const Tensor scales = is_quantized ? cast(x[6], DType::f32) / 256 : Tensor();
-    const auto [result, log_sum] =
-        paged_attention(x[0], {x[1], scales}, {x[2], scales}, {x[3], x[4], x[5]}, 8, 0.4, window);
+    const auto [result, log_sum] = paged_attention(x[0], {x[1], scales}, {x[2], scales},
+                                                   {x[3], x[4], x[5]}, 8, 0.4, window, cap);
     return result + expand_dims(transpose(maximum(log_sum, -4)), 2);
   };
   const auto reference = [=](In x, At i) {
@@ -43,6 +43,7 @@ void add_paged_attention(Table& table, DType dtype, int64_t size, int64_t window
       };
       double score = 0;
       for (int64_t k = 0; k < size; ++k) score += 0.4 * x[0](i[0], i[1], k) * read(1, k);
+      score = capped(score, cap);
       weights += std::exp(score);
       mixed += std::exp(score) * read(2, i[2]);
     }
@@ -145,6 +146,7 @@ void add_generation_ops(Table& table) {
   add_paged_attention(table, DType::f32, 19, 0);
   add_paged_attention(table, DType::f16, 64, 35);
   add_paged_attention(table, DType::bf16, 32, 0);
+  add_paged_attention(table, DType::f32, 32, 21, 0.6);
   add_paged_attention(table, DType::u8, 16, 5);
   add_draws(table);
   for (const int64_t rows : {3, 9}) {

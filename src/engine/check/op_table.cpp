@@ -220,7 +220,8 @@ void add_norms(Table& table) {
 }
 
 void add_attention(Table& table, const char* name, int64_t queries, int64_t keys,
-                   Visibility (*seen_by)(int32_t key), int64_t reach = 0, bool with_sink = false) {
+                   Visibility (*seen_by)(int32_t key), int64_t reach = 0, bool with_sink = false,
+                   double cap = 0) {
   Input mask = integers({keys, 4}, {});
   for (int32_t key = 0; key < keys; ++key) {
     for (const int32_t bound : std::bit_cast<std::array<int32_t, 4>>(seen_by(key)))
@@ -229,8 +230,8 @@ void add_attention(Table& table, const char* name, int64_t queries, int64_t keys
   table.push_back({name,
                    {{{queries, 4, 5}, -2, 2}, {{keys, 2, 5}, -2, 2}, {{keys, 2, 17}}, mask},
                    [=](Args x) {
-                     const auto [result, log_sum] =
-                         attention_with_log_sum(x[0], x[1], x[2], x[3], 0.7, {.reach = reach});
+                     const auto [result, log_sum] = attention_with_log_sum(
+                         x[0], x[1], x[2], x[3], 0.7, {.reach = reach}, {}, cap);
                      return with_sink ? result * expand_dims(sigmoid(transpose(log_sum)), 2)
                                       : result;
                    },
@@ -243,8 +244,9 @@ void add_attention(Table& table, const char* name, int64_t queries, int64_t keys
                        double score = 0;
                        for (int k = 0; k < 5; ++k)
                          score += x[0](i[0], i[1], k) * x[1](key, i[1] / 2, k);
-                       weights += std::exp(0.7 * score);
-                       mixed += std::exp(0.7 * score) * x[2](key, i[1] / 2, i[2]);
+                       const double weight = std::exp(capped(0.7 * score, cap));
+                       weights += weight;
+                       mixed += weight * x[2](key, i[1] / 2, i[2]);
                      }
                      return weights == 0 ? 0 : mixed / weights;
                    },
@@ -303,6 +305,9 @@ void add_attentions(Table& table) {
   add_attention(
       table, "attention_with_sink", 37, 37, [](int32_t key) { return Visibility{key, 37}; }, 37,
       true);
+  add_attention(
+      table, "attention_with_soft_cap", 70, 70,
+      [](int32_t key) { return Visibility{key, std::min(key + 50, 70)}; }, 50, true, 1.5);
   add_attention(table, "attention_two_runs", 133, 133, [](int32_t key) {
     return key < 30   ? Visibility{key, 50, 90, 133}
            : key < 90 ? Visibility{0, 0, key, 90}
@@ -312,15 +317,16 @@ void add_attentions(Table& table) {
                 [](int32_t key) { return Visibility{key - 99, 3}; });
 }
 
-void add_log_prob(Table& table, const char* name, DType weight_type, std::vector<double> targets) {
+void add_log_prob(Table& table, const char* name, DType weight_type, std::vector<double> targets,
+                  double cap = 0) {
   const auto tokens = std::ssize(targets);
   table.push_back(
       {name,
        {{{tokens, 19}}, {{83, 19}, -1, 1, weight_type}, integers({tokens}, std::move(targets))},
-       [](Args x) { return linear_log_prob(x[0], x[1], x[2]); },
-       [](In x, At i) {
+       [=](Args x) { return linear_log_prob(x[0], x[1], x[2], 0, cap); },
+       [=](In x, At i) {
          const auto logit = [&](auto row) {
-           return total(19, [&](int64_t k) { return x[0](i[0], k) * x[1](row, k); });
+           return capped(total(19, [&](int64_t k) { return x[0](i[0], k) * x[1](row, k); }), cap);
          };
          if (x[2](i[0]) < 0) return 0.0;
          return logit(x[2](i[0])) -
@@ -382,6 +388,7 @@ std::vector<OpCase> op_table() {
   }
   add_log_prob(table, "log_prob", DType::f32, {3, -100, 82, 0, -100, 3, 41});
   add_log_prob(table, "log_prob_bfloat16", DType::bf16, {-100, 5, 7});
+  add_log_prob(table, "log_prob_with_soft_cap", DType::f32, {3, -100, 82, 0}, 1.5);
   add_log_prob(table, "log_prob_unlabelled", DType::f32, {-100, -100});
   return table;
 }

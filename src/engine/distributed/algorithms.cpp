@@ -4,6 +4,7 @@
 
 #include "engine/distributed/collectives.h"
 #include "engine/ops/ops.h"
+#include "engine/ops/soft_cap.h"
 
 namespace proa {
 namespace {
@@ -103,16 +104,18 @@ Tensor scatter_own_rows(const Tensor& rows, const Tensor& indices, int64_t count
 }
 
 // The kernel gives a logit less this rank's log-sum-exp, and the logit is one dot product.
-SplitLogProb::SplitLogProb(Tensor hidden, Tensor weight, const Tensor& targets, const Axis& axis)
+SplitLogProb::SplitLogProb(Tensor hidden, Tensor weight, const Tensor& targets, double cap,
+                           const Axis& axis)
     : hidden_(std::move(hidden)), weight_(std::move(weight)) {
   const OwnRows own(targets, weight_.extent(0), axis);
   const Tensor has_none = less(targets, 0);
   targets_ = where(has_none, targets, own.places);
   is_own_ = cast(own.is_own, hidden_.dtype());
-  const Tensor logit = sum(hidden_ * target_rows(), {1});
-  const Tensor log_sum = logit - emit(op::log_prob, {hidden_, weight_, targets_})[0];
+  logit_ = soft_cap(sum(hidden_ * target_rows(), {1}), cap);
+  const Tensor log_sum =
+      logit_ - emit(op::log_prob, {hidden_, weight_, targets_}, with_soft_cap({}, cap))[0];
   const Tensor all =
-      all_gather(concat({expand_dims(log_sum, 0), expand_dims(logit * is_own_, 0)}, 0), axis);
+      all_gather(concat({expand_dims(log_sum, 0), expand_dims(logit_ * is_own_, 0)}, 0), axis);
   const Tensor top = max(row(all, 1, 0), {0});
   const Tensor whole = top + log(sum(exp(row(all, 1, 0) - top), {0}));
   share_ = exp(log_sum - whole);
@@ -128,7 +131,8 @@ Tensor SplitLogProb::target_rows() const {
 Tensors SplitLogProb::gradients(const Tensor& cotangent, const Attributes& attributes) const {
   Tensors results =
       emit(op::log_prob_grad, {hidden_, weight_, targets_, cotangent * share_}, attributes);
-  const Tensor rest = expand_dims(where(less(targets_, 0), 0, cotangent * (is_own_ - share_)), 1);
+  const Tensor d_logit = where(less(targets_, 0), 0, cotangent * (is_own_ - share_));
+  const Tensor rest = expand_dims(through_soft_cap(d_logit, logit_, soft_cap_of(attributes)), 1);
   results[0] = result_;
   results[1] = results[1] + rest * target_rows();
   if (results.size() > 2)

@@ -24,7 +24,7 @@ Tensor scatter_own_rows(const Tensor& rows, const Tensor& indices, int64_t count
 // numbers for each token.
 class SplitLogProb {
  public:
-  SplitLogProb(Tensor hidden, Tensor weight, const Tensor& targets, const Axis& axis);
+  SplitLogProb(Tensor hidden, Tensor weight, const Tensor& targets, double cap, const Axis& axis);
 
   const Tensor& result() const { return result_; }
 
@@ -37,7 +37,7 @@ class SplitLogProb {
 
   Tensor hidden_, weight_;
   Tensor targets_;  // A target that another rank has is replaced by some class of this one.
-  Tensor is_own_, share_, result_;
+  Tensor is_own_, logit_, share_, result_;
 };
 
 // Returns the offsets of a grouped product within this rank's `rows` of the sorted rows.

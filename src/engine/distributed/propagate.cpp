@@ -11,6 +11,7 @@
 #include "engine/distributed/pieces.h"
 #include "engine/graph/sharding.h"
 #include "engine/ops/ops.h"
+#include "engine/ops/soft_cap.h"
 
 namespace proa {
 namespace {
@@ -342,7 +343,9 @@ class Propagator {
   LocalResults localize_log_prob(const Node& node) {
     const Tensors in = operands(node, {kReplicate, shard(0), kReplicate, kReplicate});
     const std::array key{key_of(node.inputs[0]), key_of(node.inputs[1]), key_of(node.inputs[2])};
-    const SplitLogProb& head = heads_.try_emplace(key, in[0], in[1], in[2], axis_).first->second;
+    const SplitLogProb& head =
+        heads_.try_emplace(key, in[0], in[1], in[2], soft_cap_of(node.attributes), axis_)
+            .first->second;
     if (node.op == &op::log_prob) return {{head.result()}, {kReplicate}};
     return {head.gradients(in[3], node.attributes), {kReplicate, kPartial, shard(0)}};
   }

@@ -8,6 +8,7 @@
 #include "engine/ops/movement.h"
 #include "engine/ops/numeric.h"
 #include "engine/ops/reduce.h"
+#include "engine/ops/soft_cap.h"
 
 namespace proa {
 namespace {
@@ -63,7 +64,8 @@ struct DenseAttention {
         k(by_group(inputs[1], groups)),
         v(by_group(inputs[2], groups)) {
     const Tensor visible = dense_mask(inputs[3], inputs[0].extent(0));
-    const Tensor scores = where(visible, linear(q, k) * attributes[attr::scale], -1e30);
+    capped = soft_cap(linear(q, k) * attributes[attr::scale], soft_cap_of(attributes));
+    const Tensor scores = where(visible, capped, -1e30);
     const Tensor top = stop_gradient(max(scores, {-1}));
     weights = where(visible, exp(log_softmax(scores)), 0);
     log_sum = top + log(sum(exp(scores - expand_dims(top, -1)), {-1}));
@@ -76,7 +78,7 @@ struct DenseAttention {
   Tensor dropped(const Tensor& x) const { return factors ? x * factors : x; }
 
   int64_t groups;
-  Tensor q, k, v, weights, log_sum, factors;
+  Tensor q, k, v, capped, weights, log_sum, factors;
 };
 
 Tensors attention_decomposition(const Tensors& inputs, const Attributes& attributes) {
@@ -114,7 +116,8 @@ Tensors attention_grad_decomposition(const Tensors& inputs, const Attributes& at
     mean = sum(d_result * by_group(inputs[4], dense.groups), {-1});
   }
   if (inputs.size() > 7) mean = mean - reshape(inputs[7], mean.shape());
-  const Tensor d_scores = dense.weights * (d_weights - expand_dims(mean, -1)) * scale;
+  const Tensor d_capped = dense.weights * (d_weights - expand_dims(mean, -1));
+  const Tensor d_scores = through_soft_cap(d_capped, dense.capped, soft_cap_of(attributes)) * scale;
   const auto over_queries = [](const Tensor& left, const Tensor& right) {
     return permute(sum(matmul(transpose(left), right), {1}), {1, 0, 2});
   };
@@ -191,7 +194,7 @@ Attended attention_with_log_sum(const Tensor& q, const Tensor& k, const Tensor& 
 
 Attended attention_with_log_sum(const Tensor& q, const Tensor& k, const Tensor& v,
                                 const Tensor& mask, double scale, const AttentionPattern& pattern,
-                                const AttentionDropout& dropout) {
+                                const AttentionDropout& dropout, double cap) {
   if (pattern.reach > 0 && q.extent(0) != k.extent(0)) {
     throw InputError("attention: a reach needs as many queries as keys, not {} and {}", q.extent(0),
                      k.extent(0));
@@ -206,8 +209,8 @@ Attended attention_with_log_sum(const Tensor& q, const Tensor& k, const Tensor& 
     inputs.insert(inputs.end(), {dropout.seeds, dropout.positions});
     attributes.set(attr::has_dropout, true).set(attr::dropout_rate, dropout.rate);
   }
-  const Tensors results =
-      emit(dropout.rate > 0 ? op::dropout_attention : op::attention, inputs, attributes);
+  const Tensors results = emit(dropout.rate > 0 ? op::dropout_attention : op::attention, inputs,
+                               with_soft_cap(attributes, cap));
   return {results[0], results[1]};
 }
 

@@ -38,9 +38,9 @@ constexpr uint32_t dropout_threshold(double rate) {
 }
 
 // Computes attention with dropout. The weights that stay are divided by 1 - rate, and the
-// log-sum-exp is that of all the scores.
+// log-sum-exp is that of all the scores. `cap`, unless it is 0, is the scores' soft cap.
 Attended attention_with_log_sum(const Tensor& q, const Tensor& k, const Tensor& v,
                                 const Tensor& mask, double scale, const AttentionPattern& pattern,
-                                const AttentionDropout& dropout);
+                                const AttentionDropout& dropout, double cap = 0);
 
 }  // namespace proa

@@ -6,6 +6,7 @@
 #include "engine/ops/matmul.h"
 #include "engine/ops/movement.h"
 #include "engine/ops/reduce.h"
+#include "engine/ops/soft_cap.h"
 
 namespace proa {
 namespace {
@@ -25,8 +26,12 @@ Tensor is_target(const Tensors& inputs) {
   return equal(expand_dims(inputs[2], 1), iota(inputs[1].extent(0)));
 }
 
-Tensors log_prob_decomposition(const Tensors& inputs, const Attributes& /*attributes*/) {
-  return {sum(where(is_target(inputs), log_softmax(linear(inputs[0], inputs[1])), 0), {1})};
+Tensor all_logits(const Tensors& inputs, const Attributes& attributes) {
+  return soft_cap(linear(inputs[0], inputs[1]), soft_cap_of(attributes));
+}
+
+Tensors log_prob_decomposition(const Tensors& inputs, const Attributes& attributes) {
+  return {sum(where(is_target(inputs), log_softmax(all_logits(inputs, attributes)), 0), {1})};
 }
 
 Tensors log_prob_vjp(const Backward& b) {
@@ -44,9 +49,10 @@ Types log_prob_grad_type(const Types& inputs, const Attributes& attributes) {
 
 Tensors log_prob_grad_decomposition(const Tensors& inputs, const Attributes& attributes) {
   const Tensor& hidden = inputs[0];
-  const Tensor probabilities = exp(log_softmax(linear(hidden, inputs[1])));
-  const Tensor d_logits = expand_dims(where(less(inputs[2], 0), 0, inputs[3]), 1) *
-                          (cast(is_target(inputs), hidden.dtype()) - probabilities);
+  const Tensor logits = all_logits(inputs, attributes);
+  const Tensor d_capped = expand_dims(where(less(inputs[2], 0), 0, inputs[3]), 1) *
+                          (cast(is_target(inputs), hidden.dtype()) - exp(log_softmax(logits)));
+  const Tensor d_logits = through_soft_cap(d_capped, logits, soft_cap_of(attributes));
   Tensors results{log_prob_decomposition(inputs, attributes)[0], matmul(d_logits, inputs[1])};
   if (attributes[attr::weight_grad]) results.push_back(matmul(transpose(d_logits), hidden));
   return results;
@@ -97,8 +103,8 @@ int64_t most_labelled_of(int64_t tokens, const Attributes& attributes) {
 }
 
 Tensor linear_log_prob(const Tensor& hidden, const Tensor& weight, const Tensor& targets,
-                       int64_t most_labelled) {
-  Attributes attributes;
+                       int64_t most_labelled, double cap) {
+  Attributes attributes = with_soft_cap({}, cap);
   if (most_labelled > 0) attributes.set(attr::most_labelled, most_labelled);
   return emit(op::log_prob,
               {cast(hidden, promote(hidden.dtype(), weight.dtype())), weight, targets},

@@ -24,9 +24,10 @@ inline constexpr AttributeKey<bool> weight_grad{"weight_grad"};
 // Computes log_softmax(hidden weight^T)[token, targets[token]], for hidden [tokens, width], weight
 // [classes, width] and int32 targets [tokens]. A negative target gives 0 and costs nothing, and the
 // logits of all tokens are never held at once. `most_labelled`, unless it is 0, is a promise that
-// no more targets count; a device that must size its products in advance relies on it.
+// no more targets count; a device that must size its products in advance relies on it. `cap`,
+// unless it is 0, is the logits' soft cap.
 Tensor linear_log_prob(const Tensor& hidden, const Tensor& weight, const Tensor& targets,
-                       int64_t most_labelled = 0);
+                       int64_t most_labelled = 0, double cap = 0);
 
 // Returns how many of the tokens in a use of either op may be labelled.
 int64_t most_labelled_of(int64_t tokens, const Attributes& attributes);

@@ -1,11 +1,13 @@
 #include "engine/ops/paged.h"
 
 #include "engine/graph/sharding.h"
+#include "engine/ops/attention_dropout.h"
 #include "engine/ops/checks.h"
 #include "engine/ops/elementwise.h"
 #include "engine/ops/indexing.h"
 #include "engine/ops/movement.h"
 #include "engine/ops/reduce.h"
+#include "engine/ops/soft_cap.h"
 
 namespace proa {
 namespace {
@@ -52,8 +54,8 @@ Tensors paged_attention_decomposition(const Tensors& inputs, const Attributes& a
   };
   const Tensor mask = mask_of(slots, q.extent(0) / slots.pages.extent(0),
                               slots.pages.extent(1) * page_size, attributes[attr::window]);
-  const auto [result, log_sum] =
-      attention_with_log_sum(q, view(1), view(2), mask, attributes[attr::scale]);
+  const auto [result, log_sum] = attention_with_log_sum(
+      q, view(1), view(2), mask, attributes[attr::scale], {}, {}, soft_cap_of(attributes));
   return {result, log_sum};
 }
 
@@ -90,12 +92,13 @@ Tensor rows_of_pages(const StoredRows& pool, const Tensor& pages, int64_t page_s
 }
 
 Attended paged_attention(const Tensor& q, const StoredRows& keys, const StoredRows& values,
-                         const BatchSlots& slots, int64_t page_size, double scale, int64_t window) {
+                         const BatchSlots& slots, int64_t page_size, double scale, int64_t window,
+                         double cap) {
   Tensors inputs{q, keys.rows, values.rows, slots.pages, slots.starts, slots.counts};
   if (keys.scales) inputs.insert(inputs.end(), {keys.scales, values.scales});
-  const Tensors results =
-      emit(op::paged_attention, inputs,
-           {attr::page_size(page_size), attr::scale(scale), attr::window(window)});
+  const Tensors results = emit(
+      op::paged_attention, inputs,
+      with_soft_cap({attr::page_size(page_size), attr::scale(scale), attr::window(window)}, cap));
   return {results[0], results[1]};
 }
 

@@ -42,9 +42,9 @@ Tensor rows_of_pages(const StoredRows& pool, const Tensor& pages, int64_t page_s
 
 // Computes causal attention of q [slots * new tokens, heads, size] over pools [rows, groups, size]
 // that already hold the new tokens. With a window, a query sees that many keys at most. Padding
-// gives zeros.
+// gives zeros. `cap`, unless it is 0, is the scores' soft cap.
 Attended paged_attention(const Tensor& q, const StoredRows& keys, const StoredRows& values,
                          const BatchSlots& slots, int64_t page_size, double scale,
-                         int64_t window = 0);
+                         int64_t window = 0, double cap = 0);
 
 }  // namespace proa

@@ -19,6 +19,16 @@ enum class Rotated { whole_head, part_of_head };
 // Llama's sizes and keys, which most families start from.
 ModelSpec llama_like(const Config& config, Rotated rotated = Rotated::whole_head);
 
+// What Gemma 2 and its successors share. Layers slide, unless layer_types says otherwise, but for
+// the last of each `period`.
+ModelSpec gemma_like(const Config& config, int64_t period);
+
+// Gated DeltaNet, with gated attention in every few layers, as Qwen3-Next and its successors have.
+ModelSpec qwen_hybrid(const Config& config);
+
+// Qwen4 with plain MLPs.
+ModelSpec qwen4_like(const Config& config);
+
 // BERT's sizes and keys. Its modules' names start with `body`, such as "bert.".
 ModelSpec bert_like(const Config& config, const std::string& body, const std::string& class_prefix);
 
@@ -62,6 +72,11 @@ std::string rope_type(const Config& rope);
 // These compute RoPE's frequencies: by the usual keys, or for a given base and number of channels.
 Rotary rotary_of(const Config& config, int64_t head_size, Rotated rotated = Rotated::whole_head);
 Rotary rotary_of(const Config& config, const Config& rope, double base, int64_t channels);
+
+// Gives sliding and full layers each their own RoPE, with these bases unless rope_parameters has
+// others. rope_scaling applies to the full layers.
+void rotate_by_layer_type(ModelSpec& spec, const Config& config, double sliding_base,
+                          double full_base);
 
 // Softmax-routed experts of moe_intermediate_size, with the maker's key for their number or
 // transformers'.

@@ -17,19 +17,6 @@ const std::vector<Task> images{image_classification};
 const std::vector<Task> speech{speech_recognition};
 }  // namespace tasks_of
 
-// The most tokens that a mixer's positions allow; 0 for any number.
-int64_t longest_row(const AttentionSpec& mixer) {
-  return mixer.rotary ? mixer.rotary->longest_row : 0;
-}
-
-int64_t longest_row(const DeltaNetSpec& /*mixer*/) {
-  return 0;
-}
-
-int64_t longest_row(const auto& mixer) {
-  return mixer.rotary.longest_row;
-}
-
 }  // namespace
 
 bool Family::does(Task task) const {
@@ -79,10 +66,6 @@ ModelSpec describe(const Config& config) {
     dropout = config.rate("classifier_dropout", config.rate("hidden_dropout", dropout));
   }
   spec.longest_row = spec.learned_positions - spec.first_position();
-  for (const LayerSpec& layer : spec.layers) {
-    const int64_t limit = std::visit([](const auto& m) { return longest_row(m); }, layer.mixer);
-    if (limit > 0) spec.longest_row = limit;
-  }
   for (int64_t i = 0; i < spec.stored_mtp_heads; ++i) {
     spec.storage.unread.push_back(
         fmt::format(".{}.{}.", spec.names.layers, spec.layers.size() + i));

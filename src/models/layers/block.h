@@ -27,7 +27,7 @@ class Block {
     std::optional<Norm> before;
     Sublayer sublayer;
     std::optional<Norm> after;
-    std::optional<HyperConnection> connection;
+    std::shared_ptr<const HyperConnection> connection;
   };
 
   // Adds a sublayer's term `y` to the residual `x`.
@@ -39,7 +39,9 @@ class Block {
   double scale_;
   bool post_norm_;
   bool can_pool_early_;
+  Sublayer ngrams_;
   std::vector<Branch> branches_;
+  const Parameter* output_scale_ = nullptr;
 };
 
 // An index of -1 means no block, and lower ones are recomputed together with block 0.

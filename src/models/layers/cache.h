@@ -17,7 +17,9 @@ struct CacheLayout {
   int64_t states = 1;        // State slots, each for one sequence's recurrent state.
   DType dtype = DType::f32;  // Of the rows, as StoredRows has them. States are float32.
   Axis* heads = nullptr;     // The axis that the heads are sharded over.
-  bool is_on_host = false;   // It then takes memory only as it fills.
+  // If not 0, layers with a sliding window have this many pages, with block tables of their own.
+  int64_t window_pages = 0;
+  bool is_on_host = false;  // It then takes memory only as it fills.
 };
 
 // Holds the keys, values and states of many sequences, under names that the layers choose. Each
@@ -27,12 +29,14 @@ class Cache {
   // The rows of all pages, with their scales if they are quantized.
   struct Pool {
     Variable rows, scales;
+    bool is_windowed = false;
   };
 
   explicit Cache(const CacheLayout& chosen) : layout(chosen) {}
 
-  // Returns a pool with a row of this shape for every `rate` tokens of every page.
-  const Pool& pool(const std::string& name, Shape row, int64_t rate);
+  // Returns a pool with a row of this shape for every `rate` tokens of every page. `window`, unless
+  // it is 0, is how many of a sequence's last tokens are read from it.
+  const Pool& pool(const std::string& name, Shape row, int64_t rate, int64_t window);
 
   // Returns a recurrent state of this shape for every state slot. Each pass replaces it.
   const Variable& state(const std::string& name, Shape shape);
@@ -47,9 +51,14 @@ class Cache {
   int64_t page_multiple() const { return page_multiple_; }
   double bytes_per_token() const { return bytes_per_token_; }
 
+  // The widest window of any pool, and the part of bytes_per_token() that such pools take.
+  int64_t window() const { return window_; }
+  double window_bytes_per_token() const { return window_bytes_per_token_; }
+
   int64_t state_bytes() const;
 
-  // Returns the updates that make one page a copy of another, in each pool. Both are int32 [1].
+  // Returns the updates that make one page a copy of another, in each pool. Both are int32 [2]: a
+  // page, and a window page.
   Updates copy_page(const Tensor& from, const Tensor& to) const;
 
   const CacheLayout layout;
@@ -58,7 +67,9 @@ class Cache {
   Variable make(const TensorType& type) const;
 
   int64_t page_multiple_ = 1;
+  int64_t window_ = 0;
   double bytes_per_token_ = 0;
+  double window_bytes_per_token_ = 0;
   std::map<std::string, Pool> pools_;
   std::map<std::string, Variable> states_;
 };
@@ -67,14 +78,20 @@ class Cache {
 class CacheAccess {
  public:
   // Each batch slot reads its state from one state slot, and writes it to another or to the same.
-  CacheAccess(Cache& cache, BatchSlots batch_slots, Tensor old_slots, Tensor new_slots);
+  // `window_pages` is like the batch slots' pages, if the layout has such.
+  CacheAccess(Cache& cache, BatchSlots batch_slots, Tensor window_pages, Tensor old_slots,
+              Tensor new_slots);
 
-  const BatchSlots& batch_slots() const { return batch_slots_; }
+  // The block tables of a layer with this sliding window, or with none.
+  const BatchSlots& batch_slots(int64_t window = 0) const {
+    return window > 0 ? windowed_slots_ : batch_slots_;
+  }
   int64_t page_size() const { return cache_.layout.page_size; }
 
   // Writes the same number of rows for each batch slot, one for every `rate` tokens. The first is
   // the one that the slot's first token counts towards. Returns the whole pool.
-  StoredRows write(const std::string& name, const Tensor& rows, int64_t rate = 1);
+  StoredRows write(const std::string& name, const Tensor& rows, int64_t rate = 1,
+                   int64_t window = 0);
 
   // These read and write each batch slot's state, [slots, shape...]. It is zeros at the start of a
   // sequence.
@@ -92,12 +109,12 @@ class CacheAccess {
   Updates updates;
 
  private:
-  const Tensor& places(int64_t rows, int64_t rate);
+  const Tensor& places(int64_t rows, int64_t rate, int64_t window);
 
   Cache& cache_;
-  BatchSlots batch_slots_;
+  BatchSlots batch_slots_, windowed_slots_;
   Tensor old_slots_, new_slots_;
-  std::map<int64_t, Tensor> places_;  // By rate.
+  std::map<std::pair<int64_t, bool>, Tensor> places_;  // By rate, and whether there is a window.
 };
 
 }  // namespace proa

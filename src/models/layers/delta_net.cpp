@@ -1,10 +1,9 @@
-// Gated DeltaNet, the linear attention of Qwen3-Next.
+// Gated DeltaNet, the linear attention of Qwen3-Next and its successors.
 #include <cmath>
 
 #include "engine/autodiff/delta_rule.h"
-#include "engine/ops/causal_convolution.h"
 #include "engine/ops/ops.h"
-#include "models/layers/forward.h"
+#include "models/layers/short_convolution.h"
 
 namespace proa {
 namespace {
@@ -16,8 +15,7 @@ class DeltaNet {
         name_(scope.name("")),
         keys_(spec.key_heads * spec.key_size),
         values_(spec.value_heads * spec.value_size),
-        vectors_(scope.linear("in_proj_qkvz", scope.spec().width, 2 * keys_ + 2 * values_)),
-        rates_(scope.linear("in_proj_ba", scope.spec().width, 2 * spec.value_heads)),
+        inputs_(declare_inputs(scope)),
         filters_(scope.matrix("conv1d.weight", {2 * keys_ + values_, 1, spec.kernel})),
         step_bias_(scope.parameter("dt_bias", {spec.value_heads}, {.amount = 1})),
         log_speed_(scope.parameter("A_log", {spec.value_heads}, {Initial::Law::uniform, 2.75})),
@@ -26,40 +24,55 @@ class DeltaNet {
 
   Tensor operator()(const Tensor& x, Forward& pass) const {
     const int64_t tokens = x.extent(0);
-    const Tensors qkvz = project(*vectors_, x, {keys_, keys_, values_, values_}, pass);
-    const Tensors rates = project(*rates_, x, {spec_.value_heads, spec_.value_heads}, pass);
-    const Tensors qkv =
-        split(convolve(concat({qkvz[0], qkvz[1], qkvz[2]}, 1), pass), 1, {keys_, keys_, values_});
+    const auto [vectors, gate, strength, step] = project(x, pass);
+    const Tensors qkv = split(activate(spec_.activation, convolve_tokens(vectors, *filters_, pass)),
+                              1, {keys_, keys_, values_});
     const Tensor speed = exp(cast(log_speed_->value(), x.dtype()));
     const Tensor mixed = recur({.q = unit_heads(qkv[0], 1 / std::sqrt(spec_.key_size)),
                                 .k = unit_heads(qkv[1], 1),
                                 .v = reshape(qkv[2], {tokens, spec_.value_heads, -1}),
-                                .log_decay = -speed * softplus(rates[1] + step_bias_->value()),
-                                .strength = sigmoid(rates[0])},
+                                .log_decay = -speed * softplus(step + step_bias_->value()),
+                                .strength = sigmoid(strength)},
                                pass);
-    const Tensor gated = reshape(norm_(mixed), {tokens, -1}) * activate(Activation::silu, qkvz[3]);
+    const Tensor gated = reshape(norm_(mixed), {tokens, -1}) *
+                         (spec_.sigmoid_gate ? sigmoid(gate) : activate(Activation::silu, gate));
     return (*output_)(gated, pass.tokens.noise);
   }
 
  private:
-  // A projection holds, for each key head in turn, its share of every part.
-  Tensors project(const Linear& layer, const Tensor& x, Shape widths, const Forward& pass) const {
-    for (int64_t& width : widths) width /= spec_.key_heads;
-    Tensors parts =
-        split(reshape(layer(x, pass.tokens.noise), {x.extent(0), spec_.key_heads, -1}), 2, widths);
-    for (Tensor& part : parts) part = reshape(part, {x.extent(0), -1});
-    return parts;
+  struct Inputs {
+    Tensor vectors;  // The queries, keys and values.
+    Tensor gate, strength, step;
+  };
+
+  std::vector<const Linear*> declare_inputs(const Scope& scope) const {
+    const int64_t width = scope.spec().width;
+    if (spec_.joins_inputs) {
+      return {scope.linear("in_proj_qkvz", width, 2 * keys_ + 2 * values_),
+              scope.linear("in_proj_ba", width, 2 * spec_.value_heads)};
+    }
+    const Linear* vectors = scope.linear("in_proj_qkv", width, 2 * keys_ + values_);
+    vectors->weight->outputs = {Outputs::Of::other, {keys_, keys_, values_}};
+    return {vectors, scope.linear("in_proj_z", width, values_),
+            scope.linear("in_proj_b", width, spec_.value_heads),
+            scope.linear("in_proj_a", width, spec_.value_heads)};
   }
 
-  // A depthwise causal convolution, over the last few tokens of the same row.
-  Tensor convolve(const Tensor& x, Forward& pass) const {
-    const Tensor rows =
-        pass.cache == nullptr ? x : pass.with_last(spec_.kernel - 1, name_ + "inputs", x);
-    const Tensor mixed =
-        causal_convolution(reshape(rows, {pass.batch_slots(), -1, x.extent(1)}),
-                           transpose(reshape(filters_->value(), {-1, spec_.kernel})),
-                           reshape(pass.tokens.positions, {pass.batch_slots(), -1}));
-    return activate(spec_.activation, reshape(mixed, x.shape()));
+  Inputs project(const Tensor& x, const Forward& pass) const {
+    Tensors all;
+    for (const Linear* layer : inputs_) all.push_back((*layer)(x, pass.tokens.noise));
+    if (!spec_.joins_inputs) return {all[0], all[1], all[2], all[3]};
+    const Tensors qkvz = parts_of(all[0], {keys_, keys_, values_, values_});
+    const Tensors rates = parts_of(all[1], {spec_.value_heads, spec_.value_heads});
+    return {concat({qkvz[0], qkvz[1], qkvz[2]}, 1), qkvz[3], rates[0], rates[1]};
+  }
+
+  // A joined projection holds, for each key head in turn, its share of every part.
+  Tensors parts_of(const Tensor& joined, Shape widths) const {
+    for (int64_t& width : widths) width /= spec_.key_heads;
+    Tensors parts = split(reshape(joined, {joined.extent(0), spec_.key_heads, -1}), 2, widths);
+    for (Tensor& part : parts) part = reshape(part, {joined.extent(0), -1});
+    return parts;
   }
 
   // Gives each key head this length, and repeats it for its value heads.
@@ -105,8 +118,7 @@ class DeltaNet {
   DeltaNetSpec spec_;
   std::string name_;
   int64_t keys_, values_;  // The channels of all heads.
-  const Linear* vectors_;
-  const Linear* rates_;
+  std::vector<const Linear*> inputs_;
   const Parameter* filters_;
   const Parameter* step_bias_;
   const Parameter* log_speed_;

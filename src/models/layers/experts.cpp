@@ -32,9 +32,14 @@ class Pool {
     }
   }
 
-  // In chunks, fewer copies exist at a time, provided that the backward pass recomputes them.
   Tensor operator()(const Tensor& x, Forward& pass, const Tensor& is_own = {}) const {
-    const Routing routing = router_(x, pass, is_own);
+    return run(x, router_(x, pass, is_own), pass);
+  }
+
+  const Router& router() const { return router_; }
+
+  // In chunks, fewer copies exist at a time, provided that the backward pass recomputes them.
+  Tensor run(const Tensor& x, const Routing& routing, const Forward& pass) const {
     const int64_t tokens = x.extent(0);
     const int64_t chunks = std::min(pass.tokens.expert_chunks, tokens);
     if (chunks == 1) return mix(x, routing);
@@ -105,10 +110,26 @@ Sublayer build_pools_by_kind(const ExpertsSpec& spec, const Scope& mlp) {
   };
 }
 
+// The router reads the residual itself.
+Sublayer build_with_own_norms(const ExpertsSpec& spec, const Scope& layer) {
+  const auto norm = [&](std::string_view name) { return layer.norm(name, layer.spec().width); };
+  const Sublayer shared = build_mlp({spec.shared_width, spec.expert.gating}, layer / "mlp");
+  const Pool routed(spec, layer);
+  const Norm before_shared = norm("pre_feedforward_layernorm");
+  const Norm after_shared = norm("post_feedforward_layernorm_1");
+  const Norm before_routed = norm("pre_feedforward_layernorm_2");
+  const Norm after_routed = norm("post_feedforward_layernorm_2");
+  return [=](const Tensor& x, Forward& pass) {
+    const Tensor y = after_shared(shared(before_shared(x), pass));
+    return y + after_routed(routed.run(before_routed(x), routed.router()(x, pass), pass));
+  };
+}
+
 }  // namespace
 
 Sublayer build(const ExpertsSpec& spec, const Scope& layer) {
-  const Scope mlp = layer / "mlp";
+  if (spec.own_norms) return build_with_own_norms(spec, layer);
+  const Scope mlp = layer / layer.spec().names.mlp;
   Sublayer routed = spec.image_width > 0 ? build_pools_by_kind(spec, mlp) : Pool(spec, mlp);
   if (spec.shared_width == 0) return routed;
   const Sublayer shared =

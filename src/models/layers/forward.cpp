@@ -23,13 +23,20 @@ Tensor Tokens::presence() const {
   return cast(reshape(less(slice(mask, 1, 0, 1), slice(mask, 1, 1, 2)), {-1}), DType::f32);
 }
 
+Tensor Tokens::row_lengths() const {
+  return reshape(slice(mask, 1, 1, 2) - slice(mask, 1, 0, 1), {-1}) + positions;
+}
+
 const Rotary::Angles& Forward::angles(const Rotary& rotary) {
   for (const auto& [known, result] : angles_) {
     if (known == rotary) return result;
   }
   const OriginScope outside_any_layer({});
-  return angles_.emplace_back(rotary, rotary.at(tokens.places ? tokens.places : tokens.positions))
-      .second;
+  Tensor is_long = tokens.is_long;
+  if (!is_long && tokens.mask && rotary.longest_short_row < tokens.count())
+    is_long = less(rotary.longest_short_row, tokens.row_lengths());
+  const Tensor& places = tokens.places ? tokens.places : tokens.positions;
+  return angles_.emplace_back(rotary, rotary.at(places, is_long)).second;
 }
 
 Tensor Forward::gates_of(const Units* units) const {
@@ -47,13 +54,22 @@ int64_t Forward::longest_row() const {
   return tokens.pattern.reach > 0 ? tokens.pattern.reach : tokens.count();
 }
 
-Attended Forward::attend(const std::string& name, const Tensor& q, const Tensor& k, const Tensor& v,
-                         double scale, int64_t window) const {
+KeysAndValues Forward::keep(const std::string& name, const Tensor& k, const Tensor& v,
+                            int64_t window) const {
+  if (cache == nullptr) return {{k}, {v ? v : k}};
+  const StoredRows keys = cache->write(name + "keys", k, 1, window);
+  return {keys, v ? cache->write(name + "values", v, 1, window) : keys};
+}
+
+Attended Forward::attend(const std::string& name, const Tensor& q, const KeysAndValues& kept,
+                         const AttentionScores& scores) const {
+  const auto [scale, window, cap] = scores;
   if (cache != nullptr) {
-    const StoredRows keys = cache->write(name + "keys", k);
-    return paged_attention(q, keys, v ? cache->write(name + "values", v) : keys,
-                           cache->batch_slots(), cache->page_size(), scale, window);
+    return paged_attention(q, kept.keys, kept.values, cache->batch_slots(window),
+                           cache->page_size(), scale, window, cap);
   }
+  const Tensor& k = kept.keys.rows;
+  const Tensor& v = kept.values.rows;
   const AttentionDropout dropped =
       attention_dropout(dropout.attention, tokens.noise, tokens.positions, q.extent(1), name);
   if (tokens.is_padding || attention_bias)
@@ -64,7 +80,7 @@ Attended Forward::attend(const std::string& name, const Tensor& q, const Tensor&
   if (!is_causal) pattern.reach = 0;
   if (window > 0 && !tokens.has_forks) pattern.reach = std::min(window, pattern.reach);
   const Tensor mask = window > 0 ? within_window(tokens, window) : tokens.mask;
-  return attention_with_log_sum(q, k, v ? v : k, mask, scale, pattern, dropped);
+  return attention_with_log_sum(q, k, v, mask, scale, pattern, dropped, cap);
 }
 
 Tensor Forward::attend_to_encoder(const std::string& name, const Tensor& q, const Tensor& k,
@@ -102,6 +118,10 @@ Tensor Forward::with_all_earlier(const std::string& name, const Tensor& rows, in
                        ceil_div(cache->page_size(), rate), rows.dtype());
 }
 
+Tensor Forward::row_starts() const {
+  return cache != nullptr ? slot_starts() : iota(tokens.count()) - tokens.positions;
+}
+
 Tensor Forward::slot_starts(int64_t rate) const {
   return quotient(iota(tokens.count()), slot_length()) * (longest_row() / rate);
 }
@@ -121,6 +141,12 @@ Tensor Forward::with_last(int64_t count, const std::string& name, const Tensor& 
 
 Tensor Forward::start_of_last(int64_t count, const Tensor& places) const {
   return batch_slots() == 1 ? places : places + quotient(places, slot_length()) * count;
+}
+
+Tensor look_up_tokens(const Parameter& table, const Tensor& ids, const ModelSpec& spec) {
+  Tensor x = cast(gather(table.value(), ids), DType::f32);
+  if (!spec.padding_id || !spec.freezes_padding_row) return x;
+  return where(expand_dims(equal(ids, *spec.padding_id), 1), stop_gradient(x), x);
 }
 
 // Rounding to the nearest gives the result or one more, whatever the last bits of the division.

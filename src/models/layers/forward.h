@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <list>
+#include <map>
 
 #include "engine/ops/attention.h"
 #include "engine/ops/sparse_attention.h"
@@ -27,6 +28,8 @@ struct Tokens {
   int64_t expert_chunks = 1;  // Expert layers take the tokens in this many chunks.
   // A key's second run may be a second reply to its prompt, at the first reply's positions.
   bool has_forks = false;
+  // bool [tokens]: whether the token's row is long, for LongRoPE. If empty, the mask tells.
+  Tensor is_long;
 
   // With images.
   Tensor places;         // int32 [tokens, axes], which RoPE takes in place of the positions.
@@ -57,6 +60,9 @@ struct Tokens {
 
   // Returns 1 for each token that is not padding, and otherwise 0. It needs a pass without a cache.
   Tensor presence() const;
+
+  // Returns the number of inputs in each token's row. It needs a causal pass without a cache.
+  Tensor row_lengths() const;
 };
 
 // What a training pass produces besides its states: auxiliary losses and statistics.
@@ -73,6 +79,18 @@ struct AuxiliaryOutputs {
   Tensors balance_losses;  // For each layer, summed over rows.
   std::vector<Load> loads;
   Updates running_statistics;  // Batch norm's.
+};
+
+// What attention reads.
+struct KeysAndValues {
+  StoredRows keys, values;
+};
+
+// How attention scores the keys.
+struct AttentionScores {
+  double scale;
+  int64_t window = 0;  // If not 0, a query sees at most this many.
+  double soft_cap = 0;
 };
 
 // The state that the layers of one pass share. Its methods let a layer be written once, with or
@@ -101,10 +119,17 @@ class Forward {
   }
   int64_t slot_length() const { return tokens.count() / batch_slots(); }
 
-  // Attention to these keys and the earlier ones of the row, `window` at most if that is not 0.
-  // Without values, the keys serve as both.
-  Attended attend(const std::string& name, const Tensor& q, const Tensor& k, const Tensor& v,
-                  double scale, int64_t window = 0) const;
+  // Returns what attend() reads: these keys and values or, with a cache, its pools once they have
+  // been added. Without values, the keys serve as both.
+  KeysAndValues keep(const std::string& name, const Tensor& k, const Tensor& v,
+                     int64_t window = 0) const;
+
+  // Attention to the keys of the row so far.
+  Attended attend(const std::string& name, const Tensor& q, const KeysAndValues& kept,
+                  const AttentionScores& scores) const;
+
+  // Returns where each token's row starts in the result of with_all_earlier().
+  Tensor row_starts() const;
 
   // Attention to the encoder's states. With a cache, only a sequence's first pass has those, and so
   // keys and values; later passes read them from the cache.
@@ -134,6 +159,9 @@ class Forward {
   AuxiliaryOutputs* const auxiliary;
   const DropoutRates dropout;
 
+  // What layers leave for later ones, by name.
+  std::map<std::string, Tensors> passed_on;
+
   // The network sets the rest before the first block.
   bool is_causal = true;
   Tensor attention_bias;  // [heads, queries, keys], over a padded row or else all the tokens.
@@ -156,14 +184,21 @@ Sublayer build(const AttentionSpec& spec, const Scope& layer);
 Sublayer build(const LatentAttentionSpec& spec, const Scope& layer);
 Sublayer build(const CompressedAttentionSpec& spec, const Scope& layer);
 Sublayer build(const DeltaNetSpec& spec, const Scope& layer);
+Sublayer build(const ShortConvSpec& spec, const Scope& layer);
 Sublayer build(const MlpSpec& spec, const Scope& layer);
 Sublayer build(const ExpertsSpec& spec, const Scope& layer);
+
+// The term that a layer adds to its input, which is several streams.
+Sublayer build(const NgramSpec& spec, const Scope& layer);
 
 // Attention whose keys and values come from the encoder's states.
 Sublayer build_cross_attention(const AttentionSpec& spec, const Scope& layer);
 
 // An MLP whose projections lie directly in `scope`. It adds itself to `channels`, if given.
 Sublayer build_mlp(const MlpSpec& spec, const Scope& scope, Units* channels = nullptr);
+
+// Returns the float32 rows of a table of tokens. The padding token's row may take no gradient.
+Tensor look_up_tokens(const Parameter& table, const Tensor& ids, const ModelSpec& spec);
 
 // x / divisor, rounded down, for int32 x that is not negative.
 Tensor quotient(const Tensor& x, int64_t divisor);

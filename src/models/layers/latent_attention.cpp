@@ -8,6 +8,7 @@ namespace proa {
 namespace {
 
 constexpr double kEpsilon = 1e-6;  // These norms ignore rms_norm_eps in transformers.
+constexpr const char* kChoice = "chosen entries";
 
 class LatentIndexer {
  public:
@@ -19,7 +20,7 @@ class LatentIndexer {
         key_(scope.linear("wk", scope.spec().width, spec.indexer->head_size)),
         key_norm_(scope.norm("k_norm", spec.indexer->head_size, NormKind::layer, kEpsilon)),
         weights_(scope.linear("weights_proj", scope.spec().width, spec.indexer->heads)) {
-    rotary_.adjacent = false;
+    rotary_.adjacent = spec.indexer->rotates_neighbours;
   }
 
   IndexerInputs operator()(const Tensor& x, const Tensor& short_query, Forward& pass) const {
@@ -66,7 +67,8 @@ class LatentAttention {
     }
     output_ = scope.linear("o_proj", spec.heads * spec.value_size, width, spec.bias);
     heads_->add_inputs(*output_, spec.value_size);
-    if (spec.indexer) indexer_.emplace(spec, (scope / "indexer").as_indexer());
+    if (spec.indexer && spec.indexer->choice != Sharing::takes)
+      indexer_.emplace(spec, (scope / "indexer").as_indexer());
   }
 
   Tensor operator()(const Tensor& x, Forward& pass) const {
@@ -80,7 +82,7 @@ class LatentAttention {
     const Tensors k = split(expand_dims((*down_)(x, noise), 1), 2, {spec_.rank, rotated});
     const Parts query{q[0], spec_.rotary.apply(q[1], angles)};
     const Parts key{norm_(k[0]), spec_.rotary.apply(k[1], angles)};
-    const bool expands = indexer_ ? takes_all(*spec_.indexer, 1, pass) : pass.cache == nullptr;
+    const bool expands = spec_.indexer ? takes_all(*spec_.indexer, 1, pass) : pass.cache == nullptr;
     const Tensor mixed =
         expands ? with_keys(query, key, pass) : with_latents(query, key, x, short_query, pass);
     return (*output_)(reshape(pass.gated(heads_, mixed), {tokens, -1}), noise);
@@ -94,13 +96,13 @@ class LatentAttention {
   Tensor with_keys(const Parts& query, const Parts& key, const Forward& pass) const {
     const int64_t tokens = pass.tokens.count();
     // The other form cannot drop anything, and the two must agree.
-    const Tensor noise = indexer_ ? Tensor() : pass.tokens.noise;
+    const Tensor noise = spec_.indexer ? Tensor() : pass.tokens.noise;
     const Tensor both = (*up_)(reshape(key.plain, {tokens, -1}), noise);
     const Tensors kv =
         split(reshape(both, {tokens, spec_.heads, -1}), 2, {spec_.plain_size, spec_.value_size});
     const Tensor keys = concat({kv[0], broadcast_to(key.rotated, query.rotated.shape())}, 2);
-    return pass.attend(name_, concat({query.plain, query.rotated}, 2), keys, kv[1], spec_.scale)
-        .result;
+    const Tensor q = concat({query.plain, query.rotated}, 2);
+    return pass.attend(name_, q, pass.keep(name_, keys, kv[1]), {spec_.scale}).result;
   }
 
   Tensor with_latents(const Parts& query, const Parts& key, const Tensor& x,
@@ -110,18 +112,28 @@ class LatentAttention {
     const Tensor q = concat({up_->from_heads(concat({query.plain, none}, 2)), query.rotated}, 2);
     const Tensor latents = concat({key.plain, key.rotated}, 2);
     const Tensor mixed =
-        indexer_ ? sparsely(q, pass.with_all_earlier(name_, reshape(latents, {x.extent(0), -1})),
-                            (*indexer_)(stop_gradient(x), stop_gradient(short_query), pass), pass)
-                 : pass.attend(name_, q, latents, {}, spec_.scale).result;
+        spec_.indexer ? sparsely(q, reshape(latents, {x.extent(0), -1}), x, short_query, pass)
+                      : pass.attend(name_, q, pass.keep(name_, latents, {}), {spec_.scale}).result;
     const Tensor both = up_->by_heads(slice(mixed, 2, 0, spec_.rank));
     return slice(both, 2, spec_.plain_size, both.extent(2));
   }
 
-  Tensor sparsely(const Tensor& q, const Tensor& latents, const IndexerInputs& inputs,
-                  Forward& pass) const {
-    const Tensor& positions = pass.tokens.positions;
-    const Tensor first = pass.cache != nullptr ? pass.slot_starts() : iota(q.extent(0)) - positions;
-    const Tensor chosen = choose_entries(*spec_.indexer, inputs, {first, positions + 1}, pass);
+  Tensor sparsely(const Tensor& q, const Tensor& own_latents, const Tensor& x,
+                  const Tensor& short_query, Forward& pass) const {
+    const Tensor latents = pass.with_all_earlier(name_, own_latents);
+    const Candidates candidates{pass.row_starts(), pass.tokens.positions + 1};
+    if (!indexer_) {
+      // An estimate may leave out the layer that chooses.
+      const auto given = pass.passed_on.find(kChoice);
+      const Tensor chosen =
+          given != pass.passed_on.end()
+              ? given->second[0]
+              : candidates.all(std::min(pass.longest_row(), spec_.indexer->top_k));
+      return pass.attend_sparsely(q, latents, chosen, spec_.scale).result;
+    }
+    const IndexerInputs inputs = (*indexer_)(stop_gradient(x), stop_gradient(short_query), pass);
+    const Tensor chosen = choose_entries(*spec_.indexer, inputs, candidates, pass);
+    if (spec_.indexer->choice == Sharing::gives) pass.passed_on[kChoice] = {chosen};
     const auto [mixed, log_sum] = pass.attend_sparsely(q, latents, chosen, spec_.scale);
     record_indexer_loss(inputs, {q, latents, chosen, log_sum, spec_.scale}, pass);
     return mixed;

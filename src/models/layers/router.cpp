@@ -1,5 +1,6 @@
 #include "models/layers/router.h"
 
+#include <cmath>
 #include <limits>
 
 #include "engine/ops/ops.h"
@@ -43,7 +44,8 @@ Router::Router(const RouterSpec& spec, const Scope& mlp, Parameter* biases, int6
       experts_(mlp.units(Units::Kind::experts, spec.experts, spec.groups)),
       bias_(biases),
       bias_row_(row) {
-  logits_->kind = Linear::Kind::router;
+  // transformers makes this router of a linear layer, which PEFT adapts like any other.
+  if (!spec.learned_scales) logits_->kind = Linear::Kind::router;
   const Scope scope = mlp / mlp.spec().names.router;
   const std::string& statics = mlp.spec().names.router_statics;
   if (spec.choice == RouterSpec::Choice::hashed) {
@@ -57,12 +59,20 @@ Router::Router(const RouterSpec& spec, const Scope& mlp, Parameter* biases, int6
     bias_->role = Role::balancing;
     bias_->is_buffer = statics.empty();
   }
+  if (spec.learned_scales) {
+    norm_ = {mlp.parameter("router.scale", {mlp.spec().width}, {.amount = 1}), nullptr,
+             mlp.spec().norm_epsilon};
+    expert_scales_ = mlp.parameter("router.per_expert_scale", {spec.experts}, {.amount = 1});
+    experts_->add_slices(expert_scales_);
+  }
   experts_->add_outputs(*logits_, {Units::Run()});
   experts_->add_slices(bias_, statics.empty() ? 0 : 1);
 }
 
 Routing Router::operator()(const Tensor& x, Forward& pass, const Tensor& is_own) const {
-  Tensor scores = score(spec_.scoring, (*logits_)(x, Tensor()));
+  const Tensor input = spec_.learned_scales ? norm_(x) / std::sqrt(x.extent(1)) : x;
+  Tensor scores =
+      score(spec_.scoring, (*logits_)(input, spec_.learned_scales ? pass.tokens.noise : Tensor()));
   // An expert that is switched off has no share of a softmax, and is never chosen.
   const Tensor gates = pass.gates_of(experts_);
   if (gates) scores = scores * gates;
@@ -70,8 +80,10 @@ Routing Router::operator()(const Tensor& x, Forward& pass, const Tensor& is_own)
   const Tensor experts = choose(scores, pass.tokens.ids, gates);
   if (pass.auxiliary != nullptr) record_load(scores, experts, is_own, pass);
   const Tensor picked = pick(scores, experts);
-  const Tensor weights =
-      (spec_.normalized ? shares(picked, spec_.least_sum) : picked) * spec_.scale;
+  Tensor weights = (spec_.normalized ? shares(picked, spec_.least_sum) : picked) * spec_.scale;
+  if (expert_scales_ != nullptr)
+    weights = weights *
+              reshape(gather(expert_scales_->as_float(), reshape(experts, {-1})), experts.shape());
   if (!is_own) return {experts, weights};
   return {where(is_own, experts, spec_.experts), where(is_own, weights, 0)};
 }

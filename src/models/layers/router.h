@@ -40,6 +40,8 @@ class Router {
   Parameter* bias_;
   int64_t bias_row_;
   Parameter* table_ = nullptr;
+  Norm norm_;
+  const Parameter* expert_scales_ = nullptr;
 };
 
 }  // namespace proa

@@ -1,36 +1,37 @@
-// Manifold-constrained hyper-connections (mHC), which replace DeepSeek-V4's residual connections.
+// Hyper-connections, which replace residual connections where the residual is several streams.
 #pragma once
+
+#include <memory>
 
 #include "models/layers/scope.h"
 
 namespace proa {
 
 // Connects one sublayer to the residual, which is [tokens, streams, width]. Each token decides how
-// its streams are read, written and mixed.
+// its streams are read and written.
 class HyperConnection {
  public:
-  // Declares the parameters. The connection that ends the model only reads.
-  HyperConnection(const Scope& scope, bool writes);
+  // Declares the parameters of the kind that the model has. The connection that ends the model only
+  // reads.
+  static std::shared_ptr<const HyperConnection> declare(const Scope& scope, bool writes);
+
+  virtual ~HyperConnection() = default;
 
   // A sublayer's input, and what write() needs later.
   struct Reading {
-    Tensor input;   // [tokens, width]
-    Tensor logits;  // Of the writing and mixing.
+    Tensor input;  // [tokens, width]
+    Tensor logits;
   };
 
-  // Combines the streams into a sublayer's input.
-  Reading read(const Tensor& streams) const;
+  // Combines the streams into a sublayer's input. `noise` is as for dropout.
+  virtual Reading read(const Tensor& streams, const Tensor& noise) const = 0;
 
-  // Mixes the streams, and adds the sublayer's output to them.
-  Tensor write(const Tensor& streams, const Reading& reading, const Tensor& output) const;
-
- private:
-  StreamsSpec spec_;
-  double norm_epsilon_;
-  Shape parts_;  // How many logits there are of each kind.
-  const Parameter* weight_;
-  const Parameter* bias_;
-  const Parameter* scales_;
+  // Adds the sublayer's output to the streams.
+  virtual Tensor write(const Tensor& streams, const Reading& reading,
+                       const Tensor& output) const = 0;
 };
+
+// Applies an RMS norm with a scale for each channel of each stream, to one stream at a time.
+Tensor norm_by_stream(const Norm& norm, const Tensor& streams);
 
 }  // namespace proa

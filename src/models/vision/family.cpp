@@ -54,16 +54,18 @@ void apply_mrope(ModelSpec& spec, const Config& text, Sections order, Shape usua
   constexpr std::string_view kKey = "mrope_section";
   const Config rope = rope_settings(text);
   const Shape sections = rope.has(kKey) ? rope.counts(kKey) : std::move(usual);
-  const int64_t pairs = std::ssize(spec.layers[0].attention().rotary->frequencies);
-  if (sections.size() != 3 ||
-      (order != Sections::in_turn && std::reduce(sections.begin(), sections.end()) != pairs)) {
-    rope.reject(kKey, fmt::format("expected three counts that add up to {}", pairs));
-  }
-  if (order == Sections::space_first && sections[0] != sections[1])
-    rope.reject(kKey, "the first two must be equal");
   for (LayerSpec& layer : spec.layers) {
+    auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
+    if (attention == nullptr) continue;
+    const int64_t pairs = std::ssize(attention->rotary->frequencies);
+    if (sections.size() != 3 ||
+        (order != Sections::in_turn && std::reduce(sections.begin(), sections.end()) != pairs)) {
+      rope.reject(kKey, fmt::format("expected three counts that add up to {}", pairs));
+    }
+    if (order == Sections::space_first && sections[0] != sections[1])
+      rope.reject(kKey, "the first two must be equal");
     for (int64_t pair = 0; pair < pairs; ++pair)
-      layer.attention().rotary->axes.push_back(axis_of(pair, sections, order));
+      attention->rotary->axes.push_back(axis_of(pair, sections, order));
   }
 }
 

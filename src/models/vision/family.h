@@ -29,7 +29,17 @@ std::vector<AlignerStep> merger_of(const VisionSpec& spec, AlignerStep norm, std
 // Makes the decoder the language model beside that tower.
 ModelSpec with_vision(ModelSpec spec, VisionSpec vision);
 
+// What differs between the towers of Qwen3-VL and its successors.
+struct Qwen3Vision {
+  Shape sections{24, 20, 20};  // The default mrope_section.
+  bool has_deep_stack = true;
+};
+
 // Qwen3-VL's tower and RoPE, for either of its decoders.
-ModelSpec with_qwen3_vision(ModelSpec spec, const Config& config, const Config& text);
+ModelSpec with_qwen3_vision(ModelSpec spec, const Config& config, const Config& text,
+                            const Qwen3Vision& kind = {});
+
+// Qwen3.5's tower and RoPE, before the language model of this family.
+ModelSpec with_qwen3_5_vision(ModelSpec (*language)(const Config&), const Config& config);
 
 }  // namespace proa

@@ -9,6 +9,7 @@
 #include "core/random.h"
 #include "engine/autodiff/grad.h"
 #include "engine/ops/ops.h"
+#include "engine/ops/soft_cap.h"
 #include "train/frozen_model.h"
 #include "train/generator.h"
 #include "train/teacher.h"
@@ -51,9 +52,9 @@ Term divergence_of_tokens(const Recipe& recipe, const ForwardPass& pass,
   const Tensor own_head = stop_gradient(head);
   const int64_t vocabulary = std::min(head.extent(0), teacher.lm_head().shape[0]);
   // Rounding to int8 would take the gradient of all the unlikely tokens for zero.
-  const auto logits = [&](const Tensor& states, const Tensor& matrix) {
-    return slice(recipe.int8 ? exact_linear(states, matrix) : linear(states, matrix), 1, 0,
-                 vocabulary);
+  const auto logits = [&](const Network& network, const Tensor& states, const Tensor& matrix) {
+    const Tensor all = recipe.int8 ? exact_linear(states, matrix) : linear(states, matrix);
+    return soft_cap(slice(all, 1, 0, vocabulary), network.spec().logit_cap);
   };
 
   const int64_t count = pass.most_labelled;
@@ -66,8 +67,8 @@ Term divergence_of_tokens(const Recipe& recipe, const ForwardPass& pass,
     const Tensor states = gather(pass.states, places);
     const Tensor own_states = stop_gradient(states);
     const Tensor each =
-        divergence(recipe, logits(own_states, own_head),
-                   logits(gather(teachers_states, places), teacher.lm_head().as_float()));
+        divergence(recipe, logits(pass.network, own_states, own_head),
+                   logits(teacher, gather(teachers_states, places), teacher.lm_head().as_float()));
     const Tensor total = sum(where(less(-1, gather(pass.batch.targets(), places)), each, 0));
     term.value = term.value + total;
     const Tensors gradients = grad(total, {own_states, own_head});

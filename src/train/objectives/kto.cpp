@@ -54,8 +54,11 @@ class Kto final : public Objective {
       const Example& row = *rows[i];
       Example other = mismatch(
           row, purpose_ == Purpose::companion ? reply_before(i) : known_.at(row.identity).reply);
-      made_.push_back(purpose_ == Purpose::prepare ? std::move(other)
-                                                   : pair_of(row, other, allows_forks(spec_)));
+      made_.push_back(
+          purpose_ == Purpose::prepare
+              ? std::move(other)
+              : pair_of(row, other,
+                        allows_forks(spec_, std::max(std::ssize(row.ids), std::ssize(other.ids)))));
     }
     return pointers_ = pointers_to(made_);
   }

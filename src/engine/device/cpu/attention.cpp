@@ -8,6 +8,7 @@
 #include "engine/device/cpu/kernels.h"
 #include "engine/ops/attention.h"
 #include "engine/ops/attention_dropout.h"
+#include "engine/ops/soft_cap.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/device/cpu/attention.cpp"
@@ -35,6 +36,7 @@ struct Sizes {
         value_size(call.inputs[2].shape[2]),
         reach(call.attributes[attr::reach]),
         scale(static_cast<float>(call.attributes[attr::scale])),
+        cap(static_cast<float>(soft_cap_of(call.attributes))),
         has_d_log_sum(call.inputs.size() > 7),
         dropout(call.attributes[attr::has_dropout] ? call.attributes[attr::dropout_rate] : 0),
         seeds(call.inputs.size() - 2),
@@ -54,7 +56,7 @@ struct Sizes {
   }
 
   int64_t queries, heads, size, keys, groups, value_size, reach;
-  float scale;
+  float scale, cap;
   bool has_d_log_sum;
   double dropout;
   size_t seeds;  // With dropout, their index among the inputs.
@@ -106,12 +108,14 @@ class QueryBlock {
     return keys.count > 0;
   }
 
-  // Sets scores(key, query) to minus infinity where the key is not seen.
-  void hide(const KeyBlock& keys, float* scores) const {
+  // Caps scores(key, query), and sets them to minus infinity where the key is not seen.
+  void finish_scores(const KeyBlock& keys, float* scores) const {
     const Full d;
     const Vector hidden = hn::Set(d, -std::numeric_limits<float>::infinity());
     const Vector places = hn::Iota(d, 0);
     for (int64_t i = 0; i < keys.count; ++i) {
+      if (sizes_.cap != 0)
+        apply_soft_cap(scores + i * kQueries + keys.lane, keys.lanes(), sizes_.cap);
       const Visibility seen = seen_by(keys.first + i);
       if (seen.begin <= keys.lane && seen.end >= keys.lane_end) continue;
       for (int64_t lane = keys.lane; lane < keys.lane_end; lane += kLanes) {
@@ -315,7 +319,7 @@ void forward_block(const Sizes& sizes, const Arguments& arguments, int64_t head,
 
   for (KeyBlock keys; block.advance(keys);) {
     tiles.with_keys(block.k, keys, q_by_channel, sizes.size, scores);
-    block.hide(keys, scores);
+    block.finish_scores(keys, scores);
     for (int64_t lane = keys.lane; lane < keys.lane_end; lane += kLanes) {
       const Vector decay = weigh(scores + lane, keys.count, tops + lane, totals + lane);
       if (!hn::AllTrue(Full(), decay == hn::Set(Full(), 1.0F))) {
@@ -384,17 +388,19 @@ void backward_block(const Sizes& sizes, const Arguments& arguments, int64_t head
   for (KeyBlock keys; block.advance(keys);) {
     const int64_t lane = keys.lane;
     tiles.with_keys(block.k, keys, q_by_channel, size, weights);
-    block.hide(keys, weights);
+    block.finish_scores(keys, weights);
     tiles.with_keys(block.v, keys, dy_by_channel, value_size, d_scores);
     const Full d;
     for (int64_t column = lane; column < keys.lane_end; column += kLanes) {
       const Vector log_sum = hn::Load(d, log_sums + column);
       const Vector mean = hn::Load(d, mean_d_weights + column);
       for (int64_t at = column; at < keys.count * kQueries; at += kQueries) {
-        const Vector weight = exp(d, hn::Load(d, weights + at) - log_sum);
+        const Vector score = hn::Load(d, weights + at);
+        Vector weight = exp(d, score - log_sum);
         const Vector factor =
             dropout ? dropout.factors(keys.first + at / kQueries, column) : hn::Set(d, 1.0F);
         hn::Store(weight * factor, d, weights + at);
+        if (sizes.cap != 0) weight *= soft_cap_slope(d, score, sizes.cap);
         hn::Store(weight * (hn::Load(d, d_scores + at) * factor - mean), d, d_scores + at);
       }
     }

@@ -8,6 +8,7 @@
 #include "engine/device/cpu/gemm.h"
 #include "engine/device/cpu/kernels.h"
 #include "engine/ops/log_prob.h"
+#include "engine/ops/soft_cap.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/device/cpu/log_prob.cpp"
@@ -34,12 +35,16 @@ float largest(const float* values, int64_t count) {
 }
 
 // Returns the target's log-probability. Given its cotangent, turns the logits into theirs.
-float score_row(float* logits, int64_t classes, int32_t target, const float* cotangent) {
+float score_row(float* logits, int64_t classes, int32_t target, float cap, const float* cotangent) {
+  if (cap != 0) apply_soft_cap(logits, classes, cap);
   const float top = largest(logits, classes);
   const float shifted_target = logits[target] - top;
+  const float target_slope =
+      cap == 0 ? 1 : hn::GetLane(soft_cap_slope(Single(), load(Single(), logits + target), cap));
   const float total = sum_lanes(classes, [=](auto d, int64_t i) HWY_ATTR {
-    const auto weight = exp(d, load(d, logits + i) - hn::Set(d, top));
-    hn::StoreU(weight, d, logits + i);
+    const auto logit = load(d, logits + i);
+    const auto weight = exp(d, logit - hn::Set(d, top));
+    hn::StoreU(cap == 0 ? weight : weight * soft_cap_slope(d, logit, cap), d, logits + i);
     return weight;
   });
   if (cotangent != nullptr) {
@@ -51,7 +56,7 @@ float score_row(float* logits, int64_t classes, int32_t target, const float* cot
       hn::StoreU(hn::IfThenZeroElse(weight < hn::Set(d, least), weight) * hn::Set(d, factor), d,
                  logits + i);
     });
-    logits[target] += *cotangent;
+    logits[target] += *cotangent * target_slope;
   }
   return shifted_target - std::log(total);
 }
@@ -89,6 +94,7 @@ class LogProb {
         classes_(call.inputs[1].shape[0]),
         stride_(round_up(classes_, 32) + 16),  // Keeps rows off each other's cache sets.
         chunk_(std::min(tokens_, std::max(kLeastRows, kLogitBytes / (4 * stride_)))),
+        cap_(static_cast<float>(soft_cap_of(call.attributes))),
         weight_dtype_(call.inputs[1].dtype),
         hidden_grad_(call.outputs.size() > 1),
         weight_grad_(call.outputs.size() > 2),
@@ -153,7 +159,7 @@ class LogProb {
       for (int64_t i = begin; i < end; ++i) {
         const int32_t token = chunk[i];
         arguments.out<float>(0)[token] =
-            score_row(logits + i * stride_, classes_, arguments.in<int32_t>(2)[token],
+            score_row(logits + i * stride_, classes_, arguments.in<int32_t>(2)[token], cap_,
                       hidden_grad_ ? arguments.in<float>(3) + token : nullptr);
       }
     });
@@ -179,6 +185,7 @@ class LogProb {
   }
 
   int64_t tokens_, width_, classes_, stride_, chunk_;
+  float cap_;
   DType weight_dtype_;
   bool hidden_grad_, weight_grad_, allow_bf16_;
   int addend_;

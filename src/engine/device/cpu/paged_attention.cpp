@@ -7,6 +7,7 @@
 #include "core/threads.h"
 #include "engine/device/cpu/kernels.h"
 #include "engine/ops/paged.h"
+#include "engine/ops/soft_cap.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/device/cpu/paged_attention.cpp"
@@ -37,13 +38,14 @@ struct Sizes {
         page_size(call.attributes[attr::page_size]),
         window(call.attributes[attr::window]),
         scale(static_cast<float>(call.attributes[attr::scale])),
+        cap(static_cast<float>(soft_cap_of(call.attributes))),
         dtype(call.inputs[2].dtype) {}
 
   // What a part leaves for each query: its sum of values, its top score and its sum of weights.
   int64_t partial() const { return value_size + 2; }
 
   int64_t slots, places, heads, size, rows, groups, value_size, pages, page_size, window;
-  float scale;
+  float scale, cap;
   DType dtype;
 };
 
@@ -211,6 +213,8 @@ class BatchSlot {
     const int64_t padded = round_up(end - begin, kLanes);
     const int64_t from = std::clamp<int64_t>(first_key(place) - begin, 0, end - begin);
     const int64_t to = std::clamp<int64_t>(start_ + place + 1 - begin, from, end - begin);
+    // These scores are yet to be scaled.
+    if (sizes_.cap != 0) apply_soft_cap(scores + from, to - from, sizes_.cap / sizes_.scale);
     std::fill_n(scores, from, -std::numeric_limits<float>::infinity());
     std::fill(scores + to, scores + padded, -std::numeric_limits<float>::infinity());
     const Vector scale = hn::Set(d, sizes_.scale);

@@ -121,6 +121,34 @@ HWY_INLINE hn::Vec<D> exp(D d, hn::Vec<D> x) {
   return hn::IfThenZeroElse(underflows, series * power);
 }
 
+// Near zero, 1 - 2 / (e^2x + 1) cancels, so Taylor's series takes over.
+template <class D>
+HWY_INLINE hn::Vec<D> tanh(D d, hn::Vec<D> x) {
+  const auto one = hn::Set(d, 1.0F);
+  const auto size = hn::Abs(x);
+  const auto far = one - hn::Set(d, 2.0F) / (exp(d, size + size) + one);
+  const auto square = x * x;
+  auto series = hn::MulAdd(hn::Set(d, 62.0F / 2835), square, hn::Set(d, -17.0F / 315));
+  series = hn::MulAdd(series, square, hn::Set(d, 2.0F / 15));
+  series = hn::MulAdd(series, square, hn::Set(d, -1.0F / 3));
+  const auto near = hn::MulAdd(series * square, x, x);
+  return hn::CopySign(hn::IfThenElse(size < hn::Set(d, 0.3F), near, far), x);
+}
+
+// Replaces each value by cap * tanh(value / cap).
+HWY_MAYBE_UNUSED inline void apply_soft_cap(float* values, int64_t count, float cap) {
+  for_lanes(count, [=](auto d, int64_t i) HWY_ATTR {
+    hn::StoreU(tanh(d, load(d, values + i) * hn::Set(d, 1 / cap)) * hn::Set(d, cap), d, values + i);
+  });
+}
+
+// The soft cap's slope where it gave `capped`. That of a hidden score, minus infinity, is 0.
+template <class D>
+HWY_INLINE hn::Vec<D> soft_cap_slope(D d, hn::Vec<D> capped, float cap) {
+  const auto share = capped * hn::Set(d, 1 / cap);
+  return hn::Max(hn::NegMulAdd(share, share, hn::Set(d, 1.0F)), hn::Zero(d));
+}
+
 }  // namespace proa::cpu_kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

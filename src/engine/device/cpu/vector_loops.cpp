@@ -31,20 +31,6 @@ enum class Function {
   minimum
 };
 
-// Near zero, 1 - 2 / (e^2x + 1) cancels, so Taylor's series takes over.
-template <class D>
-HWY_INLINE hn::Vec<D> tanh(D d, hn::Vec<D> x) {
-  const auto one = hn::Set(d, 1.0F);
-  const auto size = hn::Abs(x);
-  const auto far = one - hn::Set(d, 2.0F) / (exp(d, size + size) + one);
-  const auto square = x * x;
-  auto series = hn::MulAdd(hn::Set(d, 62.0F / 2835), square, hn::Set(d, -17.0F / 315));
-  series = hn::MulAdd(series, square, hn::Set(d, 2.0F / 15));
-  series = hn::MulAdd(series, square, hn::Set(d, -1.0F / 3));
-  const auto near = hn::MulAdd(series * square, x, x);
-  return hn::CopySign(hn::IfThenElse(size < hn::Set(d, 0.3F), near, far), x);
-}
-
 // A minimax fit of erf(x) / x as a ratio of polynomials in x^2, to a relative error of 2e-8 before
 // rounding. Beyond 3.92 the function rounds to 1.
 template <class D>

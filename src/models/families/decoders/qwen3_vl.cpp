@@ -7,8 +7,9 @@
 
 namespace proa {
 
-ModelSpec with_qwen3_vision(ModelSpec spec, const Config& config, const Config& text) {
-  apply_mrope(spec, text, Sections::in_turn, {24, 20, 20});
+ModelSpec with_qwen3_vision(ModelSpec spec, const Config& config, const Config& text,
+                            const Qwen3Vision& kind) {
+  apply_mrope(spec, text, Sections::in_turn, kind.sections);
   spec.tied_head = config.flag("tie_word_embeddings", false);
   const Config settings = config.object("vision_config").with_defaults(R"({"patch_size": 16,
       "hidden_act": "gelu_pytorch_tanh", "deepstack_visual_indexes": [8, 16, 24]})");
@@ -30,7 +31,7 @@ ModelSpec with_qwen3_vision(ModelSpec spec, const Config& config, const Config& 
   };
   const int64_t depth = std::ssize(vision.encoder.layers);
   vision.outputs = {{depth - 1, merger(vision.aligners[0])}};
-  const Shape layers = settings.counts("deepstack_visual_indexes");
+  const Shape layers = kind.has_deep_stack ? settings.counts("deepstack_visual_indexes") : Shape();
   for (size_t i = 0; i < layers.size(); ++i) {
     if (layers[i] >= depth || (i > 0 && layers[i] <= layers[i - 1]))
       settings.reject("deepstack_visual_indexes", "expected rising numbers below depth");

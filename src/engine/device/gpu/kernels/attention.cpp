@@ -6,8 +6,10 @@
 #include <bit>
 
 #include "engine/device/gpu/kernels/kernels.h"
+#include "engine/device/gpu/kernels/soft_cap.h"
 #include "engine/ops/attention.h"
 #include "engine/ops/attention_dropout.h"
+#include "engine/ops/soft_cap.h"
 
 namespace proa::gpu {
 namespace {
@@ -92,13 +94,13 @@ constexpr Shader kWeigh{R"(
   float top = old_top, total = 0;
   ALONG_ROW(c) {
     LOAD(values, scores, ROW * width + c);
-    EACH(k) if (SEES(query, first_key + c + k)) top = fmax(top, values[k] * scale);
+    EACH(k) if (SEES(query, first_key + c + k)) top = fmax(top, CAPPED(values[k] * scale));
   }
   REDUCE_ROW(fmax, top);
   ALONG_ROW(c) {
     LOAD(values, scores, ROW * width + c);
     EACH(k) {
-      values[k] = SEES(query, first_key + c + k) ? exp(values[k] * scale - top) : 0;
+      values[k] = SEES(query, first_key + c + k) ? exp(CAPPED(values[k] * scale) - top) : 0;
       total += values[k];
     }
     STORE(weights, ROW * width + c, values[k] * DROPOUT(query, first_key + c + k));
@@ -113,7 +115,7 @@ constexpr Shader kWeigh{R"(
     totals[line] = totals[line] * decay + total;
   }
 )",
-                        kLines};
+                        {kLines, kSoftCap}};
 
 // What the softmax's derivative subtracts from each of a query's d weights.
 constexpr Shader kMeanGrad{R"(
@@ -139,15 +141,16 @@ constexpr Shader kScoreGrad{R"(
   LOAD(grads, d_weights, at);
   EACH(k) {
     const bool is_seen = SEES(query, first_key + k);
-    values[k] = is_seen ? exp(values[k] * scale - log_sum) : 0;
+    const float score = CAPPED(values[k] * scale);
+    values[k] = is_seen ? exp(score - log_sum) : 0;
     const float factor = DROPOUT(query, first_key + k);
-    grads[k] = is_seen ? values[k] * (grads[k] * factor - mean) * scale : 0;
+    grads[k] = is_seen ? values[k] * (grads[k] * factor - mean) * CAP_SLOPE(score) * scale : 0;
     values[k] *= factor;
   }
   STORE(weights, at, values[k]);
   STORE(d_scores, at, grads[k]);
 )",
-                            kLines};
+                            {kLines, kSoftCap}};
 
 // How the queries, or the keys, are cut.
 struct Side {
@@ -216,6 +219,7 @@ class Attention {
         value_size_(call.inputs[2].shape[2]),
         reach_(call.attributes[attr::reach]),
         scale_(static_cast<float>(call.attributes[attr::scale])),
+        cap_(static_cast<float>(soft_cap_of(call.attributes))),
         has_d_log_sums_(call.inputs.size() > 7),
         dropout_(call.attributes[attr::has_dropout] ? call.attributes[attr::dropout_rate] : 0),
         seeds_(call.inputs.size() - 2) {
@@ -366,7 +370,7 @@ class Attention {
       if (auto* view = std::get_if<View>(&value))
         view->count = std::min(view->count, grid.rows * grid.width);
     }
-    gpu.launch(shader, grid, bindings);
+    gpu.launch(shader, grid, with_cap(bindings, cap_));
   }
 
   int64_t lines_of(const Stretch& s) const { return s.count * queries_.lines_of_a_tile(); }
@@ -394,7 +398,7 @@ class Attention {
 
   Side queries_, keys_;
   int64_t size_, value_size_, reach_;
-  float scale_;
+  float scale_, cap_;
   bool has_d_log_sums_;
   double dropout_;
   size_t seeds_;  // With dropout, their index among the inputs.

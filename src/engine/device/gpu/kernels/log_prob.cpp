@@ -3,7 +3,9 @@
 #include "engine/device/gpu/kernels/log_prob.h"
 
 #include "engine/device/gpu/kernels/kernels.h"
+#include "engine/device/gpu/kernels/soft_cap.h"
 #include "engine/ops/log_prob.h"
+#include "engine/ops/soft_cap.h"
 
 namespace proa::gpu {
 namespace {
@@ -50,18 +52,18 @@ constexpr Shader kScore{R"(
   const i64 first = ROW * width;
   const i64 target = HAS_ROW ? targets[ROW] : -1;
   const bool is_labelled = target >= 0 && target < width;
-  const float chosen = is_labelled ? logits[first + target] : 0;
+  const float chosen = is_labelled ? CAPPED(logits[first + target]) : 0;
   float top = chosen, total = 0;
   ALONG_ROW(c) {
     if (!is_labelled) break;
     LOAD(values, logits, first + c);
-    EACH(k) top = fmax(top, values[k]);
+    EACH(k) top = fmax(top, CAPPED(values[k]));
   }
   REDUCE_ROW(fmax, top);
   ALONG_ROW(c) {
     if (!is_labelled) break;
     LOAD(values, logits, first + c);
-    EACH(k) total += exp(values[k] - top);
+    EACH(k) total += exp(CAPPED(values[k]) - top);
   }
   REDUCE_ROW(ADD, total);
   if (LEADS_ROW) {
@@ -71,23 +73,26 @@ constexpr Shader kScore{R"(
 #if BACKWARD
   ALONG_ROW(c) {
     LOAD(values, logits, first + c);
+    EACH(k) values[k] = CAPPED(values[k]);
     const float grad = GET(d_result, ROW);
     STORE(d_logits, first + c,
-          is_labelled ? grad * ((c + k == target ? 1 : 0) - exp(values[k] - top) / total) : 0);
+          is_labelled ? grad * ((c + k == target ? 1 : 0) - exp(values[k] - top) / total) * CAP_SLOPE(values[k]) : 0);
   }
 #endif
-)"};
+)",
+                        kSoftCap};
 
 void score_in_float32(const Launcher& gpu, const LogitChunk& chunk) {
   gpu.launch(kScore, by_rows(chunk.tokens, chunk.classes, run_for({chunk.classes})),
-             {{"logits", chunk.logits},
-              {"d_logits", chunk.d_result ? chunk.d_logits : chunk.d_logits.moving(0)},
-              {"targets", chunk.targets},
-              {"result", chunk.result},
-              {"d_result", chunk.d_result.value_or(chunk.result.moving(0))},
-              {"fault", gpu.fault()},
-              {"kind", static_cast<int64_t>(Fault::log_prob)},
-              {"BACKWARD", Fixed{chunk.d_result.has_value()}}});
+             with_cap({{"logits", chunk.logits},
+                       {"d_logits", chunk.d_result ? chunk.d_logits : chunk.d_logits.moving(0)},
+                       {"targets", chunk.targets},
+                       {"result", chunk.result},
+                       {"d_result", chunk.d_result.value_or(chunk.result.moving(0))},
+                       {"fault", gpu.fault()},
+                       {"kind", static_cast<int64_t>(Fault::log_prob)},
+                       {"BACKWARD", Fixed{chunk.d_result.has_value()}}},
+                      chunk.cap));
 }
 
 void pick_rows(const Launcher& gpu, View to, View from, View indices, float missing = 0) {
@@ -112,6 +117,7 @@ class LogProb {
         addend_(addend_index(call)),
         is_backward_(&call.op == &op::log_prob_grad),
         has_weight_grad_(call.attributes[attr::weight_grad]),
+        cap_(static_cast<float>(soft_cap_of(call.attributes))),
         logits_(logits),
         score_(score) {}
 
@@ -169,10 +175,10 @@ class LogProb {
       const View hidden = (rows.hidden + first * width_).moving(count * width_);
       const auto own = [&](View by_token) { return (by_token + first).moving(count); };
       multiply(gpu, logits, {{hidden}, {weight, true}, count, classes_, width_});
-      score_(gpu,
-             {count, classes_, width_, logits.moving(count * classes_),
-              d_logits.moving(count * classes_), hidden, weight, own(rows.targets),
-              own(rows.result), is_backward_ ? std::optional(own(rows.d_result)) : std::nullopt});
+      score_(gpu, {count, classes_, width_, logits.moving(count * classes_),
+                   d_logits.moving(count * classes_), hidden, weight, own(rows.targets),
+                   own(rows.result),
+                   is_backward_ ? std::optional(own(rows.d_result)) : std::nullopt, cap_});
       if (!is_backward_) continue;
       multiply(gpu, rows.d_hidden + first * width_,
                {{d_logits}, {weight}, count, width_, classes_});
@@ -186,6 +192,7 @@ class LogProb {
   int addend_;
   bool is_backward_;
   bool has_weight_grad_;
+  float cap_;
   DType logits_;
   Score score_;
 };

@@ -12,6 +12,7 @@ struct LogitChunk {
   View d_logits;  // In the type of `hidden`. It is `logits` if that is theirs too.
   View hidden, weight, targets, result;
   std::optional<View> d_result;
+  float cap;
 };
 
 // Returns the routine of op::log_prob or op::log_prob_grad, around a kernel that scores logits of

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "engine/device/gpu/kernels/kernels.h"
+#include "engine/device/gpu/kernels/soft_cap.h"
 #include "engine/ops/paged.h"
+#include "engine/ops/soft_cap.h"
 
 namespace proa::gpu {
 namespace {
@@ -42,7 +44,7 @@ constexpr Shader kAttend{R"(
         EACH(k) scores[r] += query[k] * DECODED(keys, key[k], at);
       }
     }
-    _Pragma("unroll") for (int r = 0; r < ROWS; ++r) weights[r][ITEM] = scores[r] * scale;
+    _Pragma("unroll") for (int r = 0; r < ROWS; ++r) weights[r][ITEM] = CAPPED(scores[r] * scale);
     BARRIER();
 
     const int from = FIRST_KEY(row) > first ? FIRST_KEY(row) - first : 0;
@@ -75,7 +77,7 @@ constexpr Shader kAttend{R"(
   }
   if (LANE == 0) PUT(log_sums, LOG_SUM_AT(row), total == 0 ? NO_SCORE : top + log(total));
 )",
-                         {kPaged}};
+                         {kPaged, kSoftCap}};
 
 // Each split's result counts by its share of the exponentials.
 constexpr Shader kJoinSplits{R"(
@@ -114,6 +116,7 @@ PagedAttention::PagedAttention(const Call& call)
       pool_pages(call.inputs[2].shape[0] / page_size),
       window(call.attributes[attr::window]),
       scale(static_cast<float>(call.attributes[attr::scale])),
+      cap(static_cast<float>(soft_cap_of(call.attributes))),
       has_scales(call.inputs.size() > 6) {}
 
 void PagedAttention::launch(Launcher gpu, const Shader& shader, const Tiling& tiling,
@@ -163,7 +166,7 @@ void PagedAttention::launch(Launcher gpu, const Shader& shader, const Tiling& ti
                                    {"PAGE", Fixed{page_size}}});
   Geometry geometry = tiling.geometry;
   geometry.groups = problems * splits;
-  gpu.launch(shader, geometry, std::move(bindings));
+  gpu.launch(shader, geometry, with_cap(std::move(bindings), cap));
   if (splits == 1) return;
   gpu.launch(kJoinSplits, flat(gpu.out(0).count, std::min<int64_t>(run_for({value_size}), 4)),
              {{"results", gpu.out(0)},

@@ -67,7 +67,7 @@ struct PagedAttention {
 
   int64_t slots, places, groups, sharing, key_size, value_size;
   int64_t page_size, table, pool_pages, window;
-  float scale;
+  float scale, cap;
   bool has_scales;
 };
 

@@ -12,6 +12,7 @@
 #include "engine/device/gpu/cuda/kernels/offers.h"
 #include "engine/device/gpu/cuda/kernels/tiles.h"
 #include "engine/ops/attention.h"
+#include "engine/ops/soft_cap.h"
 
 namespace proa::cuda {
 namespace {
@@ -311,7 +312,7 @@ class Attention {
       return type.dtype == dtype_ || type.dtype == DType::f32;
     };
     const TensorType& log_sums = &call.op == &op::attention ? call.outputs[1] : call.inputs[5];
-    return (dtype_ == DType::bf16 || dtype_ == DType::f16) &&
+    return (dtype_ == DType::bf16 || dtype_ == DType::f16) && soft_cap_of(call.attributes) == 0 &&
            std::ranges::all_of(std::array{1, 2, 4, 6}, is_narrow) &&
            std::ranges::all_of(call.outputs, is_result) && log_sums.dtype == DType::f32 &&
            is_size(size_) && is_size(value_size_) && scale_ > 1e-6 && scale_ < 1e6 &&

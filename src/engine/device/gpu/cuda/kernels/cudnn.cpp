@@ -15,6 +15,7 @@
 #include "engine/device/gpu/cuda/kernels/tiles.h"
 #include "engine/device/gpu/cuda/libraries.h"
 #include "engine/ops/attention.h"
+#include "engine/ops/soft_cap.h"
 
 namespace proa::cuda {
 namespace {
@@ -213,7 +214,7 @@ gpu::Prepared prepare_cudnn(const Call& call, const gpu::Hardware& hardware) {
   const auto is_narrow = [&](const TensorType& type) { return type.dtype == call.inputs[0].dtype; };
   if (hardware.capability != kHopper || environment("PROA_CUDNN") != "1" ||
       call.attributes[attr::reach] <= 0 || call.inputs.size() > 7 ||
-      !std::ranges::all_of(results, is_narrow)) {
+      soft_cap_of(call.attributes) != 0 || !std::ranges::all_of(results, is_narrow)) {
     return std::nullopt;
   }
   MaskedAttention flash = flash_attention_for(call, hardware);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "engine/device/gpu/cuda/kernels/offers.h"
+#include "engine/device/gpu/kernels/soft_cap.h"
 #include "engine/ops/log_prob.h"
 
 namespace proa::cuda {
@@ -30,14 +31,14 @@ constexpr Shader kScore{R"(
   float chosen = 0;
   for (int c = ITEM; c < width; c += LANES) chosen += GET(hidden, GROUP * width + c) * GET(weight, target * width + c);
   REDUCE_ROW(ADD, chosen);
-  chosen *= LOG2_E;
+  chosen = CAPPED(chosen) * LOG2_E;
 
   float own_top = chosen, others = 0;
   _Pragma("unroll 4") for (int c = ITEM * RUN; c < classes; c += LANES * RUN) {
     LOAD(values, logits, first + c);
     float next = own_top;
     EACH(k) {
-      values[k] = c + k == target ? NONE : values[k] * LOG2_E;
+      values[k] = c + k == target ? NONE : CAPPED(values[k]) * LOG2_E;
       next = fmax(next, values[k]);
     }
     others *= fast_exp2(own_top - next);
@@ -55,25 +56,30 @@ constexpr Shader kScore{R"(
   const float grad = GET(d_result, GROUP) / total;
   _Pragma("unroll 4") for (int c = ITEM * RUN; c < classes; c += LANES * RUN) {
     LOAD(values, logits, first + c);
-    STORE(logits, first + c, grad * (c + k == target ? others : -fast_exp2(values[k] * LOG2_E - top)));
+    EACH(k) values[k] = CAPPED(values[k]);
+    STORE(logits, first + c,
+          grad * (c + k == target ? others * CAP_SLOPE(chosen / LOG2_E) : -fast_exp2(values[k] * LOG2_E - top) * CAP_SLOPE(values[k])));
   }
-)"};
+)",
+                        kSoftCap};
 
 void score(const Launcher& gpu, const LogitChunk& chunk) {
-  gpu.launch(kScore, Geometry{chunk.tokens, kItems},
-             {{"logits", chunk.logits.moving((chunk.d_result ? 2 : 1) * chunk.logits.count)},
-              {"hidden", chunk.hidden},
-              {"weight", chunk.weight.moving(chunk.hidden.count)},
-              {"targets", chunk.targets},
-              {"result", chunk.result},
-              {"d_result", chunk.d_result.value_or(chunk.result.moving(0))},
-              {"classes", chunk.classes},
-              {"width", chunk.width},
-              {"fault", gpu.fault()},
-              {"kind", static_cast<int64_t>(Fault::log_prob)},
-              {"RUN", Fixed{run_for({chunk.classes})}},
-              {"LANES", Fixed{kItems}},
-              {"BACKWARD", Fixed{chunk.d_result.has_value()}}});
+  gpu.launch(
+      kScore, Geometry{chunk.tokens, kItems},
+      with_cap({{"logits", chunk.logits.moving((chunk.d_result ? 2 : 1) * chunk.logits.count)},
+                {"hidden", chunk.hidden},
+                {"weight", chunk.weight.moving(chunk.hidden.count)},
+                {"targets", chunk.targets},
+                {"result", chunk.result},
+                {"d_result", chunk.d_result.value_or(chunk.result.moving(0))},
+                {"classes", chunk.classes},
+                {"width", chunk.width},
+                {"fault", gpu.fault()},
+                {"kind", static_cast<int64_t>(Fault::log_prob)},
+                {"RUN", Fixed{run_for({chunk.classes})}},
+                {"LANES", Fixed{kItems}},
+                {"BACKWARD", Fixed{chunk.d_result.has_value()}}},
+               chunk.cap));
 }
 
 Prepared prepare_log_prob(const Call& call, const Hardware& /*hardware*/) {

@@ -144,7 +144,7 @@ constexpr Shader kPagedFlash{R"(
 
 Prepared prepare_paged_attention(const Call& call, const Hardware& hardware) {
   const PagedAttention paged(call);
-  if (size_of(call.inputs[0].dtype) != 2 || call.inputs[1].dtype == DType::f64 ||
+  if (size_of(call.inputs[0].dtype) != 2 || paged.cap != 0 || call.inputs[1].dtype == DType::f64 ||
       paged.key_size % kStep != 0 || paged.value_size % kStep != 0 ||
       paged.pool_pages * paged.page_size * paged.groups > INT32_MAX) {
     return std::nullopt;

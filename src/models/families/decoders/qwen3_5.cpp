@@ -1,0 +1,17 @@
+// Qwen3.5 is its language model behind Qwen3-VL's tower, without DeepStack.
+#include "models/vision/family.h"
+
+namespace proa {
+
+ModelSpec with_qwen3_5_vision(ModelSpec (*language)(const Config&), const Config& config) {
+  const Config text = config.object("text_config");
+  return with_qwen3_vision(language(text), config.with_defaults(R"({"image_token_id": 248056,
+      "video_token_id": 248057})"),
+                           text, {.sections = {11, 11, 10}, .has_deep_stack = false});
+}
+
+ModelSpec family::qwen3_5(const Config& config) {
+  return with_qwen3_5_vision(qwen3_5_text, config);
+}
+
+}  // namespace proa
