@@ -46,6 +46,8 @@ CHANGES = {
     "deepseek_v32": dict(num_key_value_heads=4),
     "glm_moe_dsa": dict(num_key_value_heads=4, index_topk_pattern="FSSF"),
     "gemma4_experts": dict(num_global_key_value_heads=2),
+    "phi3_long": dict(hidden_size=24, original_max_position_embeddings=18),
+    "gemma4_text": dict(vocab_size_per_layer_input=VOCABULARY),
     "lfm2": dict(block_ff_dim=24, block_multiple_of=4),
     "olmo3": dict(layer_types=None),
     "ministral": dict(layer_types=None),

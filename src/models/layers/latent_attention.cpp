@@ -127,13 +127,15 @@ class LatentAttention {
       const auto given = pass.passed_on.find(kChoice);
       const Tensor chosen =
           given != pass.passed_on.end()
-              ? given->second[0]
+              ? cast(given->second[0], DType::i32)
               : candidates.all(std::min(pass.longest_row(), spec_.indexer->top_k));
       return pass.attend_sparsely(q, latents, chosen, spec_.scale).result;
     }
     const IndexerInputs inputs = (*indexer_)(stop_gradient(x), stop_gradient(short_query), pass);
     const Tensor chosen = choose_entries(*spec_.indexer, inputs, candidates, pass);
-    if (spec_.indexer->choice == Sharing::gives) pass.passed_on[kChoice] = {chosen};
+    // Only real numbers pass between a pipeline's stages.
+    if (spec_.indexer->choice == Sharing::gives)
+      pass.passed_on[kChoice] = {cast(chosen, DType::f64)};
     const auto [mixed, log_sum] = pass.attend_sparsely(q, latents, chosen, spec_.scale);
     record_indexer_loss(inputs, {q, latents, chosen, log_sum, spec_.scale}, pass);
     return mixed;

@@ -88,6 +88,8 @@ ModelSpec family::gemma4_text(const Config& given) {
     spec.layer_inputs = {config.size("vocab_size_per_layer_input", 262144), width,
                          activation_of(config, "hidden_activation", "gelu_pytorch_tanh")};
   }
+  if (spec.layer_inputs && spec.layer_inputs->vocabulary < spec.vocabulary)
+    config.reject("vocab_size_per_layer_input", "expected at least vocab_size");
   spec.head_rule = HeadRule::none;
   spec.norm = NormKind::rms;
   spec.logit_cap = config.number("final_logit_softcapping", 0);
