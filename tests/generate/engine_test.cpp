@@ -51,7 +51,8 @@ TEST_P(EngineTest, RepliesInABatchAsTransformersDoesAlone) {
 
 TEST_P(EngineTest, TakesTurnsInASmallCache) {
   const Statistics statistics = check_replies({.cache_tokens = 48}, {});
-  EXPECT_EQ(statistics.preemptions > 0, GetParam() != "deepseek_v4");  // That has one large page.
+  const bool has_one_page = GetParam() == "deepseek_v4" || GetParam().starts_with("qwen4");
+  EXPECT_EQ(statistics.preemptions > 0, !has_one_page);
 }
 
 // Each token of transformers' greedy reply is the likeliest, also where the prompt is cached.

@@ -26,7 +26,7 @@ class DecoderTest : public FixtureModelTest {
     const Tensor hidden =
         network()({tensor(ids, {count}), tensor(positions, {count}), tensor(mask, {count, 4})});
     const Tensor last_row = slice(hidden, 0, count - std::ssize(rows.back()), count);
-    return to_vector<float>(linear(last_row, network().lm_head().value()));
+    return to_vector<float>(network().logits(last_row));
   }
 };
 
