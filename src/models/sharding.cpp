@@ -88,9 +88,12 @@ class Annotator {
       return shard_tensor(parameter.state, annotations(parameter, parameter.shape, is_sharded));
     if (parameter.quantized) {
       const Placement placement = of_codes(parameter);
-      for (Tensor* part : {&parameter.quantized->codes, &parameter.quantized->scales})
+      Quantized& weight = *parameter.quantized;
+      for (Tensor* part : {&weight.codes, &weight.scales, &weight.offsets}) {
+        if (!*part) continue;
         shard_tensor(leaf_under(*part),
                      annotations(parameter, part->shape(), is_sharded, placement));
+      }
       return;
     }
     const bool is_in_file = !parameter.is_edited && !model_.stored.entries().empty();

@@ -214,6 +214,9 @@ struct ModuleNames {
   std::string router_statics;  // If set, the module in which the router's bias is a parameter.
 };
 
+// Another quantizer's layout of codes. GPTQ's first format stores each zero point less one.
+enum class Packer { none, bitsandbytes, gptq, gptq_v2, awq };
+
 // How checkpoints differ from the modules.
 struct StorageSpec {
   // Replacements, in turn, that make a stored name into transformers'. They apply to the name
@@ -226,6 +229,7 @@ struct StorageSpec {
   std::vector<std::string> unread{".rotary_emb.inv_freq"};
   QuantFormat linears = QuantFormat::none;
   QuantFormat experts = QuantFormat::none;
+  Packer packer = Packer::none;
   Shape fp8_block{128, 128};   // The weights that share a scale.
   int64_t group = 0;           // The same within a row, for integer formats. 0: the whole row.
   bool rounds_inputs = false;  // Activations are quantized to 8 bits too.

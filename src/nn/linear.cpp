@@ -11,8 +11,8 @@ namespace {
 // x [groups, tokens, width] times each group's share of a quantized weight's rows.
 Tensor quantized_product(const Tensor& x, Quantized weight, bool transposed) {
   const int64_t groups = x.extent(0);
-  for (Tensor* part : {&weight.codes, &weight.scales}) {
-    *part = reshape(*part, {groups, -1, part->extent(-1)});
+  for (Tensor* part : {&weight.codes, &weight.scales, &weight.offsets}) {
+    if (*part) *part = reshape(*part, {groups, -1, part->extent(-1)});
   }
   const Tensor offsets = iota(groups + 1) * x.extent(1);
   return reshape(grouped_matmul(reshape(x, {-1, x.extent(2)}), weight, offsets, transposed),

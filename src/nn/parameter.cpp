@@ -37,7 +37,8 @@ Tensor Parameter::as_float() const {
 int64_t Parameter::bytes() const {
   if (replacement != nullptr) return 0;
   if (!is_quantized()) return held_bytes(value());
-  return held_bytes(quantized->codes) + held_bytes(quantized->scales);
+  return held_bytes(quantized->codes) + held_bytes(quantized->scales) +
+         (quantized->offsets ? held_bytes(quantized->offsets) : 0);
 }
 
 State Parameter::hand_over() {

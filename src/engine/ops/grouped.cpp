@@ -1,5 +1,7 @@
 #include "engine/ops/grouped.h"
 
+#include <utility>
+
 #include "engine/graph/sharding.h"
 #include "engine/ops/checks.h"
 #include "engine/ops/elementwise.h"
@@ -131,6 +133,23 @@ Splits grouped_outer_splits(const Node& /*node*/) {
           {{kUnsharded, kPartialSum, kUnsharded}, {kPartialSum}}};
 }
 
+// The kernels know only codes and scales. So x is put in the codes' order, and the blocks' offsets
+// make a thin product with the sums of its blocks.
+Tensor product_by_parts(Tensor x, Quantized weights, const Tensor& offsets, bool transposed) {
+  if (!transposed) return grouped_matmul(x, dequantize(weights), offsets, false);
+  const Tensor order = std::exchange(weights.order, {});
+  const Tensor shifts = std::exchange(weights.offsets, {});
+  x = at_least_float(x);
+  if (order) x = transpose(gather(transpose(x), order));
+  Tensor y = grouped_matmul(x, weights, offsets, true);
+  if (!shifts) return y;
+  const int64_t blocks = shifts.extent(-1);
+  if (const int64_t lack = blocks * weights.block - x.extent(1); lack > 0)
+    x = concat({x, zeros({x.dtype(), {x.extent(0), lack}})}, 1);
+  const Tensor sums = sum(reshape(x, {x.extent(0), blocks, weights.block}), {2});
+  return y + grouped_matmul(sums, shifts, offsets, true);
+}
+
 }  // namespace
 
 const Op op::grouped_matmul{.name = "grouped_matmul",
@@ -163,6 +182,7 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& weights, const Tensor& offs
 
 Tensor grouped_matmul(const Tensor& x, const Quantized& weights, const Tensor& offsets,
                       bool transposed) {
+  if (weights.offsets || weights.order) return product_by_parts(x, weights, offsets, transposed);
   Attributes attributes = settings(transposed, weights.quant_format, weights.block);
   if (weights.rounds_inputs && transposed) attributes.set(attr::allow_int8, true);
   return emit(op::grouped_matmul, {at_least_float(x), weights.codes, offsets, weights.scales},

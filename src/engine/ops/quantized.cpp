@@ -109,8 +109,15 @@ Tensor dequantize(const Quantized& x) {
           ? cast(x.scales, DType::f32)
           : translate(x.scales, 1, [](int64_t byte, int64_t) { return exponent_value(byte); });
   const int64_t rows = values.type().elements() / shape.back();
-  const Tensor runs = broadcast_to(reshape(scales, {-1, 1}), {scales.type().elements(), x.block});
-  return values * reshape(slice(reshape(runs, {rows, -1}), 1, 0, shape.back()), shape);
+  const auto spread = [&](const Tensor& blocks) {
+    const Tensor runs = broadcast_to(reshape(blocks, {-1, 1}), {blocks.type().elements(), x.block});
+    return reshape(slice(reshape(runs, {rows, -1}), 1, 0, shape.back()), shape);
+  };
+  Tensor result = values * spread(scales);
+  if (x.offsets) result = result + spread(x.offsets);
+  if (!x.order) return result;
+  const Tensor columns = transpose(reshape(result, {rows, -1}));
+  return reshape(transpose(scatter_add(columns, x.order, shape.back())), shape);
 }
 
 }  // namespace proa

@@ -34,6 +34,10 @@ struct Quantized {
   int64_t block = 0;
   // A product may quantize its input to 8 bits, where that is faster.
   bool rounds_inputs = false;
+  // If set, float32 [..., blocks]: what is added to each value of a block, for its zero point.
+  Tensor offsets;
+  // If set, int32: the place along the last axis of each code's value, as in GPTQ's act-order.
+  Tensor order;
 };
 
 // Returns 2 for the 4-bit formats, and 1 for the others.
