@@ -54,7 +54,8 @@ ExportReport export_gguf(const ModelSource& source, const fs::path& tokenizer_fo
   Model model(as_exported(source), Weights::stored);
   require_finite(model.stored.tensors(), source.name);
   if (!source.adapter.empty())
-    require_finite(read_safetensors(source.adapter / kAdapterWeightsFile), source.adapter.string());
+    require_finite(read_weights_file(adapter_weights_file(source.adapter)),
+                   source.adapter.string());
   GgufWriter file;
   const GgufTypes types = add_architecture(file, model, type);
   file.set_count("general.file_type", file_type(type));

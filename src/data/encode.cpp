@@ -160,7 +160,8 @@ ChatEncoder::ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template, const 
     key.add(name);
     if (fs::exists(folder / name)) key.add_file(folder / name);
   }
-  for (const char* name : {"vocab.json", "merges.txt"}) {
+  for (const char* name :
+       {"vocab.json", "merges.txt", "tokenizer.model", "sentencepiece.bpe.model", "tekken.json"}) {
     if (!fs::exists(folder / "tokenizer.json") && fs::exists(folder / name))
       key.add_file(folder / name);
   }

@@ -6,7 +6,6 @@
 namespace proa {
 
 inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
-inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
 // The base's fingerprint. It has a file of its own, because PEFT warns of keys that it does not
 // know.
 inline constexpr std::string_view kFingerprintFile = "base_fingerprint.json";

@@ -24,9 +24,9 @@ std::optional<HeadChoice> head_of_peft(const ModelSource& source, Task task) {
   const HeadSpec spec = describe(source.config()).head;
   const std::string& output =
       (task == Task::token_classification ? spec.for_tokens : spec.for_rows).output;
-  const fs::path file = source.adapter / kAdapterWeightsFile;
+  const fs::path file = adapter_weights_file(source.adapter);
   if (!fs::exists(file)) return HeadChoice{task};  // Only the settings have been downloaded.
-  const TensorMap tensors = read_safetensors(file);
+  const TensorMap tensors = read_weights_file(file);
   const auto found = tensors.find(adapter_prefix(output) + "weight");
   if (found == tensors.end() || found->second.type.shape.empty()) return std::nullopt;
   const int64_t count = found->second.type.shape[0];

@@ -32,8 +32,8 @@ ModelSpec spec_for(const ModelSource& source, const StoredModel& stored) {
 StoredModel open_weights(const ModelSource& source, Weights weights) {
   // A fault in the config explains more than one in the weights.
   const ModelSpec spec = source.base_spec();
-  return {weights == Weights::stored ? read_model_weights(source.folder) : TensorMap(), spec,
-          source.folder, spec.head.is_new || spec.head.task == Task::embedding};
+  return {weights == Weights::stored ? source.weights() : TensorMap(), spec, source.folder,
+          spec.head.is_new || spec.head.task == Task::embedding};
 }
 
 int64_t mtp_heads_for(const ModelSource& source, const Config& config, int64_t wanted) {

@@ -42,7 +42,7 @@ std::string FrozenModel::fingerprint() const {
   const fs::path& adapter = model_.source.adapter;
   return model_.fingerprint() +
          (adapter.empty() ? ""
-                          : " " + fingerprint_of(read_safetensors(adapter / kAdapterWeightsFile)));
+                          : " " + fingerprint_of(read_weights_file(adapter_weights_file(adapter))));
 }
 
 Weights weights_beside(const Model& trained, const Recipe& recipe) {

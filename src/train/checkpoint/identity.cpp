@@ -167,7 +167,7 @@ Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& da
   identity["model_fingerprint"] = model.fingerprint();
   if (const fs::path& adapter = model.source.adapter; !adapter.empty())
     identity["adapter_fingerprint"] =
-        fingerprint_of(read_safetensors(adapter / kAdapterWeightsFile));
+        fingerprint_of(read_weights_file(adapter_weights_file(adapter)));
   if (predicts_tokens(spec.head.task)) {
     identity["tokenized_data_checksum"] = fmt::format("{:016x}", data.checksum());
   } else {
