@@ -221,8 +221,8 @@ void read_base_record(ModelSource& source) {
 }
 
 int64_t adapted_vocabulary(const ModelSpec& spec, const fs::path& folder) {
-  if (!fs::exists(folder / kAdapterWeightsFile)) return 0;
-  const TensorMap tensors = read_safetensors(folder / kAdapterWeightsFile);
+  if (!fs::exists(adapter_weights_file(folder))) return 0;
+  const TensorMap tensors = read_weights_file(adapter_weights_file(folder));
   for (const std::string& name : table_names(spec)) {
     const auto found = tensors.find(std::string(kAdapterRoot) + name);
     if (found != tensors.end() && found->second.type.shape.size() == 2)
@@ -233,10 +233,10 @@ int64_t adapted_vocabulary(const ModelSpec& spec, const fs::path& folder) {
 
 void load_adapter(Model& model, const fs::path& folder) {
   const fs::path config_file = folder / kAdapterConfigFile;
-  const fs::path weights_file = folder / kAdapterWeightsFile;
+  const fs::path weights_file = adapter_weights_file(folder);
   const Config config = Config::read(config_file);
   refuse_other_maths(config);
-  TensorMap tensors = read_safetensors(weights_file);
+  TensorMap tensors = read_weights_file(weights_file);
   rename_factors(tensors, model.network);
   const double dropout = config.number("lora_dropout", 0);
   if (dropout < 0 || dropout >= 1) config.reject("lora_dropout", "expected at least 0 and below 1");
@@ -264,8 +264,8 @@ void load_adapter(Model& model, const fs::path& folder) {
 }
 
 void restore_adapter(const Model& model, const fs::path& folder) {
-  const fs::path file = folder / kAdapterWeightsFile;
-  const TensorMap tensors = read_safetensors(file);
+  const fs::path file = adapter_weights_file(folder);
+  const TensorMap tensors = read_weights_file(file);
   for (const Parameter& factor : model.lora_parameters) {
     assign({{factor.state, cast(from_file(factor, tensors, file), DType::f32)}});
   }
@@ -313,7 +313,7 @@ ModelFiles adapter_files(const Model& model) {
 
 int64_t adapted_mtp_heads(const ModelSpec& spec, const fs::path& folder) {
   if (spec.stored_mtp_heads == 0) return 0;
-  const TensorMap tensors = read_safetensors(folder / kAdapterWeightsFile);
+  const TensorMap tensors = read_weights_file(adapter_weights_file(folder));
   int64_t count = spec.stored_mtp_heads;
   for (; count > 0; --count) {
     const std::string prefix = adapter_prefix(

@@ -44,13 +44,21 @@ Seeds safetensors_seeds() {
   return {read_file(fixture("formats/reference.safetensors"))};
 }
 
-void fuzz_safetensors(std::string_view input) {
-  for (const auto& [name, tensor] : read_safetensors(scratch("a.safetensors", input))) {
+void check_weights(std::string_view file_name, std::string_view input) {
+  for (const auto& [name, tensor] : read_weights_file(scratch(file_name, input))) {
     const std::string_view file = tensor.file->bytes();
     require(tensor.bytes.size() == tensor.type.bytes(), "a tensor has the bytes of its shape");
     require(tensor.bytes.begin() >= file.begin() && tensor.bytes.end() <= file.end(),
             "a tensor lies in its file");
   }
+}
+
+Seeds pickle_seeds() {
+  Seeds seeds;
+  for (const char* name : {"views_zip.bin", "views_legacy.bin", "views_protocol4.bin",
+                           "protocol2.pdparams", "protocol4.pdparams"})
+    seeds.push_back(read_file(fixture("model_files") / name));
+  return seeds;
 }
 
 Seeds jinja_seeds() {
@@ -102,6 +110,17 @@ void fuzz_tokenizer(std::string_view input) {
   const Tokenizer tokenizer = Tokenizer::load(scratch("tokenizer.json", input).parent_path());
   for (const char* text : {"", " I'll pay  12345,\r\n\te\u0301 ﬁ 世界😀 <s>x</s> <|im_end|> "})
     check_encoding(tokenizer, text);
+}
+
+Seeds piece_seeds() {
+  return {read_file(fixture("model_files/tokenizers/bpe.model")),
+          read_file(fixture("model_files/tokenizers/unigram.model"))};
+}
+
+void fuzz_pieces(std::string_view input) {
+  const fs::path folder = scratch("tokenizer.model", input).parent_path();
+  fs::remove(folder / "tokenizer.json");
+  check_encoding(Tokenizer::load(folder), " The <s>ﬁle <tool> 世界 ");
 }
 
 Seeds text_seeds() {
@@ -315,7 +334,8 @@ bool FuzzTarget::accepts(std::string_view input) const {
 
 std::span<const FuzzTarget> fuzz_targets() {
   static constexpr auto kTargets = std::to_array<FuzzTarget>({
-      {"safetensors", safetensors_seeds, fuzz_safetensors},
+      {"safetensors", safetensors_seeds,
+       [](std::string_view input) { check_weights("a.safetensors", input); }},
       {"jinja", jinja_seeds, fuzz_jinja},
       {"pattern", pattern_seeds, fuzz_pattern},
       {"schema", schema_seeds, fuzz_schema},
@@ -332,6 +352,8 @@ std::span<const FuzzTarget> fuzz_targets() {
       {"cache", cache_seeds, fuzz_cache},
       {"image", image_seeds, fuzz_image},
       {"sound", sound_seeds, fuzz_sound},
+      {"pickle", pickle_seeds, [](std::string_view input) { check_weights("a.bin", input); }},
+      {"sentencepiece", piece_seeds, fuzz_pieces},
   });
   return kTargets;
 }

@@ -18,10 +18,30 @@ std::vector<std::string> leading_files(ModelParts parts) {
   return {"config.json", "adapter_config.json"};
 }
 
-bool fetch_vocabulary(const std::function<bool(const std::string&)>& fetch) {
-  if (!fetch("vocab.txt") && !(fetch("vocab.json") && fetch("merges.txt"))) return false;
+// Brings the files that stand in for a tokenizer.json. tokenizer.model is always fetched.
+bool fetch_vocabulary(const fs::path& folder,
+                      const std::function<bool(const std::string&)>& fetch) {
+  if (!fetch("vocab.txt") && !(fetch("vocab.json") && fetch("merges.txt")) &&
+      !fs::exists(folder / "tokenizer.model") && !fetch("sentencepiece.bpe.model") &&
+      !fetch("tekken.json"))
+    return false;
   fetch("added_tokens.json");
   return true;
+}
+
+// Brings the first kind of weights that there is, and names a file that is needed but did not come.
+std::optional<std::string> fetch_weights(const fs::path& folder,
+                                         const std::function<bool(const std::string&)>& fetch) {
+  for (const std::string_view name : kWeightsFiles) {
+    if (fetch(std::string(name))) return std::nullopt;
+    const std::string index = std::string(name).append(kIndexEnding);
+    if (!fetch(index)) continue;
+    for (const auto& [tensor, shard] : read_shard_index(folder / index)) {
+      if (!fetch(shard)) return shard;
+    }
+    return std::nullopt;
+  }
+  return std::string(kWeightsFile);
 }
 
 // Asks `fetch` to bring each file of `parts` into `folder`, and names one that is needed but did
@@ -43,7 +63,7 @@ std::optional<std::string> gather(const fs::path& folder, ModelParts parts,
   if (adapter) fetch("base_fingerprint.json");
   fetch("columns.json");
   // An adapter may use its base's tokenizer, and weights can train on ids without one.
-  const bool tokenizer = fetch("tokenizer.json") || fetch_vocabulary(fetch);
+  const bool tokenizer = fetch("tokenizer.json") || fetch_vocabulary(folder, fetch);
   if (model && fetch("modules.json")) {  // sentence-transformers
     fetch("sentence_bert_config.json");
     fetch("config_sentence_transformers.json");
@@ -53,13 +73,11 @@ std::optional<std::string> gather(const fs::path& folder, ModelParts parts,
     return tokenizer || adapter ? std::nullopt : std::optional<std::string>("tokenizer.json");
   }
 
-  std::string weights(adapter ? "adapter_model.safetensors" : kWeightsFile);
-  if (fetch(weights)) return std::nullopt;
-  if (adapter || !fetch(std::string(kShardIndexFile))) return weights;
-  for (const auto& [tensor, shard] : read_shard_index(folder / kShardIndexFile)) {
-    if (!fetch(shard)) return shard;
+  if (!adapter) return fetch_weights(folder, fetch);
+  for (const std::string_view name : kAdapterWeightsFiles) {
+    if (fetch(std::string(name))) return std::nullopt;
   }
-  return std::nullopt;
+  return std::string(kAdapterWeightsFile);
 }
 
 // A language model whose cache has no template may have one that was never fetched. Only a

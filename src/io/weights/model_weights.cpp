@@ -1,16 +1,21 @@
-// The weights of a model's folder, as one safetensors file or as shards with an index.
+// The weights of a model's folder, as one file or as shards with an index.
 
 #include <set>
 #include <vector>
 
 #include "core/error.h"
+#include "core/strings.h"
+#include "io/weights/pickled_weights.h"
 #include "io/weights/safetensors.h"
 
 namespace proa {
 namespace {
 
-TensorMap read_shards(const fs::path& folder) {
-  const ShardIndex index = read_shard_index(folder / kShardIndexFile);
+TensorMap read_shards(const fs::path& index_file) {
+  const fs::path folder = index_file.parent_path();
+  const auto read =
+      index_file.filename() == kShardIndexFile ? read_safetensors : read_pickled_weights;
+  const ShardIndex index = read_shard_index(index_file);
   std::set<std::string> shards;
   for (const auto& [name, shard] : index) shards.insert(shard);
 
@@ -20,7 +25,7 @@ TensorMap read_shards(const fs::path& folder) {
       throw InputError("{}: this shard is in the index but not in the folder; download it",
                        (folder / shard).string());
     }
-    TensorMap more = read_safetensors(folder / shard);
+    TensorMap more = read(folder / shard);
     tensors.merge(more);
     if (!more.empty()) {
       const auto& [name, tensor] = *more.begin();
@@ -68,18 +73,33 @@ bool is_weights_file(std::string name) {
 
 }  // namespace
 
-TensorMap read_model_weights(const fs::path& folder) {
-  if (fs::exists(folder / kWeightsFile)) return read_safetensors(folder / kWeightsFile);
-  if (fs::exists(folder / kShardIndexFile)) return read_shards(folder);
-  if (fs::exists(folder / "pytorch_model.bin") ||
-      fs::exists(folder / "pytorch_model.bin.index.json")) {
-    throw InputError(
-        "{}: the weights are a Python pickle (pytorch_model.bin), which Proa does not read; load "
-        "them in transformers and call save_pretrained to get safetensors",
-        folder.string());
+TensorMap read_weights_file(const fs::path& file) {
+  return file.extension() == ".safetensors" ? read_safetensors(file) : read_pickled_weights(file);
+}
+
+fs::path find_model_weights(const fs::path& folder) {
+  for (const std::string_view name : kWeightsFiles) {
+    if (fs::exists(folder / name)) return folder / name;
+    if (fs::path index = (folder / name).concat(kIndexEnding); fs::exists(index)) return index;
   }
-  throw InputError("{}: has no {} or {}; name the folder that holds the model's weights",
-                   folder.string(), kWeightsFile, kShardIndexFile);
+  return {};
+}
+
+TensorMap read_model_weights(const fs::path& folder) {
+  const fs::path file = find_model_weights(folder);
+  if (file.empty()) {
+    throw InputError(
+        "{}: has no {}, nor an index of shards; name the folder that holds the model's weights",
+        folder.string(), list_choices(kWeightsFiles));
+  }
+  return file.extension() == ".json" ? read_shards(file) : read_weights_file(file);
+}
+
+fs::path adapter_weights_file(const fs::path& folder) {
+  for (const std::string_view name : kAdapterWeightsFiles) {
+    if (fs::exists(folder / name)) return folder / name;
+  }
+  return folder / kAdapterWeightsFile;
 }
 
 void write_model_weights(const fs::path& folder, std::span<const TensorSource> tensors,

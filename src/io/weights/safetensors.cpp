@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "io/weights/lfs_pointer.h"
 
 namespace proa {
 namespace {
@@ -70,10 +71,7 @@ void for_each_member(std::string_view text, const std::string& path,
 }
 
 std::string_view header_of(std::string_view bytes, const std::string& path) {
-  if (bytes.starts_with("version https://git-lfs")) {
-    throw InputError("{}: a Git LFS pointer, not the weights; run `git lfs pull` in its folder",
-                     path);
-  }
+  refuse_lfs_pointer(bytes, path);
   if (bytes.size() <= kLengthBytes || bytes[kLengthBytes] != '{') {
     throw InputError("{}: not a safetensors file ({}); {}", path,
                      bytes.empty() ? "it is empty" : "it starts with no header", kRemedy);
@@ -100,22 +98,16 @@ std::optional<std::vector<int64_t>> counts_at(const json& entry, const char* key
   return counts;
 }
 
-// Extents of zero are passed over, so that the strides of an empty tensor are safe too.
-bool overflows(const TensorType& type) {
-  int64_t bytes = size_of(type.dtype);
-  return std::ranges::any_of(type.shape, [&](int64_t extent) {
-    return __builtin_mul_overflow(bytes, std::max<int64_t>(extent, 1), &bytes);
-  });
-}
-
-StoredTensor parse_entry(const json& entry, std::string_view data, const std::string& place) {
+StoredTensor parse_entry(const json& entry, std::string_view data, const std::string& place,
+                         bool is_paddles) {
   const auto shape = counts_at(entry, "shape");
   const auto offsets = counts_at(entry, "data_offsets");
   if (!shape || !offsets || offsets->size() != 2 || !entry.contains("dtype") ||
       !entry["dtype"].is_string()) {
     throw InputError("{} lacks a valid dtype, shape or data_offsets; {}", place, kRemedy);
   }
-  const auto& dtype = entry["dtype"].get_ref<const std::string&>();
+  // NumPy has no bfloat16, so Paddle stores it as uint16.
+  const std::string dtype = is_paddles && entry["dtype"] == "U16" ? "BF16" : entry["dtype"];
   const auto* known = std::ranges::find(kDTypes, dtype, &ElementType::name);
   if (known == kDTypes.end()) {
     throw InputError("{} has the unsupported type {:.20}; use a BF16, F16 or F32 checkpoint", place,
@@ -167,6 +159,14 @@ bool is_plain_file_name(std::string_view name) {
 
 }  // namespace
 
+// Extents of zero are passed over, so that the strides of an empty tensor are safe too.
+bool overflows(const TensorType& type) {
+  int64_t bytes = size_of(type.dtype);
+  return std::ranges::any_of(type.shape, [&](int64_t extent) {
+    return __builtin_mul_overflow(bytes, std::max<int64_t>(extent, 1), &bytes);
+  });
+}
+
 TensorMap read_safetensors(const fs::path& file) {
   const std::string path = file.string();
   const auto mapping = std::make_shared<const WatchedFile>(file);
@@ -174,10 +174,14 @@ TensorMap read_safetensors(const fs::path& file) {
   const std::string_view data = mapping->bytes().substr(kLengthBytes + header.size());
 
   TensorMap tensors;
+  bool is_paddles = false;
   for_each_member(header, path, [&](const std::string& name, const json& entry) {
-    if (name == "__metadata__") return;
+    if (name == "__metadata__") {
+      is_paddles = entry.contains("format") && (entry["format"] == "np" || entry["format"] == "pd");
+      return;
+    }
     const std::string place = fmt::format("{}: tensor {:.200}", path, name);
-    StoredTensor tensor = parse_entry(entry, data, place);
+    StoredTensor tensor = parse_entry(entry, data, place, is_paddles);
     tensor.file = mapping;
     tensor.path = path;
     if (!tensors.emplace(name, std::move(tensor)).second) {

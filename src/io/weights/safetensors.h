@@ -1,6 +1,7 @@
 // Reads and writes weights in the safetensors format, as one file or as shards.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <memory>
@@ -28,6 +29,9 @@ struct StoredTensor {
 
 using TensorMap = std::map<std::string, StoredTensor>;
 
+// Whether the bytes or the strides of this type are too large for 64 bits.
+bool overflows(const TensorType& type);
+
 inline constexpr int64_t kMaxSafetensorsHeaderBytes = 100'000'000;
 
 // Maps a file and checks its whole header. No tensor's bytes are touched.
@@ -35,6 +39,15 @@ TensorMap read_safetensors(const fs::path& file);
 
 inline constexpr std::string_view kWeightsFile = "model.safetensors";
 inline constexpr std::string_view kShardIndexFile = "model.safetensors.index.json";
+inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
+
+// The names that a model's and an adapter's weights may have, the preferred one first. A model's
+// may instead be in shards, which a file of that name and kIndexEnding lists.
+inline constexpr std::array<std::string_view, 3> kWeightsFiles{kWeightsFile, "pytorch_model.bin",
+                                                               "model_state.pdparams"};
+inline constexpr std::array<std::string_view, 2> kAdapterWeightsFiles{kAdapterWeightsFile,
+                                                                      "adapter_model.bin"};
+inline constexpr std::string_view kIndexEnding = ".index.json";
 
 // For each tensor, the name of the file beside the index that holds it.
 using ShardIndex = std::map<std::string, std::string>;
@@ -43,8 +56,17 @@ using ShardIndex = std::map<std::string, std::string>;
 ShardIndex read_shard_index(const fs::path& file);
 void write_shard_index(const fs::path& file, const ShardIndex& index, int64_t total_bytes);
 
-// The tensors of a model's folder: model.safetensors, or the shards that its index lists.
+// The file or index that holds a model's weights. Empty if the folder has none.
+fs::path find_model_weights(const fs::path& folder);
+
+// The tensors of that file, or of the shards that it lists.
 TensorMap read_model_weights(const fs::path& folder);
+
+// The file of an adapter's weights. If the folder has none, it is the preferred one.
+fs::path adapter_weights_file(const fs::path& folder);
+
+// The tensors of a file, which is a pickle unless its name ends in .safetensors.
+TensorMap read_weights_file(const fs::path& file);
 
 // A hash of all their names, types and bytes, however they are cut into shards. It is remembered
 // until a file changes.

@@ -144,8 +144,6 @@ TEST(ModelWeights, ExplainsAFaultyFolder) {
     return error();
   };
   EXPECT_THAT(error(), HasSubstr("has no model.safetensors"));
-  folder.write("pytorch_model.bin", "");
-  EXPECT_THAT(error(), HasSubstr("save_pretrained"));
 
   const std::vector sources{bytes_source("a", "1")};
   write_safetensors(folder.path() / "one", sources);
