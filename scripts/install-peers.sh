@@ -3,7 +3,7 @@
 # brings several GB of CUDA, so a CPU build is installed first unless "cuda" is given.
 set -eu
 
-peers=${1:?usage: $0 FOLDER [cuda]}
+peers=${1:?usage: $0 FOLDER [cuda | paddle]}
 python=$peers/bin/python
 
 has() {
@@ -36,6 +36,22 @@ fi
 if ! has lm_eval tenacity; then
   echo "Installing lm-evaluation-harness in $peers" >&2
   "$python" -m pip install -q 'lm_eval[api,hf]'
+fi
+
+# These lie apart and without their dependencies, which would replace the peers' own versions.
+if [ ! -d "$peers-quantizers/auto_gptq" ]; then
+  echo "Installing bitsandbytes, AutoAWQ and AutoGPTQ in $peers-quantizers" >&2
+  BUILD_CUDA_EXT=0 "$python" -m pip install -q --no-deps --target "$peers-quantizers" \
+    bitsandbytes autoawq auto-gptq
+fi
+
+# Only fixtures need Paddle. PaddleNLP cannot be imported with a later aistudio-sdk or pyarrow.
+if [ "${2:-}" = paddle ] && [ ! -x "$peers-paddle/bin/paddlenlp" ]; then
+  echo "Installing PaddlePaddle and PaddleNLP in $peers-paddle" >&2
+  "$(dirname "$0")/install-packages.sh" peers
+  /usr/bin/python3 -m venv "$peers-paddle"
+  "$peers-paddle/bin/pip" install -q paddlepaddle paddlenlp==3.0.0b4 aistudio-sdk==0.2.6 \
+    'pyarrow==21.*'
 fi
 
 # Without micromamba, the comparisons with llama.cpp and Ollama use those on the PATH or are skipped.

@@ -14,7 +14,8 @@ constexpr int kFingerprintVersion = 1;
 }  // namespace
 
 std::string Model::fingerprint() const {
-  nlohmann::json settings = config.json();  // This kind sorts its keys.
+  // This kind sorts its keys. The file is read again, since `config` may be in other terms.
+  nlohmann::json settings = read_json_object(source.folder / "config.json");
   for (const char* key : {"_name_or_path", "transformers_version", "use_cache"})
     settings.erase(key);
   const std::string text = settings.dump() + fingerprint_of(stored.tensors());

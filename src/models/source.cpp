@@ -7,6 +7,7 @@
 #include "models/adapter.h"
 #include "models/families/registry.h"
 #include "models/heads/head_config.h"
+#include "models/paddle.h"
 #include "models/processor_files.h"
 #include "text/tokenizer/tokenizer_json.h"
 
@@ -14,8 +15,7 @@ namespace proa {
 namespace {
 
 bool has_own_weights(const fs::path& folder) {
-  return fs::exists(folder / "config.json") &&
-         (fs::exists(folder / kWeightsFile) || fs::exists(folder / kShardIndexFile));
+  return fs::exists(folder / "config.json") && !find_model_weights(folder).empty();
 }
 
 std::string name_for_adapters(const std::string& model) {
@@ -108,6 +108,14 @@ bool is_task_model(const std::string& model) {
     return false;
   const std::optional<HeadChoice> head = locate_model(model, "", ModelParts::config).find_head();
   return !head || head->task != Task::text_generation;
+}
+
+Config ModelSource::config() const {
+  return without_paddle_dialect(Config::read(folder / "config.json"), folder);
+}
+
+TensorMap ModelSource::weights() const {
+  return without_paddle_layout(read_model_weights(folder), config(), folder);
 }
 
 std::optional<HeadChoice> ModelSource::find_head() const {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "io/hub/hub.h"
+#include "io/weights/safetensors.h"
 #include "models/network.h"
 
 namespace proa {
@@ -28,8 +29,9 @@ struct ModelSource {
   int64_t most_image_pixels = 0;   // If set, it lowers the limit of the model's preprocessing.
   int64_t least_image_pixels = 0;  // If set, it raises the lower limit.
 
-  // The base's config.json.
-  Config config() const { return Config::read(folder / "config.json"); }
+  // The base's config.json and its tensors, both as transformers would have saved them.
+  Config config() const;
+  TensorMap weights() const;
 
   // The chosen or the declared head. Nothing for an encoder that was only pretrained.
   std::optional<HeadChoice> find_head() const;
