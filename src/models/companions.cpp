@@ -2,9 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/log.h"
 #include "models/custom_code.h"
 #include "models/families/registry.h"
 #include "models/processor_files.h"
+#include "text/tokenizer/extend.h"
+#include "text/tokenizer/tokenizer_json.h"
 
 namespace proa {
 namespace {
@@ -18,9 +21,24 @@ void name_tokenizer_class(const fs::path& from, const fs::path& folder) {
   const bool has_tokenizer = fs::exists(folder / "tokenizer.json") ||
                              fs::exists(folder / "vocab.txt") || fs::exists(folder / "vocab.json");
   Json settings = fs::exists(file) ? read_json_object(file) : Json::object();
-  if (name.empty() || !has_tokenizer || settings.contains("tokenizer_class")) return;
+  // Only PaddleNLP has a class of this name.
+  const bool is_named =
+      settings.contains("tokenizer_class") && settings["tokenizer_class"] != "ErnieTokenizer";
+  if (name.empty() || !has_tokenizer || is_named) return;
   settings["tokenizer_class"] = name;
   write_json(file, settings);
+}
+
+// Few programs read SentencePiece's and Mistral's own files, so their tokenizer.json is saved.
+void save_converted_tokenizer(const fs::path& from, const fs::path& folder) {
+  const fs::path file = find_tokenizer_file(from);
+  if (file.extension() != ".model" && file.filename() != "tekken.json") return;
+  try {
+    write_tokenizer_json(folder, read_tokenizer_json(from));
+  } catch (const InputError& error) {
+    // A run on token ids never read the tokenizer, and must not lose its weights to it.
+    warn("no tokenizer.json is saved: {}", error.what());
+  }
 }
 
 }  // namespace
@@ -65,6 +83,7 @@ void save_companions(const ModelSource& source, const fs::path& tokenizer_folder
         "vocab.json", "merges.txt", "vocab.txt", "tokenizer.model"}) {
     copy(tokenizer_folder, name);
   }
+  save_converted_tokenizer(tokenizer_folder, folder);
   name_tokenizer_class(tokenizer_folder, folder);
   // Readers prefer tool_use.jinja for rows with tools, so a chosen template must stand without it.
   const fs::path others = "additional_chat_templates";

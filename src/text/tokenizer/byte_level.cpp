@@ -38,6 +38,12 @@ void append_as_byte_chars(AlignedText& result, const AlignedText& source, ByteRa
   }
 }
 
+std::string byte_chars_of(std::string_view bytes) {
+  std::string token;
+  for (const char byte : bytes) token += alphabet().char_of(byte);
+  return token;
+}
+
 std::optional<std::string> from_byte_chars(std::string_view token) {
   std::string bytes;
   for (const Char c : Chars(token)) {

@@ -12,6 +12,9 @@ namespace proa::pipeline {
 // Appends a part of `source` with each byte as its visible character.
 void append_as_byte_chars(AlignedText& result, const AlignedText& source, ByteRange part);
 
+// Bytes as their visible characters.
+std::string byte_chars_of(std::string_view bytes);
+
 // The bytes that a token stands for, unless it has a character outside the alphabet.
 std::optional<std::string> from_byte_chars(std::string_view token);
 

@@ -64,16 +64,32 @@ std::shared_ptr<const fs::path> extend_tokenizer(const fs::path& folder,
       continue;
     const std::optional<int32_t> known = tokenizer.token_to_id(token);
     const int32_t id = known ? *known : next++;
-    Json entry{{"content", token}, {"single_word", false}, {"lstrip", false},
-               {"rstrip", false},  {"normalized", false},  {"special", true}};
-    if (settings.contains("added_tokens_decoder"))
-      settings["added_tokens_decoder"][std::to_string(id)] = entry;
-    entry["id"] = id;
-    added.emplace_back(entry);
+    added.push_back({{"id", id},
+                     {"content", token},
+                     {"single_word", false},
+                     {"lstrip", false},
+                     {"rstrip", false},
+                     {"normalized", false},
+                     {"special", true}});
   }
-  write_file(*copy / "tokenizer.json", file.dump());
   write_json(*copy / "tokenizer_config.json", settings);
+  write_tokenizer_json(*copy, file.dump());
   return copy;
+}
+
+void write_tokenizer_json(const fs::path& folder, const std::string& text) {
+  write_file(folder / "tokenizer.json", text);
+  const fs::path settings_file = folder / "tokenizer_config.json";
+  if (!fs::exists(settings_file)) return;
+  Json settings = read_json_object(settings_file);
+  if (!settings.contains("added_tokens_decoder")) return;
+  nlohmann::json file = nlohmann::json::parse(text);
+  for (nlohmann::json& token : file["added_tokens"]) {
+    const std::string id = token["id"].dump();
+    token.erase("id");
+    settings["added_tokens_decoder"].emplace(id, Json(token));
+  }
+  write_json(settings_file, settings);
 }
 
 }  // namespace proa

@@ -14,4 +14,8 @@ namespace proa {
 std::shared_ptr<const fs::path> extend_tokenizer(const fs::path& folder,
                                                  std::span<const std::string> tokens);
 
+// Writes a tokenizer.json. If the tokenizer_config.json beside it lists added tokens, it gets those
+// that it lacks, since transformers then reads only that list.
+void write_tokenizer_json(const fs::path& folder, const std::string& text);
+
 }  // namespace proa

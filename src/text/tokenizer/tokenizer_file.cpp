@@ -117,7 +117,7 @@ class TokenizerReader {
 TokenizerFile read_tokenizer_file(const fs::path& path) {
   if (const fs::path folder = path.parent_path(); !fs::exists(path)) {
     if (has_tokenizer_json(folder))
-      return TokenizerReader(folder / "vocab.json").read(read_tokenizer_json(folder));
+      return TokenizerReader(find_tokenizer_file(folder)).read(read_tokenizer_json(folder));
     throw InputError("{}: no such file; save the model's tokenizer with transformers to make one",
                      path.string());
   }

@@ -29,8 +29,7 @@ struct TokenizerFile {
   ModelTables tables;
 };
 
-// Reads a tokenizer.json, or the vocab.json and merges.txt in its place. An InputError names the
-// place of a fault.
+// Reads a tokenizer.json, or the files in its place. An InputError names the place of a fault.
 TokenizerFile read_tokenizer_file(const fs::path& path);
 
 // BERT's pipeline, from a vocab.txt and the settings beside it.
