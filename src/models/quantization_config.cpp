@@ -1,4 +1,4 @@
-// Reading config.json's quantization_config: FP8, MXFP4 and compressed-tensors checkpoints.
+// Reading config.json's quantization_config, which says how a checkpoint is quantized.
 #include <nlohmann/json.hpp>
 
 #include "models/families/family.h"
@@ -35,27 +35,72 @@ void read_compressed_tensors(StorageSpec& storage, const Config& settings) {
     storage.group = weights.size("group_size");
 }
 
-}  // namespace
+void read_bitsandbytes(StorageSpec& storage, const Config& settings) {
+  if (!settings.flag("load_in_4bit", false))
+    settings.reject("load_in_4bit", "Proa supports only bitsandbytes' 4-bit checkpoints");
+  storage.packer = Packer::bitsandbytes;
+  storage.linears = storage.experts = settings.choice<QuantFormat>(
+      "bnb_4bit_quant_type", settings.text("bnb_4bit_quant_type", "fp4"),
+      {{"nf4", QuantFormat::nf4}, {"fp4", QuantFormat::fp8}});
+  storage.group = storage.fp8_block[1] = 64;  // For plans. Each tensor says its own.
+}
 
-void read_quantization(StorageSpec& storage, const Config& config) {
-  if (!config.is_set("quantization_config")) return;
-  const Config settings = config.object("quantization_config");
-  storage.experts = settings.choice<QuantFormat>("quant_method", settings.text("quant_method"),
-                                                 {{"fp8", QuantFormat::fp8},
-                                                  {"mxfp4", QuantFormat::fp4},
-                                                  {"compressed-tensors", QuantFormat::whole8}});
-  if (storage.experts == QuantFormat::whole8) return read_compressed_tensors(storage, settings);
-  if (storage.experts == QuantFormat::fp4) return;
-  storage.linears = QuantFormat::fp8;
-  if (config.text("expert_dtype", settings.text("expert_dtype", "")) == "fp4") {
-    storage.experts = QuantFormat::fp4;
-  }
+void read_integer_groups(StorageSpec& storage, const Config& settings) {
+  storage.linears = storage.experts =
+      settings.choice<QuantFormat>("bits", std::to_string(settings.size("bits", 4)),
+                                   {{"4", QuantFormat::whole4}, {"8", QuantFormat::whole8}});
+  if (settings.number("group_size", 128) != -1) storage.group = settings.size("group_size", 128);
+}
+
+void read_gptq(StorageSpec& storage, const Config& settings) {
+  read_integer_groups(storage, settings);
+  settings.require("is_marlin_format", "false");
+  settings.require("rotation", "null");
+  settings.require("adapter", "null");
+  const std::string_view key = settings.either("checkpoint_format", "format");
+  storage.packer = settings.choice<Packer>(key, lower_case(settings.text(key, "gptq")),
+                                           {{"gptq", Packer::gptq}, {"gptq_v2", Packer::gptq_v2}});
+}
+
+void read_awq(StorageSpec& storage, const Config& settings) {
+  settings.require("bits", "4");
+  settings.require("zero_point", "true");
+  read_integer_groups(storage, settings);
+  const std::string_view key = settings.either("version", "format");
+  storage.packer =
+      settings.choice<Packer>(key, lower_case(settings.text(key, "gemm")), {{"gemm", Packer::awq}});
+}
+
+void read_mxfp4(StorageSpec& storage, const Config& /*settings*/) {
+  storage.experts = QuantFormat::fp4;
+}
+
+void read_fp8(StorageSpec& storage, const Config& settings) {
+  storage.linears = storage.experts = QuantFormat::fp8;
   settings.require("fmt", R"("e4m3")");
   if (!settings.has("weight_block_size")) return;
   storage.fp8_block = settings.counts("weight_block_size");
   if (storage.fp8_block.size() != 2 || element_count(storage.fp8_block) == 0) {
     settings.reject("weight_block_size", "expected two sizes");
   }
+}
+
+}  // namespace
+
+void read_quantization(StorageSpec& storage, const Config& config) {
+  if (!config.is_set("quantization_config")) return;
+  const Config settings = config.object("quantization_config");
+  const auto read = settings.choice<void (*)(StorageSpec&, const Config&)>(
+      "quant_method", lower_case(settings.text("quant_method")),
+      {{"fp8", read_fp8},
+       {"mxfp4", read_mxfp4},
+       {"compressed-tensors", read_compressed_tensors},
+       {"bitsandbytes", read_bitsandbytes},
+       {"gptq", read_gptq},
+       {"awq", read_awq}});
+  read(storage, settings);
+  if (read == read_fp8 && config.text("expert_dtype", settings.text("expert_dtype", "")) == "fp4")
+    storage.experts = QuantFormat::fp4;
 }
 
 }  // namespace proa

@@ -39,8 +39,9 @@ Tensor piece_of(const Parameter& parameter, const Shape& shape, int64_t index) {
   if (!parameter.quantized || !parameter.is_quantized() || shape == parameter.shape)
     return piece_of(parameter.value(), shape, index);
   Quantized piece = *parameter.quantized;
-  for (Tensor* part : {&piece.codes, &piece.scales})
-    *part = piece_of(*part, {shape[0], part->extent(-1)}, index);
+  for (Tensor* part : {&piece.codes, &piece.scales, &piece.offsets}) {
+    if (*part) *part = piece_of(*part, {shape[0], part->extent(-1)}, index);
+  }
   return dequantize(piece);
 }
 
@@ -133,9 +134,7 @@ class Writer {
     }
     tensors.push_back(copy_of(*entry.data));
     if (entry.quant_format == QuantFormat::none) tensors.back().name = entry.name;
-    for (const auto* part : {entry.scales, entry.unpacked_shape}) {
-      if (part != nullptr) tensors.push_back(copy_of(*part));
-    }
+    for (const auto* part : tensors_beside(entry)) tensors.push_back(copy_of(*part));
   }
 
   const Model& model_;

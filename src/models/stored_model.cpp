@@ -6,6 +6,8 @@
 
 #include "engine/compiler/evaluate.h"
 #include "engine/ops/movement.h"
+#include "models/network.h"
+#include "models/packed_weights.h"
 #include "models/stored.h"
 #include "models/vision/spec.h"
 
@@ -58,7 +60,27 @@ void spread_rows(const StoredTensor& scales, int64_t rows, int64_t sharing, std:
   }
 }
 
+// AutoGPTQ gives every layer a bias, which is zero if the model has none.
+void drop_empty_biases(std::map<std::string, StoredModel::Entry>& entries, const ModelSpec& spec) {
+  std::set<std::string> needed;
+  for (const Network network(spec, spec.stored_mtp_heads);
+       const Parameter& each : network.parameters)
+    needed.insert(each.name);
+  std::erase_if(entries, [&](const auto& each) {
+    const auto& [name, entry] = each;
+    return name.ends_with(".bias") && !needed.contains(name) &&
+           entry.data->second.bytes.find_first_not_of('\0') == std::string_view::npos;
+  });
+}
+
 }  // namespace
+
+std::vector<const TensorMap::value_type*> tensors_beside(const StoredModel::Entry& entry) {
+  if (entry.packed) return entry.packed->beside;
+  std::vector parts{entry.scales, entry.unpacked_shape};
+  std::erase(parts, nullptr);
+  return parts;
+}
 
 std::vector<StoredTensor> pieces_of(const StoredModel::Entries& entries) {
   std::vector<StoredTensor> pieces;
@@ -79,8 +101,10 @@ StoredModel::StoredModel(TensorMap tensors, const ModelSpec& spec, fs::path fold
   std::vector<Entry> all;
   std::set<const TensorMap::value_type*> scales;
   for (const auto& tensor : tensors_) {
-    const Entry& entry = all.emplace_back(entry_for(tensor));
-    scales.insert({entry.scales, entry.unpacked_shape});
+    Entry& entry = all.emplace_back(entry_for(tensor));
+    for (const auto* part : tensors_beside(entry)) scales.insert(part);
+    entry.in_by_out = entry.in_by_out || (entry.packed && spec.in_by_out);
+    if (entry.packed && entry.in_by_out) entry.shape = with_last_axes_swapped(entry.shape);
   }
   const bool has_prefix = std::ranges::any_of(
       all, [&](const Entry& entry) { return entry.name.starts_with(spec.names.body); });
@@ -98,12 +122,22 @@ StoredModel::StoredModel(TensorMap tensors, const ModelSpec& spec, fs::path fold
     throw InputError("{}: tensors {} and {} are both {}; keep one", entry.data->second.path,
                      known->second.data->first, entry.data->first, known->first);
   }
+  if (storage_.packer == Packer::gptq) drop_empty_biases(entries_, spec);
 }
 
 // FP8 weights, and DeepSeek's FP4 ones, have scales beside them; gpt-oss has blocks and scales.
 StoredModel::Entry StoredModel::entry_for(const TensorMap::value_type& tensor) const {
   const auto& [name, data] = tensor;
   Entry entry{name, data.type.shape, &tensor};
+  if (storage_.packer != Packer::none) {
+    const auto packed = find_packed_weight(tensor, tensors_, storage_);
+    if (!packed) return entry;
+    return {.name = packed->name,
+            .shape = packed->shape,
+            .data = &tensor,
+            .quant_format = packed->quant_format,
+            .packed = packed};
+  }
   if (step_of(storage_.linears) != 0) {
     describe_integer_codes(entry);
     return entry;
@@ -233,6 +267,11 @@ void StoredModel::bind(Parameter& parameter, const Entries& entries) const {
 
 Quantized StoredModel::codes_of(const Entries& entries, Shape shape) const {
   const Entry& first = *entries[0];
+  if (first.packed) {
+    std::vector<std::shared_ptr<const PackedWeight>> weights(entries.size());
+    std::ranges::transform(entries, weights.begin(), &Entry::packed);
+    return repacked(weights, std::move(shape), first.data->second.path);
+  }
   const Shape block = block_of(first);
   std::vector<StoredTensor> codes;
   std::vector<StoredTensor> scales;

@@ -9,6 +9,8 @@ namespace proa {
 // The number of MXFP4 weights that share a scale.
 inline constexpr int64_t kFp4Block = 32;
 
+struct PackedWeight;
+
 // A checkpoint's weights under transformers' names, whatever their layout in its files.
 class StoredModel {
  public:
@@ -21,6 +23,7 @@ class StoredModel {
     QuantFormat quant_format = QuantFormat::none;
     bool in_by_out = false;                                 // Its codes are those of the transpose.
     const TensorMap::value_type* unpacked_shape = nullptr;  // Packed integers have a third tensor.
+    std::shared_ptr<const PackedWeight> packed;  // If set, the codes are repacked as they are read.
   };
   using Entries = std::vector<const Entry*>;
 
@@ -66,6 +69,9 @@ class StoredModel {
   StorageSpec storage_;
   std::map<std::string, Entry> entries_;
 };
+
+// Returns the tensors that go with an entry's codes, such as their scales.
+std::vector<const TensorMap::value_type*> tensors_beside(const StoredModel::Entry& entry);
 
 // Returns the entries' tensors, without their scales.
 std::vector<StoredTensor> pieces_of(const StoredModel::Entries& entries);

@@ -57,7 +57,7 @@ def zeros(*shape, dtype="<f4"):
         ("rope_parameters", dict(rope_type="longrope")),
         ("rope_scaling", dict(rope_type="llama3", factor=2)),
         ("rope_scaling", dict(factor=2)),
-        ("quantization_config", dict(quant_method="awq")),
+        ("quantization_config", dict(quant_method="hqq")),
     ],
 )
 def test_a_bad_config(key, value, case):
