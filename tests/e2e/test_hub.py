@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import model_file_cases
 import numpy as np
 import pytest
 from mock_hub import MockHub, etag_of
@@ -274,6 +275,30 @@ def test_fetches_what_other_tools_need_of_a_tokenizer(hub, generate, cache):
     hub.repos["org/tiny"] |= more
     generate()
     assert {name: (cache / "snapshots" / hub.commit / name).read_bytes() for name in more} == more
+
+
+def test_only_one_kind_of_weights_is_fetched(hub, generate, cache):
+    hub.repos["org/tiny"]["pytorch_model.bin"] = b"never read"
+    generate()
+    assert not (cache / "snapshots" / hub.commit / "pytorch_model.bin").exists()
+
+
+@pytest.mark.parametrize("kind", ["torch", "paddle/llama"])
+def test_pickled_shards_are_fetched_if_there_are_no_safetensors(kind, hub, generate, tmp_path):
+    folder = model_file_cases.FOLDER / kind
+    files = [folder.parents[1] / "models/llama/config.json"] if kind == "torch" else []
+    hub.repos["org/old"] = {file.name: file.read_bytes() for file in [*files, *folder.iterdir()]}
+    (tmp_path / "rows.jsonl").write_text('{"input_ids": [1, 2], "labels": [1, 2]}\n')
+    command = ["eval", "model_name_or_path=org/old", "eval_dataset_path=rows.jsonl"]
+    generate(command=command)
+    generate(command=command, HF_HUB_OFFLINE="1")
+
+
+def test_an_unknown_type_is_refused_with_its_relatives_before_the_weights(hub, generate, cache):
+    hub.repos["org/tiny"]["config.json"] = b'{"model_type": "Qwen2-Audio"}'
+    message = generate(status=2)
+    assert "qwen2_moe" in message and "llama" not in message
+    assert not (cache / "snapshots" / hub.commit / WEIGHTS).exists()
 
 
 def test_an_adapter_keeps_to_the_revision_of_its_base(hub, generate, tmp_path):

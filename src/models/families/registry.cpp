@@ -1,7 +1,10 @@
 #include "models/families/registry.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
+#include "core/edit_distance.h"
 #include "core/error.h"
 #include "models/families/family.h"
 
@@ -28,6 +31,22 @@ int64_t longest_row(const DeltaNetSpec& /*mixer*/) {
 
 int64_t longest_row(const auto& mixer) {
   return mixer.rotary.longest_row;
+}
+
+// Relatives start alike, as gemma2 and gemma3_text do, so a shared start counts before the edits.
+std::vector<std::string_view> nearest_types(std::string_view unknown) {
+  constexpr size_t kCount = 3;
+  constexpr size_t kLongestType = 100;
+  constexpr ptrdiff_t kShortestStem = 3;
+  const std::string word = lower_case(unknown.substr(0, kLongestType));
+  std::vector<std::string_view> types;
+  for (const Family& family : all_families()) types.push_back(family.model_type);
+  std::ranges::stable_sort(types, {}, [&](std::string_view type) {
+    const ptrdiff_t shared = std::ranges::mismatch(word, type).in1 - word.begin();
+    return std::pair(shared < kShortestStem ? 0 : -shared, edit_distance(word, type));
+  });
+  types.resize(kCount);
+  return types;
 }
 
 }  // namespace
@@ -60,9 +79,11 @@ const Family* find_family(const Config& config) {
 }
 
 const Family& family_of(const Config& config) {
-  std::map<std::string_view, const Family*> by_type;
-  for (const Family& family : all_families()) by_type[family.model_type] = &family;
-  return *config.choice("model_type", config.text("model_type"), by_type);
+  if (const Family* family = find_family(config)) return *family;
+  config.reject("model_type",
+                fmt::format("Proa does not support it. The nearest names that it does are {}; "
+                            "`proa models` lists all",
+                            fmt::join(nearest_types(config.text("model_type")), ", ")));
 }
 
 ModelSpec describe(const Config& config) {
