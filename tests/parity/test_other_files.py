@@ -7,7 +7,7 @@ import pytest
 import torch
 from commands import eval_loss, parse_lines, read_json, succeed, write_rows
 from huggingface_hub import hf_hub_download
-from model_file_cases import FOLDER, ROWS, SENTENCE, TEXTS
+from model_file_cases import FOLDER, ROWS, SENTENCE, TEXTS, VOCABULARY
 from reference_rows import mean_loss
 from tokenize_command import run_tokenize
 from transformers import (
@@ -15,6 +15,8 @@ from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
     BitsAndBytesConfig,
+    GPT2Config,
+    GPT2LMHeadModel,
 )
 
 PADDLE = FOLDER / "paddle"
@@ -65,10 +67,13 @@ def test_xlm_robertas_own_sentencepiece_model(tmp_path):
 @pytest.mark.parametrize("kind", ["nf4", "fp4"])
 def test_a_model_that_transformers_saved_with_bitsandbytes(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, sys.prefix + "-quantizers"])
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
     pytest.importorskip("bitsandbytes")
+    sizes = dict(vocab_size=VOCABULARY, n_embd=32, n_head=2, n_layer=1, initializer_range=0.2)
+    GPT2LMHeadModel(GPT2Config(**sizes)).save_pretrained(tmp_path / "gpt2")
     settings = dict(load_in_4bit=True, bnb_4bit_quant_type=kind, bnb_4bit_use_double_quant=True)
     model = AutoModelForCausalLM.from_pretrained(
-        "HuggingFaceTB/SmolLM2-135M-Instruct" if kind == "nf4" else FOLDER.parent / "models/gpt2",
+        "HuggingFaceTB/SmolLM2-135M-Instruct" if kind == "nf4" else tmp_path / "gpt2",
         quantization_config=BitsAndBytesConfig(**settings),
         dtype=torch.float32,
         device_map="cpu",
