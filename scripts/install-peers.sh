@@ -54,6 +54,12 @@ if [ "${2:-}" = paddle ] && [ ! -x "$peers-paddle/bin/paddlenlp" ]; then
     'pyarrow==21.*'
 fi
 
+if [ "${2:-}" = paddle ] && [ ! -x "$peers-paddleformers/bin/paddleformers-cli" ]; then
+  echo "Installing PaddleFormers, which needs other versions, in $peers-paddleformers" >&2
+  /usr/bin/python3 -m venv "$peers-paddleformers"
+  "$peers-paddleformers/bin/pip" install -q paddlepaddle paddleformers==1.2.0
+fi
+
 # Without micromamba, the comparisons with llama.cpp and Ollama use those on the PATH or are skipped.
 if [ ! -x "$peers-llama.cpp/bin/llama-perplexity" ] && command -v micromamba >/dev/null; then
   echo "Installing llama.cpp in $peers-llama.cpp" >&2

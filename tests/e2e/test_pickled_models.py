@@ -71,6 +71,12 @@ def test_paddlenlps_decoders_have_its_loss_and_are_saved_plain(name, tmp_path, r
     assert not re.search("paddle|fuse_", (saved / "config.json").read_text())
 
 
+@pytest.mark.parametrize("name", ["llama", "ernie4_5"])
+def test_paddleformers_decoders_have_its_loss(name, rows):
+    folder = FOLDER / "paddleformers"
+    assert_close(eval_loss(folder / name, rows), read_json(folder / "expected.json")[name])
+
+
 def test_paddlenlps_experts_follow_its_own_table(tmp_path):
     wanted = tensor_files.load(PADDLE / "qwen2_moe/as_transformers.safetensors")
     assert_same_tensors(weights(exported(PADDLE / "qwen2_moe", tmp_path)), wanted)

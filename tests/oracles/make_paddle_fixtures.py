@@ -8,16 +8,14 @@ import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
 import paddle
 from paddlenlp import transformers as nlp
 from safetensors.numpy import save_file
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
-from model_file_cases import FOLDER, ROWS, SENTENCE, VOCABULARY, WORDS
+from model_file_cases import FOLDER, SENTENCE, WORDS
+from reference_paddle import SIZES, mean_loss, randomized
 
-SIZES = dict(vocab_size=VOCABULARY, hidden_size=16, intermediate_size=12, num_hidden_layers=1)
-SIZES |= dict(num_attention_heads=4, max_position_embeddings=16)
 GROUPS = dict(num_key_value_heads=2)
 FUSED = dict(fuse_attention_qkv=True, fuse_attention_ffn=True)
 EXPERTS = dict(num_experts=3, num_experts_per_tok=2, moe_intermediate_size=4)
@@ -45,23 +43,7 @@ IN_BFLOAT16 = ["mistral", "qwen2"]
 
 def random_model(family, task, settings):
     config = getattr(nlp, family + "Config")(**SIZES | settings, architectures=[family + task])
-    model = getattr(nlp, family + task)(config)
-    random = np.random.RandomState(0)
-    for name, parameter in model.named_parameters():
-        # Small embeddings make the first norm's epsilon matter. bfloat16 holds all the values.
-        scale = 2**-12 if "_embeddings" in name else 2**-6
-        parameter.set_value(random.randint(-32, 32, parameter.shape).astype("f4") * scale)
-    model.eval()
-    return model
-
-
-def mean_loss(model):
-    losses = []
-    for row in ROWS:
-        logits = model(paddle.to_tensor([row]), return_dict=True).logits[0, :-1]
-        labels = paddle.to_tensor(row[1:])
-        losses += paddle.nn.functional.cross_entropy(logits, labels, reduction="none").tolist()
-    return float(np.mean(losses))
+    return randomized(getattr(nlp, family + task)(config))
 
 
 def by_its_own_table(model):
