@@ -11,6 +11,7 @@
 #include "data/reply_finder.h"
 #include "text/completeness.h"
 #include "text/template_repair.h"
+#include "text/tokenizer/tokenizer_json.h"
 
 namespace proa {
 namespace {
@@ -160,11 +161,9 @@ ChatEncoder::ChatEncoder(Tokenizer tokenizer, ChatTemplate chat_template, const 
     key.add(name);
     if (fs::exists(folder / name)) key.add_file(folder / name);
   }
-  for (const char* name :
-       {"vocab.json", "merges.txt", "tokenizer.model", "sentencepiece.bpe.model", "tekken.json"}) {
-    if (!fs::exists(folder / "tokenizer.json") && fs::exists(folder / name))
-      key.add_file(folder / name);
-  }
+  // What other files become depends on config.json too.
+  if (!fs::exists(folder / "tokenizer.json") && has_tokenizer_json(folder))
+    key.add(read_tokenizer_json(folder));
   key.add(tokenizer_.bos_id().value_or(-1));  // These may come from config.json.
   key.add(tokenizer_.eos_id().value_or(-1));
   key.add(template_.source());
