@@ -18,6 +18,7 @@ from commands import (
     weights,
     write_rows,
 )
+from layouts import SGD, assert_same_run, laid_out
 from model_cases import FIXTURES, assert_close
 from model_file_cases import FOLDER, ROWS, SENTENCE
 
@@ -98,6 +99,13 @@ def test_an_adapter_on_paddles_weights_finds_its_base_again(tmp_path, rows):
     loss = eval_loss(tmp_path / "lora", rows)
     assert loss < EXPECTED["llama"]
     assert_close(eval_loss(exported(tmp_path / "lora", tmp_path), rows), loss)
+
+
+def test_ranks_read_their_shares_of_rearranged_weights(tmp_path, rows):
+    keys = SGD | dict(model_name_or_path=PADDLE / "llama", train_dataset_path=rows)
+    for layout in ("one", "zero3"):
+        succeed("train", output_dir=tmp_path / layout, **keys | laid_out(layout, 2))
+    assert_same_run(tmp_path / "zero3", tmp_path / "one")
 
 
 def as_paddleformers(tensors, groups, prefix):

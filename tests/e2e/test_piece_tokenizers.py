@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from commands import edit_json, parse_lines, refusal, succeed, write_rows
+from commands import edit_json, metrics, parse_lines, refusal, succeed, write_rows
 from model_file_cases import FOLDER, TEXTS
 from tiny_chat import small_model
 from tokenize_command import run_tokenize
@@ -44,6 +44,18 @@ def test_a_saved_model_has_a_tokenizer_json(more, model, tmp_path):
     succeed("train", model_name_or_path=model, output_dir=tmp_path / "saved", **keys | more)
     (tmp_path / "saved/tokenizer.model").unlink(missing_ok=True)
     assert ids_of(tmp_path / "saved") == CASES[0][-1]
+
+
+def test_cached_tokens_follow_the_model_type(model, tmp_path):
+    """Only Mistral's pipeline adds a space before a text that starts with one."""
+    rows = write_rows(tmp_path / "a.jsonl", [dict(text=TEXTS[2])])
+    keys = dict(train_dataset_path=rows, stage="pt", max_steps=1, continue_training=False)
+    counts = []
+    for model_type in ("llama", "mistral"):
+        edit_json(model / "config.json", model_type=model_type)
+        succeed("train", model_name_or_path=model, output_dir=tmp_path / model_type, **keys)
+        counts.append(metrics(tmp_path / model_type)[0]["tokens"])
+    assert counts[1] - counts[0] == len(CASES[5][-1][2]) - len(CASES[0][-1][2]) == 1
 
 
 def test_another_class_or_another_kind_of_file_is_refused(model):

@@ -8,6 +8,7 @@ fs::path find_tokenizer_file(const fs::path& folder) {
   if (fs::exists(folder / "tokenizer.json")) return folder / "tokenizer.json";
   if (fs::exists(folder / "vocab.json") && fs::exists(folder / "merges.txt"))
     return folder / "vocab.json";
+  if (fs::exists(folder / "vocab.txt")) return {};  // It has a reader of its own.
   for (const char* name : {"tokenizer.model", "sentencepiece.bpe.model", "tekken.json"}) {
     if (fs::exists(folder / name)) return folder / name;
   }
