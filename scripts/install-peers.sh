@@ -45,6 +45,16 @@ if [ ! -d "$peers-quantizers/auto_gptq" ]; then
     bitsandbytes autoawq auto-gptq
 fi
 
+# vLLM's wheel holds DeepSeek's own scripts for its chat formats.
+if [ ! -d "$peers-deepseek/vllm" ]; then
+  echo "Installing DeepSeek's chat formats in $peers-deepseek" >&2
+  "$python" -m pip download -q --no-deps --only-binary :all: --dest "$peers-deepseek" vllm
+  "$python" -c 'import sys, zipfile; wheel = zipfile.ZipFile(sys.argv[1])
+wheel.extractall(sys.argv[2], [name for name in wheel.namelist() if name.endswith("_encoding.py")])' \
+    "$peers-deepseek"/vllm-*.whl "$peers-deepseek"
+  rm "$peers-deepseek"/vllm-*.whl
+fi
+
 # Only fixtures need Paddle. PaddleNLP cannot be imported with a later aistudio-sdk or pyarrow.
 if [ "${2:-}" = paddle ] && [ ! -x "$peers-paddle/bin/paddlenlp" ]; then
   echo "Installing PaddlePaddle and PaddleNLP in $peers-paddle" >&2

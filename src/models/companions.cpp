@@ -6,6 +6,7 @@
 #include "models/custom_code.h"
 #include "models/families/registry.h"
 #include "models/processor_files.h"
+#include "text/deepseek_template.h"
 #include "text/tokenizer/extend.h"
 #include "text/tokenizer/tokenizer_json.h"
 
@@ -96,6 +97,11 @@ void save_companions(const ModelSource& source, const fs::path& tokenizer_folder
   if (!chat_template) {
     copy(tokenizer_folder, "chat_template.jinja");
     copy(tokenizer_folder, "chat_template.json");
+    for (const char* script : kDeepSeekScripts) {
+      if (fs::exists(tokenizer_folder / script))
+        fs::create_directories((folder / script).parent_path());
+      copy(tokenizer_folder, script);
+    }
     return;
   }
   write_file(folder / "chat_template.jinja", *chat_template);

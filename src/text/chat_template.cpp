@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/unicode.h"
+#include "text/deepseek_template.h"
 #include "text/jinja/template.h"
 #include "text/tokenizer/named_tokens.h"
 #include "text/tokenizer/spec.h"
@@ -162,7 +163,11 @@ ChatTemplate::ChatTemplate(std::shared_ptr<const State> state) : state_(std::mov
 
 std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model_folder) {
   Sources sources = find_sources(model_folder);
-  if (sources.empty()) return std::nullopt;
+  if (sources.empty()) {
+    const std::optional<std::string> built_in = deepseek_template(model_folder);
+    if (!built_in) return std::nullopt;
+    return from_source(*built_in, "the built-in template for DeepSeek", model_folder);
+  }
   Source& chosen = sources["default"];
   // One template that chooses between the two as transformers does, so that one file saves both.
   if (sources.contains("tool_use")) {

@@ -23,7 +23,7 @@ inline constexpr std::string_view kNoThinkingLine =
 // thread-safe. The model's folder supplies variables such as bos_token.
 class ChatTemplate {
  public:
-  // The model's own template, if it has one.
+  // The model's own template, if it has one or its format is built in.
   static std::optional<ChatTemplate> load(const fs::path& model_folder);
   static ChatTemplate from_file(const fs::path& file, const fs::path& model_folder);
   static ChatTemplate from_source(std::string source, std::string name,

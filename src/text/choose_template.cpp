@@ -48,7 +48,8 @@ constexpr std::string_view kMissingLayouts = "alpaca, chatml_de, empty, fewshot,
 constexpr std::string_view kOtherFamilies =
     "aeva, bailing, bailing_v2, breeze, chatglm3, cohere, cpm4, dbrx, deepseek, deepseek3, "
     "deepseek_ocr2, florence2, "
-    "deepseek_v32, deepseekcoder, deepseekr1, dots_ocr, ernie, ernie_vl, exaone, falcon, "
+    "deepseek_v32, deepseek_v4, deepseekcoder, deepseekr1, dots_ocr, ernie, ernie_vl, exaone, "
+    "falcon, "
     "falcon_h1, gemma3n, gemma4, gemma4n, glm4, glm4_5v, glm4_7, glm4_moe, glm4v, glm4v_moe, "
     "glm_moe_dsa, glm_ocr, glmz1, gpt, gpt_oss, granite3, granite3_vision, granite4, hunyuan, "
     "hunyuan_small, hy3, index, intern2, intern_s1, intern_vl, keye_vl, kimi_k2, kimi_vl, lfm2, "

@@ -158,7 +158,7 @@ CONFIGS = {
     ),
     "olmo3": SMALL
     | dict(model_type="olmo3", sliding_window=7, layer_types=ALTERNATING)
-    | dict(rope_theta=500000.0, rope_scaling=YARN),
+    | dict(rope_theta=500000.0, rope_scaling=YARN, rms_norm_eps=0.2),
     "lfm2": SMALL
     | dict(model_type="lfm2", full_attn_idxs=[1], conv_bias=True, norm_eps=0.01)
     | dict(block_ff_dim=11, block_multiple_of=5),

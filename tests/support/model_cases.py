@@ -75,7 +75,9 @@ def sketch(tensors):
 
     def project(name):
         normal = np.random.RandomState(zlib.crc32(name.encode())).standard_normal
-        return normal((4, tensors[name].size)) @ tensors[name].astype(float).ravel()
+        # A hash's 60-bit multipliers would drown the rest in their rounding.
+        values = tensors[name] % 61 if tensors[name].dtype == np.int64 else tensors[name]
+        return normal((4, values.size)) @ values.astype(float).ravel()
 
     return np.array([project(name) for name in sorted(tensors)])
 
@@ -94,8 +96,6 @@ def assert_same_sketch(actual, wanted, changes):
         # A key's bias has no true gradient, so only rounding decides whether it changes.
         may_move = change or name.endswith("key.bias")
         last_bit = np.linalg.norm(actual[name]) * np.finfo("f4").eps if may_move else 1e-12
-        if actual[name].dtype.kind == "i":  # Projections of 60-bit numbers are rounded.
-            last_bit = 1e-14 * np.linalg.norm(actual[name])
         assert error <= TOLERANCE * change + last_bit, name
 
 
@@ -116,7 +116,8 @@ def check_run(case, name, output, **changes):
 def check_generation(case, folder, *options):
     case = copy(case, folder)
     (case / "tokenizer.json").symlink_to(ROOT / "examples/demo/tiny/tokenizer.json")
-    edit_json(case / "config.json", eos_token_id=None)
+    if "ple_layer_ids" not in read_json(case / "config.json"):  # N-grams need their end token.
+        edit_json(case / "config.json", eos_token_id=None)
     [reply] = printed(
         "generate", case, "--prompt", PROMPT, "--max-new-tokens", REPLY_LENGTH, *options
     )

@@ -60,6 +60,10 @@ std::optional<std::string> gather(const fs::path& folder, ModelParts parts,
         "additional_chat_templates/tool_use.jinja"}) {
     fetch(file);
   }
+  if (model && read_file(folder / "config.json").find("deepseek_v") != std::string::npos) {
+    fetch("encoding/encoding_dsv32.py");  // These are read for their chat format, and never run.
+    fetch("encoding/encoding_dsv4.py");
+  }
   if (adapter) fetch("base_fingerprint.json");
   fetch("columns.json");
   // An adapter may use its base's tokenizer, and weights can train on ids without one.
