@@ -23,7 +23,8 @@ from commands import (
 from method_cases import LEVELS, dequantized, wide_case
 from model_cases import FIXTURES, assert_close, recipe
 
-LINEAR = r"(_proj(_with_mqa)?|c_attn|c_fc|_expert_gate)(\.weight)?$"
+LINEAR = r"([_.]proj(_with_mqa|_qkv|_[abz])?|c_attn|c_fc|_expert_gate|\.w[123]"
+LINEAR += r"|_mix_weight_(up|down)|_inject_weight)(\.weight)?$"
 STORED = dict(
     float32=lambda x: x, float16=lambda x: x.astype("<f2"), bfloat16=tensor_files.to_bfloat16
 )
@@ -78,7 +79,10 @@ def test_on_a_gpu(algo, tmp_path):
 
 
 @pytest.mark.parametrize("algo", ["nf4", "weight_only_int8"])
-@pytest.mark.parametrize("name", ["gpt2", "qwen2", "qwen2_moe", "gpt_oss", "glm4_moe"])
+@pytest.mark.parametrize(
+    "name",
+    ["gpt2", "qwen2", "qwen2_moe", "gpt_oss", "glm4_moe", "gemma4_experts", "lfm2", "qwen4_text"],
+)
 def test_each_layout_trains_and_merges(name, algo, tmp_path):
     if (name, algo) == ("gpt2", "nf4"):
         pytest.skip("its layers have odd numbers of inputs")

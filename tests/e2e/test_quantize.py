@@ -9,14 +9,19 @@ from wide_task_models import TASK_MODELS, widened
 
 SIZES = dict(hidden_size=64, intermediate_size=160, moe_intermediate_size=32, head_dim=16)
 SIZES |= dict(num_hidden_layers=2, initializer_range=0.1)
+OWN_SIZES = dict(phi3=dict(rope_scaling=None), lfm2=dict(block_ff_dim=240))
+OWN_SIZES |= dict(
+    gemma4_text=dict(
+        num_hidden_layers=4, head_dim=8, global_head_dim=8, hidden_size_per_layer_input=32
+    )
+)
+OWN_SIZES |= dict(qwen3_5_text=dict(linear_key_head_dim=16, linear_value_head_dim=16))
 NAME = "model.layers.1.mlp.up_proj.weight"
 
 
 def model_of(family, folder):
     """Some inputs of each layer are much larger than the rest, as in trained models."""
-    keys = make_model(
-        folder, family, **SIZES | (dict(rope_scaling=None) if family == "phi3" else {})
-    )
+    keys = make_model(folder, family, **SIZES | OWN_SIZES.get(family, {}))
     tensors = weights(keys["model_name_or_path"])
     for name, value in tensors.items():
         if name.endswith("layernorm.weight") and value.size == 64:
@@ -96,7 +101,9 @@ def test_an_export_holds_the_weights_and_reports_its_loss(kind, error, keys, tmp
     assert report["kl_divergence"] > 0
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma3_text", "phi3", "qwen3_moe"])
+@pytest.mark.parametrize(
+    "family", ["llama", "gemma3_text", "phi3", "qwen3_moe", "gemma4_text", "lfm2", "qwen3_5_text"]
+)
 def test_calibration_lowers_the_divergence(family, tmp_path):
     keys = model_of(family, tmp_path)
     plain, gptq, awq = (

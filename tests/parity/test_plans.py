@@ -18,6 +18,11 @@ GIVEN = (
     Path(os.environ["PROA_CONFIGS"]).glob("*/config.json") if "PROA_CONFIGS" in os.environ else []
 )
 
+# transformers cannot build these from its own defaults.
+INDEXER = dict(indexer_n_heads=4, indexer_kv_heads=1, indexer_head_dim=256, indexer_budget=2048)
+NEEDED = dict.fromkeys(["glm4_moe", "ministral"], dict(head_dim=128))
+NEEDED |= dict(qwen4_exp_text=INDEXER | dict(indexer_compress_ratio=4))
+
 
 def check(folder):
     [plan] = printed("plan", model_name_or_path=folder, max_seq_len=16, max_memory=1)
@@ -26,9 +31,7 @@ def check(folder):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_config_as_transformers_writes_it(family, tmp_path):
-    AutoConfig.for_model(
-        family, **(dict(head_dim=128) if family == "glm4_moe" else {})
-    ).save_pretrained(tmp_path)
+    AutoConfig.for_model(family, **NEEDED.get(family, {})).save_pretrained(tmp_path)
     check(tmp_path)
 
 

@@ -16,6 +16,7 @@ import proa
 
 NUMPY = vars(np) | dict(nn=numpy_networks, erf=numpy_networks.erf, changed=changed)
 REFUSED = ["qwen3_next", "deepseek_v32", "deepseek_v4", "gpt_oss_mxfp4", "deepseek_v3_fp8"]
+REFUSED += [name for name in CONFIGS if name.startswith(("qwen3_5", "qwen4", "glm_moe_dsa"))]
 COMPLEX = ("fft", "make_complex")
 REAL_CASES = [
     c for c in CASES if "float32" in c.dtypes and c.compiles and not c.proa.startswith(COMPLEX)

@@ -16,6 +16,7 @@ LORA = FULL | dict(fine_tuning="lora")
 LOSSES = ["hinge", "ipo", "simpo", "dpop", "kto_pair", "sppo_hard", "nca_pair", "or", "orpo"]
 # Windows, learned positions, experts, latents; then three that cannot share a prompt.
 FAMILIES = ["qwen2", "gpt2", "gpt_oss", "deepseek_v3", "qwen3_next", "deepseek_v32", "deepseek_v4"]
+FAMILIES += ["gemma2", "gemma4_text", "gemma4_experts", "ministral3", "lfm2", "qwen4_text"]
 CASES = {
     "sigmoid": ("qwen2", LORA),
     "smoothed": (

@@ -48,6 +48,13 @@ CASES = {
     ),
     "deepseek_v3_fp8": ("models/deepseek_v3_fp8", dict(keep_mlp=0.5), dict(channels=(4, 1))),
     "deepseek_v4": ("models/deepseek_v4", dict(keep_layers=0.67), {}),
+    "smollm3": ("models/smollm3", dict(keep_layers=0.5, keep_mlp=0.6), dict(channels=(4, 1))),
+    "mixtral": ("models/mixtral", dict(keep_experts=0.75), dict(experts=(3, 1))),
+    "qwen3_5": (
+        "models/qwen3_5_text",
+        dict(keep_heads=0.5, keep_mlp=0.6),
+        dict(heads=(1, 1), channels=(4, 1)),
+    ),
     "bert": ("tasks/bert", dict(keep_layers=0.5, keep_mlp=0.5), dict(channels=(10, 1))),
     "distilbert": ("tasks/distilbert/adapter", dict(keep_mlp=0.3), dict(channels=(6, 1))),
     "xlm-roberta": ("tasks/xlm-roberta", dict(keep_layers=0.5), {}),

@@ -23,7 +23,16 @@ GRPO = RUNS["full_sgd"] | dict(stage="GRPO", max_steps=3, per_device_train_batch
 GRPO |= dict(num_generations=4, max_completion_length=7, top_k=4, log_completions=True)
 GRPO |= dict(reward_funcs="regex,chrf", reward_pattern="[a-f]", reward_weights="1,0.5")
 GRPO_LORA = GRPO | dict(fine_tuning="lora")
-FAMILIES = ["qwen2", "gpt2", "gpt_oss", "deepseek_v3", "qwen3_next"]
+FAMILIES = [
+    "qwen2",
+    "gpt2",
+    "gpt_oss",
+    "deepseek_v3",
+    "qwen3_next",
+    "gemma4_text",
+    "qwen4_text",
+    "qwen3_5_text",
+]
 GRPO_CASES = {
     "dapo": ("llama", GRPO_LORA),
     "grpo": ("llama", GRPO_LORA | dict(loss_type="grpo", beta=0.3, temperature=0.7)),
@@ -46,6 +55,7 @@ KD_CASES = {
     "forward": ("llama", "qwen2", KD | dict(temperature=2)),
     "reverse": ("llama_tied", "gpt2", KD | dict(beta=1, sft_loss_ratio=0.4)),
     "mixed": ("qwen2", "qwen3_moe", KD | dict(beta=0.3, temperature=0.8, fine_tuning="lora")),
+    "capped": ("gemma2", "gemma4_text", KD | dict(beta=0.5)),
     "own_samples": ("llama", "qwen2", KD | dict(beta=1, lmbda=1, top_k=1, max_completion_length=6)),
 }
 # Each is the teacher with its adapter, and the student without.

@@ -8,8 +8,9 @@ ModelSpec family::ministral3(const Config& given) {
       "rms_norm_eps": 1e-5, "pad_token_id": 11, "rope_parameters": {"rope_type": "yarn",
           "rope_theta": 1000000, "factor": 16, "original_max_position_embeddings": 16384,
           "mscale": 1, "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1}})");
-  config.require("layer_types", "null");
   ModelSpec spec = mistral(config);
+  // layer_types means nothing to this family.
+  for (LayerSpec& layer : spec.layers) layer.attention().window = config.size("sliding_window", 0);
   const Config rope = rope_settings(config);
   const double weight = rope.number("llama_4_scaling_beta", 0);
   if (weight == 0) return spec;

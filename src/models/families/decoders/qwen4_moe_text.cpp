@@ -56,7 +56,9 @@ ModelSpec family::qwen4_moe_text(const Config& given) {
   ModelSpec spec = qwen4_like(config);
   add_qwen_experts(spec, config, true);
   const Shape listed = config.counts("ple_layer_ids");
-  int64_t prime = config.size("ngram_vocab_size_base", 20'000'000) - 1;
+  const double least_rows = config.positive("ngram_vocab_size_base", 2e7);
+  if (least_rows > INT32_MAX) config.reject("ngram_vocab_size_base", "the table is too large");
+  auto prime = static_cast<int64_t>(least_rows) - 1;
   for (int64_t index = 0; const int64_t number : std::set(listed.begin(), listed.end())) {
     if (number < 1 || number > spec.layers.size())
       config.reject("ple_layer_ids", "expected numbers from 1 to num_hidden_layers");
