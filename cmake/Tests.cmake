@@ -27,7 +27,7 @@ target_sources(proa_fuzz PRIVATE tests/fuzz/server_targets.cpp ${server_parsers}
   src/apps/serve/fields.cpp src/apps/serve/responses_input.cpp)
 target_include_directories(proa_fuzz PRIVATE tests)
 target_compile_definitions(proa_fuzz PRIVATE PROA_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
-target_link_libraries(proa_fuzz PRIVATE proa_data proa_weights)
+target_link_libraries(proa_fuzz PRIVATE proa_data proa_weights proa_gguf)
 target_link_options(proa_fuzz PRIVATE -fsanitize=fuzzer)
 
 add_executable(proa_bench bench/kernels.cpp)

@@ -43,9 +43,23 @@ enum class RecomputeGranularity { unset, full, selective, core_attn };
 enum class RecomputeMethod { uniform, block };
 enum class OptLevel { o1, o2 };
 enum class Compression { none, int8, int4 };
-enum class ExportFormat { safetensors, gguf, program, onnx };
+enum class ExportFormat { safetensors, gguf, program, onnx, gguf_lora };
 // The types up to q4_k are GGUF's; the others are for safetensors.
-enum class QuantType { none, f16, q8_0, q4_0, q4_k, int8, int4, a8w8, a8w4, fp8 };
+enum class QuantType {
+  none,
+  f16,
+  q8_0,
+  q6_k,
+  q5_k_m,
+  q4_k_m,
+  q4_0,
+  q4_k,
+  int8,
+  int4,
+  a8w8,
+  a8w4,
+  fp8
+};
 enum class MergeMethod { linear, slerp, ties, dare_linear, dare_ties, della_linear, della };
 
 // The settings of a job, named as their keys. keys.cpp gives each one's meaning and range. An empty

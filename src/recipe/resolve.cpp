@@ -25,6 +25,7 @@ void resolve_export_format(Recipe& recipe, const KeyPlaces& given) {
                      given.at("export_path"));
   }
   if (!kFormats.contains(extension)) return;
+  if (extension == ".gguf" && recipe.export_format == ExportFormat::gguf_lora) return;
   if (given.contains("export_format") && recipe.export_format != kFormats.at(extension)) {
     throw InputError("{}: export_format is not that of export_path, which ends in {}; change one",
                      given.at("export_format"), extension);

@@ -62,17 +62,26 @@ def plain_error(values, levels, is_centred):
 
 
 @pytest.mark.parametrize(
-    ("kind", "levels", "narrow"),
-    [("q8_0", 255, "q8_0"), ("q4_0", 16, "q4_0"), ("q4_k", 16, "q4_0")],
+    ("kind", "levels", "narrow", "head"),
+    [
+        ("q8_0", 255, "q8_0", "q8_0"),
+        ("q4_0", 16, "q4_0", "q8_0"),
+        ("q4_k", 16, "q4_0", "q8_0"),
+        ("q4_k_m", 16, "q8_0", "q6_k"),
+        ("q5_k_m", 32, "q8_0", "q6_k"),
+        ("q6_k", 64, "q8_0", "q6_k"),
+    ],
 )
-def test_blocks_are_as_close_as_plain_rounding(kind, levels, narrow, llama, tmp_path):
+def test_blocks_are_as_close_as_plain_rounding(kind, levels, narrow, head, llama, tmp_path):
     _, tensors = export(llama, tmp_path / "out", quant_type=kind)
     kinds = [tensors[f"{name}.weight"][0] for name in ("blk.0.ffn_down", "output", "output_norm")]
-    assert kinds == [narrow, "q8_0", "f32"]
+    assert kinds == [narrow, head, "f32"]
     found, values = tensors["blk.0.ffn_up.weight"]
     exact = weights(llama)["model.layers.0.mlp.up_proj.weight"]
-    assert found == kind
-    assert np.linalg.norm(values - exact) <= 1.01 * plain_error(exact, levels, kind != "q4_k")
+    assert found == kind[:4]
+    assert np.linalg.norm(values - exact) <= 1.01 * plain_error(
+        exact, levels, found not in ("q4_k", "q5_k")
+    )
 
 
 MODULES = {"token_embd": "model.embed_tokens", "output": "lm_head"}
@@ -85,7 +94,7 @@ MODULES |= {
 }
 
 
-@pytest.mark.parametrize("kind", ["q8_0", "q4_0", "q4_k"])
+@pytest.mark.parametrize("kind", ["q8_0", "q4_0", "q4_k", "q4_k_m", "q5_k_m", "q6_k"])
 def test_the_report_is_of_the_weights_in_the_file(kind, llama, tmp_path):
     file, rows = tmp_path / "model.gguf", llama.parent / "rows.jsonl"
     keys = dict(export_format="gguf", export_path=file, quant_type=kind, eval_dataset_path=rows)
@@ -100,6 +109,36 @@ def test_the_report_is_of_the_weights_in_the_file(kind, llama, tmp_path):
     edit_tensors(weights_file(model), decoded)
     assert report["bytes"] == file.stat().st_size
     assert np.log(report["perplexity"]) == pytest.approx(eval_loss(model, rows), 1e-5)
+    assert eval_loss(file, rows) == pytest.approx(eval_loss(model, rows), 1e-5)
+    succeed("export", file, export_path=tmp_path / "back")
+    for name, values in weights(tmp_path / "back").items():
+        np.testing.assert_equal(values, weights(model)[name], name)
+
+
+@pytest.mark.parametrize(("kind", "narrow"), [("q4_k_m", "q5_0"), ("q5_k_m", "q5_1")])
+def test_a_mix_gives_some_layers_more_bits(kind, narrow, tmp_path):
+    sizes = dict(hidden_size=96, intermediate_size=256, num_hidden_layers=8)
+    model = with_tokenizer(tmp_path, "llama", **sizes)["model_name_or_path"]
+    _, tensors = export(model, tmp_path / "out", quant_type=kind)
+    for module, usual, more in [("ffn_down", kind[:4], "q6_k"), ("attn_v", narrow, "q8_0")]:
+        kinds = [tensors[f"blk.{layer}.{module}.weight"][0] for layer in range(8)]
+        assert kinds == [more if layer in (0, 3, 6, 7) else usual for layer in range(8)]
+    exact = weights(model)["model.layers.0.mlp.up_proj.weight"]
+    error = np.linalg.norm(tensors["blk.0.ffn_up.weight"][1] - exact)
+    assert error <= plain_error(exact, 32, narrow == "q5_0")
+
+
+@pytest.mark.parametrize("kind", ["q8_0", "q4_0", "q4_k_m", "q5_k_m", "q6_k"])
+def test_blocks_of_any_shape_and_size_stay_close(kind, llama, tmp_path):
+    random = np.random.default_rng(0)
+    rows = random.standard_t(3, (96, 256)) * 10.0 ** random.uniform(-2, 2, (96, 1))
+    rows[:4] = [[0], [1], [-1], [1e-30]]
+    rows[4:8], rows[8:12] = abs(rows[4:8]), -abs(rows[8:12])
+    rows[12:16, 1:] = 0
+    model = copy(llama, tmp_path)
+    edit_tensors(weights_file(model), {"model.layers.0.mlp.up_proj.weight": rows.astype("f4")})
+    values = export(model, tmp_path / "out", quant_type=kind)[1]["blk.0.ffn_up.weight"][1]
+    assert (abs(values - rows).max(1) <= abs(rows).max(1) * 2.5 / 2 ** int(kind[1]) + 1e-20).all()
 
 
 def test_an_adapter_on_experts_is_merged(tmp_path):
@@ -110,6 +149,51 @@ def test_an_adapter_on_experts_is_merged(tmp_path):
     stack = weights(tmp_path / "merged")["model.layers.1.mlp.experts.gate_up_proj"]
     for name, part in zip(("gate", "up"), np.split(stack, 2, axis=1), strict=True):
         np.testing.assert_allclose(tensors[f"blk.1.ffn_{name}_exps.weight"][1], part, 1e-3, 1e-7)
+
+
+def test_an_adapter_is_written_as_factors_whose_product_is_its_update(tmp_path):
+    keys = gguf_files.make_case(tmp_path, "llama")
+    adapter = tmp_path / "adapter"
+    succeed("train", **SGD | keys | dict(fine_tuning="lora", learning_rate=5), output_dir=adapter)
+    _, base = export(keys["model_name_or_path"], tmp_path / "base")
+    _, merged = export(adapter, tmp_path / "merged")
+    succeed("export", lora_path=adapter, export_format="gguf_lora", export_path=tmp_path / "a.gguf")
+    settings, factors = gguf_files.load(tmp_path / "a.gguf")
+    assert (settings["general.type"], settings["adapter.lora.alpha"]) == ("adapter", 0)
+    assert len(factors) == 2 * 7 * 4
+    for name in {name.rpartition(".")[0] for name in factors}:
+        update = factors[f"{name}.lora_b"][1] @ factors[f"{name}.lora_a"][1]
+        assert abs(update).max() > 3e-3
+        np.testing.assert_allclose(base[name][1] + update, merged[name][1], atol=1e-3)
+    assert "expected a whole language model" in refusal(
+        "generate", tmp_path / "a.gguf", "--prompt", "a"
+    )
+    alone = dict(model_name_or_path=keys["model_name_or_path"], export_path=tmp_path / "b.gguf")
+    assert "set lora_path" in refusal("export", **alone, export_format="gguf_lora")
+
+
+def test_an_adapter_that_llama_cpp_would_ignore_is_refused(tmp_path):
+    keys = gguf_files.make_case(tmp_path, "deepseek_v3")
+    succeed("train", **SGD | keys | dict(fine_tuning="lora"), output_dir=tmp_path / "adapter")
+    assert "cannot apply LoRA on model.layers.0.self_attn" in refusal(
+        "export", tmp_path / "adapter", export_format="gguf_lora"
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "words"),
+    [
+        ("qwen3_moe", dict(norm_topk_prob=False), "norm_topk_prob is false"),
+        ("qwen2_moe", dict(mlp_only_layers=[1]), "mlp_only_layers is [1]"),
+        ("gemma3_text", dict(query_pre_attn_scalar=3), "query_pre_attn_scalar is 3"),
+        ("deepseek_v3", dict(rope_interleave=False), "rope_interleave is false"),
+        ("qwen3_next", dict(linear_value_head_dim=8), "linear_value_head_dim is 8"),
+        ("qwen3", dict(attention_bias=True), "attention_bias is true"),
+    ],
+)
+def test_a_setting_that_llama_cpp_lacks_is_named(case, changes, words, tmp_path):
+    model = gguf_files.make_case(tmp_path, case, **changes)["model_name_or_path"]
+    assert words in refusal("export", model, export_path=tmp_path / "model.gguf")
 
 
 def test_a_path_that_ends_in_gguf_is_such_a_file(llama, tmp_path):

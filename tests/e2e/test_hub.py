@@ -199,6 +199,16 @@ def test_retries_and_resumes(hub, generate, cache, faults, starts):
     assert ranges == [start and f"bytes={start}-" for start in starts]
 
 
+def test_a_gguf_file_is_named_within_its_repository(hub, generate):
+    file = (Path(__file__).parents[1] / "fixtures/formats/blocks.gguf").read_bytes()
+    hub.repos["org/tiny"]["small/tiny.Q4.gguf"] = file
+    command = ["export", "org/tiny/small/tiny.Q4.gguf"]
+    generate(command=[*command, "export_path=first"])
+    assert [request.file for request in hub.downloads()] == ["small/tiny.Q4.gguf"]
+    generate(command=[*command, "export_path=second"], HF_HUB_OFFLINE="1")
+    assert "has no other.gguf" in generate("org/tiny/other.gguf", status=2)
+
+
 def test_a_later_run_resumes_a_failed_download(hub, generate, cache):
     hub.faults[WEIGHTS] = ["cut"] + ["busy"] * 4
     assert "cannot reach the Hub" in generate(status=1)

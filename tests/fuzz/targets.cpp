@@ -15,6 +15,7 @@
 #include "data/cache/token_file.h"
 #include "data/rows/notations.h"
 #include "fuzz/server_targets.h"
+#include "io/gguf/folder.h"
 #include "io/media/image.h"
 #include "io/media/sound.h"
 #include "io/weights/safetensors.h"
@@ -51,6 +52,33 @@ void fuzz_safetensors(std::string_view input) {
     require(tensor.bytes.begin() >= file.begin() && tensor.bytes.end() <= file.end(),
             "a tensor lies in its file");
   }
+}
+
+// Most of the second is its header.
+Seeds gguf_seeds() {
+  const std::string file = read_file(fixture("formats/blocks.gguf"));
+  const fs::path path = scratch("seed.gguf", file);
+  const Json metadata = read_gguf(path).metadata.json();
+  const GgufSource table{"token_embd.weight", {1, 32}, GgufType::q8_0, 1, [](int64_t) {
+                           return std::vector<float>(32, 1);
+                         }};
+  std::vector tensors(3, table);
+  tensors[1].name = "rope_freqs.weight";
+  tensors[2].name = "blk.0.attn_q.weight";
+  write_gguf(path, metadata, tensors);
+  return {file, read_file(path)};
+}
+
+void fuzz_gguf(std::string_view input) {
+  const GgufFile file = read_gguf(scratch("a.gguf", input));
+  for (const auto& [name, tensor] : file.tensors) {
+    const std::string_view whole = tensor.file->bytes();
+    require(tensor.bytes.begin() >= whole.begin() && tensor.bytes.end() <= whole.end(),
+            "a tensor lies in its file");
+    require(std::ssize(tensor.values()) == element_count(tensor.shape), "a tensor fills its shape");
+  }
+  for (const auto& [name, text] : files_from_gguf(file))
+    require(!name.ends_with(".json") || Json::accept(text), "a JSON file is JSON");
 }
 
 Seeds jinja_seeds() {
@@ -316,6 +344,7 @@ bool FuzzTarget::accepts(std::string_view input) const {
 std::span<const FuzzTarget> fuzz_targets() {
   static constexpr auto kTargets = std::to_array<FuzzTarget>({
       {"safetensors", safetensors_seeds, fuzz_safetensors},
+      {"gguf", gguf_seeds, fuzz_gguf},
       {"jinja", jinja_seeds, fuzz_jinja},
       {"pattern", pattern_seeds, fuzz_pattern},
       {"schema", schema_seeds, fuzz_schema},

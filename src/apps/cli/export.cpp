@@ -6,7 +6,7 @@
 #include "api/graph_export.h"
 #include "apps/cli/commands.h"
 #include "apps/cli/named_model.h"
-#include "convert/gguf_export.h"
+#include "convert/gguf/export.h"
 #include "convert/quantized_export.h"
 #include "core/log.h"
 #include "core/quiet.h"
@@ -17,15 +17,6 @@
 
 namespace proa {
 namespace {
-
-GgufType gguf_type(QuantType type) {
-  switch (type) {
-    case QuantType::q8_0: return GgufType::q8_0;
-    case QuantType::q4_0: return GgufType::q4_0;
-    case QuantType::q4_k: return GgufType::q4_k;
-    default: return GgufType::f16;
-  }
-}
 
 // The recipe as that of stage SFT, since a prompt has no loss. Evaluation rows that are only
 // prompts are left out.
@@ -110,6 +101,13 @@ void run_export(const RecipeOptions& options) {
     export_graph(exportable(recipe), recipe);
     return inform("wrote {}", recipe.export_path);
   }
+  if (recipe.export_format == ExportFormat::gguf_lora) {
+    const ModelSource source =
+        locate_model(recipe.model_name_or_path, recipe.lora_path, ModelParts::all, "GGUF");
+    source.require_generation("GGUF");
+    return inform("wrote {} to {}", source.adapter.string(),
+                  export_gguf_adapter(source, recipe.export_path).string());
+  }
   if (const std::optional<ModelSource> source = task_source(recipe)) {
     if (recipe.export_format == ExportFormat::gguf) source->require_generation("GGUF");
     if (recipe.do_gptq || recipe.do_awq) source->require_generation("calibration");
@@ -129,8 +127,8 @@ void run_export(const RecipeOptions& options) {
   std::optional<ExportReport> report;
   if (recipe.export_format == ExportFormat::gguf) {
     const std::vector<Example> rows = rows_for_report(job);
-    report = export_gguf(job.source, job.tokenizer_folder(), chat_template,
-                         gguf_type(recipe.quant_type), recipe.export_path, rows);
+    report = export_gguf(job.source, job.tokenizer_folder(), chat_template, recipe.quant_type,
+                         recipe.export_path, rows);
   } else if (recipe.quant_type != QuantType::none) {
     const std::vector<Example> rows = rows_for_report(job);
     std::vector<Example> calibration;

@@ -1,0 +1,241 @@
+#include "models/gguf/weights.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+#include <set>
+
+#include "core/error.h"
+#include "core/threads.h"
+#include "io/gguf/folder.h"
+#include "io/gguf/layouts.h"
+#include "models/gguf/places.h"
+
+namespace proa {
+namespace {
+
+using Places = std::span<const GgufPlace>;
+
+// A file that lies only in memory, and that lasts as long as anything maps it.
+std::shared_ptr<const WatchedFile> file_in_memory(int64_t size,
+                                                  const std::function<void(char*)>& fill) {
+  const int descriptor = memfd_create("gguf", MFD_CLOEXEC);
+  const std::shared_ptr<void> closer(nullptr, [=](void*) { close(descriptor); });
+  void* data = descriptor < 0 || ftruncate(descriptor, size) != 0
+                   ? MAP_FAILED
+                   : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  if (data == MAP_FAILED) throw std::bad_alloc();
+  {
+    const std::shared_ptr<void> mapping(data, [=](void* start) { munmap(start, size); });
+    fill(static_cast<char*>(data));
+  }
+  return std::make_shared<const WatchedFile>(fmt::format("/proc/self/fd/{}", descriptor));
+}
+
+class Unpacker {
+ public:
+  Unpacker(const GgufFile& file, const ModelSpec& spec)
+      : file_(file), network_(spec), places_(gguf_places(network_, architecture_of(file))) {
+    check_tensors();
+    for (const Places places : by_parameter(places_)) plan(places);
+  }
+
+  int64_t size() const { return size_; }
+
+  void fill(char* memory) const {
+    for (const auto& job : jobs_) job(memory);
+    for (const auto& [name, tensor] : file_.tensors) tensor.file->release(tensor.bytes);
+    WatchedFile::require_unchanged();
+  }
+
+  TensorMap tensors(const std::shared_ptr<const WatchedFile>& memory) const {
+    TensorMap all;
+    for (const auto& [name, type, offset] : slots_)
+      all[name] = {type, memory->bytes().substr(offset, type.bytes()), memory, file_.path};
+    return all;
+  }
+
+ private:
+  struct Slot {
+    std::string name;
+    TensorType type;
+    int64_t offset;
+  };
+
+  const GgufTensor& at(const GgufPlace& place) const { return file_.tensors.at(place.name); }
+
+  void check_tensors() const {
+    const auto squeezed = [](Shape shape) {
+      std::erase(shape, 1);
+      return shape;
+    };
+    std::set<std::string_view> placed;
+    for (const GgufPlace& place : places_) {
+      if (!file_.tensors.contains(place.name))
+        throw InputError("{}: tensor {} is missing", file_.path, place.name);
+      const Shape& shape = at(place).shape;
+      if (squeezed(shape) != squeezed(place.shape) || shape.back() != place.shape.back()) {
+        throw InputError("{}: tensor {} has the shape {}, but the metadata gives {}", file_.path,
+                         place.name, to_string(shape), to_string(place.shape));
+      }
+      placed.insert(place.name);
+    }
+    for (const auto& [name, tensor] : file_.tensors) {
+      // The layers after the last are MTP heads.
+      const bool is_spare = name.starts_with("blk.") &&
+                            std::strtoull(&name[4], nullptr, 10) >= network_.spec().layers.size();
+      if (!placed.contains(name) && !name.starts_with("rope_") && !is_spare)
+        throw InputError("{}: Proa has no place for tensor {} in this model", file_.path, name);
+    }
+  }
+
+  int64_t reserve(std::string name, TensorType type) {
+    const int64_t offset = std::exchange(size_, round_up(size_ + type.bytes(), kCacheLine));
+    slots_.push_back({std::move(name), std::move(type), offset});
+    return offset;
+  }
+
+  void plan(Places places) {
+    const GgufPlace& first = places[0];
+    const Parameter& parameter = *first.parameter;
+    const StorageSpec& storage = network_.spec().storage;
+    const auto all = [&](const std::function<bool(const GgufTensor&)>& holds) {
+      return std::ranges::all_of(
+          places, [&](const GgufPlace& place) { return place.copies_rows() && holds(at(place)); });
+    };
+    const auto are = [&](GgufType type) {
+      return all([&](const GgufTensor& tensor) { return tensor.type == type; });
+    };
+    const bool is_layer = first.layer != nullptr && first.layer->kind != Linear::Kind::router &&
+                          first.name.starts_with("blk.") && first.shape.size() > 1;
+    if (is_layer && parameter.in_by_out && storage.experts == QuantFormat::fp4 &&
+        are(GgufType::mxfp4))
+      return plan_mxfp4(places);
+    const int64_t bits = 8 / codes_per_byte(storage.linears);
+    if (is_layer && !parameter.in_by_out && step_of(storage.linears) != 0 &&
+        all([&](const GgufTensor& tensor) { return fits_integers(tensor, bits, storage.group); }))
+      return plan_integers(places, bits, storage.group);
+    if (!parameter.in_by_out && (are(GgufType::f16) || are(GgufType::bf16)))
+      return plan_copy(places, are(GgufType::f16) ? DType::f16 : DType::bf16);
+    const int64_t offset = reserve(parameter.name, {DType::f32, parameter.shape});
+    jobs_.emplace_back([=, this](char* memory) {
+      read_gguf_parameter(file_, places, reinterpret_cast<float*>(memory + offset));
+    });
+  }
+
+  // Adds a job that gives `move` each row's bytes in the file, and its number in the parameter.
+  using RowMover =
+      std::function<void(const BlockFormat&, const char* bytes, int64_t row, char* memory)>;
+  void plan_rows(Places places, const RowMover& move) {
+    for (const GgufPlace& place : places) {
+      jobs_.emplace_back([&place, &tensor = at(place), move](char* memory) {
+        const BlockFormat& format = tensor.format();
+        const auto count = std::ssize(place.rows);
+        parallel_ranges(place.experts * count, 64, [&](int64_t begin, int64_t end) {
+          for (int64_t i = begin; i < end; ++i) {
+            move(format, &tensor.bytes[i * format.bytes_for(place.inputs)],
+                 i / count * place.outputs + place.rows[i % count], memory);
+          }
+        });
+        tensor.file->release(tensor.bytes);
+      });
+    }
+  }
+
+  void plan_copy(Places places, DType dtype) {
+    const int64_t offset = reserve(places[0].parameter->name, {dtype, places[0].parameter->shape});
+    const int64_t size = places[0].inputs * size_of(dtype);
+    plan_rows(places, [=](const BlockFormat&, const char* bytes, int64_t row, char* memory) {
+      std::memcpy(memory + offset + row * size, bytes, size);
+    });
+  }
+
+  // As gpt-oss's checkpoints have it, with the codes of neighbours in one byte.
+  void plan_mxfp4(Places places) {
+    using blocks::Mxfp4;
+    const GgufPlace& first = places[0];
+    const int64_t count = first.inputs / Mxfp4::kElements;
+    const std::string& name = first.parameter->name;
+    const int64_t codes =
+        reserve(name + "_blocks", {DType::u8, {first.experts, first.outputs, count, 16}});
+    const int64_t scales =
+        reserve(name + "_scales", {DType::u8, {first.experts, first.outputs, count}});
+    plan_rows(places, [=](const BlockFormat&, const char* bytes, int64_t row, char* memory) {
+      const auto* block = reinterpret_cast<const uint8_t*>(bytes);
+      for (int64_t i = row * count; i < (row + 1) * count; ++i, block += Mxfp4::kBytes) {
+        memory[scales + i] = static_cast<char>(block[0]);
+        for (int pair = 0; pair < 16; ++pair) {
+          memory[codes + 16 * i + pair] = static_cast<char>(
+              Mxfp4::Codes::get(block, 2 * pair) | Mxfp4::Codes::get(block, 2 * pair + 1) << 4);
+        }
+      }
+    });
+  }
+
+  // As compressed-tensors has it, where each expert's projections are layers of their own.
+  void plan_integers(Places places, int64_t bits, int64_t group) {
+    const GgufPlace& first = places[0];
+    const Parameter& parameter = *first.parameter;
+    const int64_t inputs = first.inputs;
+    const int64_t parts = std::max<int64_t>(std::ssize(parameter.parts), 1);
+    const int64_t rows = first.outputs / parts;
+    const std::string module = parameter.name.substr(0, parameter.name.rfind('.'));
+    std::vector<std::pair<int64_t, int64_t>> offsets;
+    for (int64_t i = 0; i < first.experts * parts; ++i) {
+      const std::string name =
+          parameter.parts.empty()
+              ? parameter.name
+              : fmt::format("{}.{}.{}.weight", module, i / parts, parameter.parts[i % parts]);
+      const int64_t codes = reserve(name + "_packed", {DType::i32, {rows, inputs * bits / 32}});
+      offsets.emplace_back(codes, reserve(name + "_scale", {DType::f32, {rows, inputs / group}}));
+    }
+    plan_rows(places, [=](const BlockFormat& format, const char* bytes, int64_t row, char* memory) {
+      std::vector<int8_t> numbers(inputs);
+      std::vector<float> steps(inputs / format.run);
+      format.unpack(bytes, inputs / format.elements, numbers.data(), steps.data());
+      char* codes = memory + offsets[row / rows].first + row % rows * inputs * bits / 8;
+      for (int64_t i = 0; i < inputs * bits / 8; ++i) {
+        codes[i] = static_cast<char>(
+            bits == 8 ? numbers[i] + 128 : (numbers[2 * i] + 8) | (numbers[2 * i + 1] + 8) << 4);
+      }
+      auto* scales = reinterpret_cast<float*>(memory + offsets[row / rows].second);
+      for (int64_t i = 0; i < inputs / group; ++i)
+        scales[row % rows * inputs / group + i] = steps[i * group / format.run];
+    });
+  }
+
+  const GgufFile& file_;
+  const Network network_;
+  const std::vector<GgufPlace> places_;
+  std::vector<Slot> slots_;
+  std::vector<std::function<void(char* memory)>> jobs_;
+  int64_t size_ = 0;
+};
+
+}  // namespace
+
+TensorMap weights_from_gguf(const GgufFile& file, const ModelSpec& spec) {
+  static std::mutex mutex;
+  static std::map<std::string, std::weak_ptr<const WatchedFile>> unpacked;
+  const Unpacker unpacker(file, spec);
+  const std::scoped_lock lock(mutex);
+  std::erase_if(unpacked, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<const WatchedFile>& known = unpacked[file.tensors.begin()->second.file->stamp];
+  std::shared_ptr<const WatchedFile> memory = known.lock();
+  if (!memory)
+    known = memory = file_in_memory(unpacker.size(), [&](char* data) { unpacker.fill(data); });
+  return unpacker.tensors(memory);
+}
+
+TensorMap read_weights_for(const fs::path& folder, const ModelSpec& spec) {
+  if (!is_gguf_folder(folder)) return read_model_weights(folder);
+  // A new head is not in the file, which has only the language model's.
+  ModelSpec whole = spec;
+  whole.head = HeadSpec();
+  return weights_from_gguf(read_gguf(fs::read_symlink(folder / kGgufLink)), whole);
+}
+
+}  // namespace proa
