@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "engine/compiler/evaluate.h"
 #include "models/adapter.h"
+#include "models/gguf/weights.h"
 #include "models/processor_files.h"
 #include "models/quantize.h"
 
@@ -32,7 +33,7 @@ ModelSpec spec_for(const ModelSource& source, const StoredModel& stored) {
 StoredModel open_weights(const ModelSource& source, Weights weights) {
   // A fault in the config explains more than one in the weights.
   const ModelSpec spec = source.base_spec();
-  return {weights == Weights::stored ? read_model_weights(source.folder) : TensorMap(), spec,
+  return {weights == Weights::stored ? read_weights_for(source.folder, spec) : TensorMap(), spec,
           source.folder, spec.head.is_new || spec.head.task == Task::embedding};
 }
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "engine/ops/ops.h"
+#include "io/gguf/folder.h"
 #include "models/custom_code.h"
 #include "models/families/registry.h"
 #include "models/heads/head_config.h"
@@ -54,7 +55,7 @@ class Writer {
     for (const Parameter& parameter : model.network.parameters) {
       if (!is_as_stored(parameter) || adapted_.contains(&parameter)) add_changed(parameter);
     }
-    dequantizes = decoded || !tensors.empty();
+    dequantizes = decoded || !tensors.empty() || is_gguf_folder(model.source.folder);
     for (const auto& [name, entry] : model.stored.entries()) {
       if (!done_.contains(&entry) && !is_unused_pooler(name)) add_unchanged(entry);
     }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/log.h"
+#include "io/gguf/folder.h"
 #include "io/hub/hub_cache.h"
 #include "models/adapter.h"
 #include "models/families/registry.h"
@@ -19,13 +20,14 @@ bool has_own_weights(const fs::path& folder) {
 }
 
 std::string name_for_adapters(const std::string& model) {
+  if (names_gguf_file(model) && fs::exists(model)) return fs::absolute(model).lexically_normal();
   if (!fs::is_directory(model)) return model.substr(0, model.find('@'));
   return (fs::absolute(model).lexically_normal() / "").parent_path();
 }
 
 void set_base(ModelSource& source, const std::string& model, fs::path folder) {
   source.name = name_for_adapters(model);
-  if (!fs::is_directory(model)) source.revision = folder.filename();
+  if (!fs::is_directory(model) && !is_gguf_folder(folder)) source.revision = folder.filename();
   source.folder = std::move(folder);
 }
 

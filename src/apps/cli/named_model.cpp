@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/owned_folder.h"
+#include "io/gguf/folder.h"
 #include "models/adapter.h"
 #include "models/source.h"
 #include "recipe/fields.h"
@@ -18,6 +19,7 @@ namespace {
 
 bool names_model(const std::string& word) {
   std::error_code unreadable;
+  if (names_gguf_file(word) && word.find('=') == word.npos) return true;
   if (fs::exists(word, unreadable)) return fs::is_directory(word, unreadable);
   return word.find('=') == word.npos && std::ranges::count(word, '/') == 1 && !is_yaml_name(word);
 }

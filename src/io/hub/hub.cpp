@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "io/hub/gguf_files.h"
 #include "io/hub/repository.h"
 #include "io/weights/safetensors.h"
 
@@ -139,6 +140,7 @@ std::optional<fs::path> find_cached_model(const std::string& id) {
 fs::path resolve_model(const std::string& folder_or_id, ModelParts parts) {
   std::error_code unreadable;
   if (fs::is_directory(folder_or_id, unreadable)) return folder_or_id;
+  if (names_gguf_file(folder_or_id)) return resolve_gguf(folder_or_id);
   if (fs::exists(folder_or_id, unreadable)) {
     throw InputError("{}: this is a file; name the folder that holds config.json", folder_or_id);
   }
