@@ -1,4 +1,4 @@
-"""Writes a tiny Llama with random blocks of every type, and what the gguf package decodes them to."""
+"""Writes a tiny Llama with random blocks of every type, and their values in the gguf package."""
 
 import hashlib
 import json
@@ -8,7 +8,23 @@ import gguf
 import numpy as np
 
 FOLDER = Path(__file__).parents[1] / "fixtures/formats"
-KINDS = "BF16 F16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split()
+KINDS = [
+    "BF16",
+    "F16",
+    "Q4_0",
+    "Q4_1",
+    "Q5_0",
+    "Q5_1",
+    "Q8_0",
+    "Q2_K",
+    "Q3_K",
+    "Q4_K",
+    "Q5_K",
+    "Q6_K",
+    "IQ4_NL",
+    "IQ4_XS",
+    "MXFP4",
+]
 WIDTH, ROWS, LAYERS = 256, 2, 3
 MODULES = {f"attn_{part}": f"self_attn.{part}_proj" for part in "qkv"}
 MODULES |= {f"ffn_{part}": f"mlp.{part}_proj" for part in ("gate", "up")}

@@ -52,8 +52,9 @@ def perplexity(file, folder, *options, chunks=CHUNKS):
     sizes = ["-c", CONTEXT, "--chunks", chunks]
     # A cache in float16 changes which experts a random model's tokens choose.
     options += ("--flash-attn", "off", "-ctk", "f32", "-ctv", "f32")
-    log = llama("perplexity", file, "-f", folder / "text.txt", *sizes, *options).stderr
-    return float(re.search(r"PPL = ([\d.]+)", log)[1])
+    # Its log may lose the last line as it exits, so the last chunk's running figure serves too.
+    result = llama("perplexity", file, "-f", folder / "text.txt", *sizes, *options)
+    return float(re.search(rf"(?:\[{chunks}\]|PPL = )([\d.]+)", result.stdout + result.stderr)[1])
 
 
 def perplexities(model, file, folder, *options):
@@ -170,8 +171,10 @@ def test_each_way_of_splitting_words_gives_our_tokens(name, roomy, tmp_path):
     assert_same_tokens(model, file, tmp_path, [text.replace(marks, "") for text in TEXTS])
 
 
-@pytest.mark.parametrize("has_prefix", [True, False])
-def test_sentencepiece_gives_our_tokens(has_prefix, roomy, tmp_path):
+@pytest.mark.parametrize(
+    ("case", "has_prefix"), [("llama", True), ("gemma3_text", False), ("gemma4_experts", False)]
+)
+def test_sentencepiece_gives_our_tokens(case, has_prefix, tmp_path):
     lines = (ROOT / "LICENSE").read_text().splitlines()
     keys = dict(model_type="bpe", vocab_size=600, byte_fallback=True, add_dummy_prefix=has_prefix)
     keys |= dict(normalization_rule_name="identity", remove_extra_whitespaces=False)
@@ -179,7 +182,9 @@ def test_sentencepiece_gives_our_tokens(has_prefix, roomy, tmp_path):
         sentence_iterator=iter(lines), model_prefix=tmp_path / "pieces", minloglevel=2, **keys
     )
     pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "pieces.model"))
-    model = copy(roomy, tmp_path)
+    model = gguf_files.make_case(tmp_path, case, vocab_size=600)["model_name_or_path"]
+    for name in ("tokenizer_config.json", "chat_template.jinja"):
+        (model / name).unlink()
     gguf_files.add_pieces(model, pieces.id_to_piece(list(range(600))), has_prefix)
     file, texts = export(model, tmp_path / "model.gguf"), [*TEXTS, "\n".join(lines[:40])]
     assert_same_tokens(model, file, tmp_path, [*texts, "<s>the work</s> and<s> "])
@@ -204,7 +209,23 @@ def wide(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "kind",
-    "F32 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4_MOE".split(),
+    [
+        "F32",
+        "BF16",
+        "Q4_0",
+        "Q4_1",
+        "Q5_0",
+        "Q5_1",
+        "Q8_0",
+        "Q2_K",
+        "Q3_K",
+        "Q4_K",
+        "Q5_K",
+        "Q6_K",
+        "IQ4_NL",
+        "IQ4_XS",
+        "MXFP4_MOE",
+    ],
 )
 def test_llama_cpp_s_files_load_as_the_gguf_package_decodes_them(kind, wide, tmp_path):
     whole = quantize(wide, tmp_path / "whole.gguf", kind)

@@ -139,6 +139,10 @@ TOWER |= dict(out_hidden_size=64, num_position_embeddings=25, deepstack_visual_i
 SEEING = dict(vision_config=TOWER, image_token_id=319)
 SECTIONS = dict(rope_scaling=dict(rope_type="default", mrope_section=[3, 3, 2]))
 EXPERTS = dict(num_experts=4, num_experts_per_tok=2)
+GEMMA4 = dict(global_head_dim=32, final_logit_softcapping=5.0, rms_norm_eps=1e-3)
+TEMPERATURE = dict(original_max_position_embeddings=32, llama_4_scaling_beta=0.3)
+HYBRID = DELTA_NET | dict(linear_num_key_heads=2, linear_num_value_heads=6, partial_rotary_factor=1)
+HYBRID |= SECTIONS | dict(full_attention_interval=3)
 CASES = {
     "llama": {},
     "llama_tied": {},
@@ -162,6 +166,20 @@ CASES = {
     "glm4_moe": dict(num_nextn_predict_layers=0),
     "gpt_oss": dict(swiglu_limit=7.0, rope_scaling=YARN),
     "deepseek_v3": LATENT | dict(rope_scaling=YARN | dict(mscale=0.7, mscale_all_dim=0.7)),
+    "glm4_moe_lite": LATENT | dict(num_key_value_heads=4, rope_scaling=None),
+    "qwen3_5_text": DELTA_NET | dict(partial_rotary_factor=0.75),
+    "qwen3_5_moe_text": DELTA_NET | dict(partial_rotary_factor=0.75),
+    "gemma2": GEMMA | dict(attn_logit_softcapping=2.0, final_logit_softcapping=5.0),
+    "gemma4_text": GEMMA4 | dict(hidden_size_per_layer_input=8, vocab_size_per_layer_input=320),
+    "gemma4_experts": GEMMA4 | dict(num_global_key_value_heads=1),
+    "smollm3": dict(no_rope_layer_interval=4, use_sliding_window=False),
+    "mixtral": dict(sliding_window=None, moe_intermediate_size=64),
+    "ministral": dict(sliding_window=200),
+    "ministral3": dict(rope_parameters=YARN | TEMPERATURE | dict(mscale=1.0, mscale_all_dim=1.0)),
+    "olmo3": {},
+    "lfm2": dict(conv_bias=False, block_ff_dim=96),
+    "phi3_long": dict(partial_rotary_factor=0.75, rope_scaling=LONGROPE),
+    "qwen3_5": SEEING | dict(text_config=TEXT | HYBRID),
     "qwen2_5_vl": SEEING | SECTIONS,
     "qwen3_vl": SEEING | dict(text_config=TEXT | SECTIONS),
     "qwen3_vl_moe": SEEING | dict(text_config=TEXT | SECTIONS | EXPERTS),

@@ -20,7 +20,7 @@ namespace {
 bool is_never_adapted(const GgufPlace& place, const ModelSpec& spec) {
   if (std::holds_alternative<LatentAttentionSpec>(spec.layers[0].mixer))
     return place.module.starts_with("attn_") && place.module != "attn_output";
-  return place.module == "token_embd";
+  return place.module == "token_embd" || place.module == "per_layer_model_proj";
 }
 
 // The file's alpha is 0, which means no scaling, so the second factor has each layer's own scale.
@@ -35,7 +35,7 @@ void add_factors(std::vector<GgufSource>& tensors, const GgufPlace& place) {
   const auto add = [&](const char* ending, const GgufPlace& part, const Parameter* factor,
                        double scale) {
     Shape shape{std::ssize(part.rows), part.inputs};
-    if (part.module.ends_with("_exps")) shape.insert(shape.begin(), part.experts);
+    if (part.is_stack) shape.insert(shape.begin(), part.experts);
     const auto read = [=](int64_t expert) {
       const Tensor all = reshape(factor->value(), {part.experts, -1});
       return part.gather(

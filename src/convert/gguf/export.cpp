@@ -35,7 +35,7 @@ Tensor matrix_of_expert(const Model& model, const Parameter& stack, int64_t expe
 
 std::vector<float> merged_values(const Model& model, const GgufPlace& place, int64_t expert) {
   const Parameter& parameter = *place.parameter;
-  const bool is_stack = place.module.ends_with("_exps");
+  const bool is_stack = place.is_stack;
   Tensor x =
       cast(is_stack ? matrix_of_expert(model, parameter, expert) : parameter.value(), DType::f32);
   if (place.layer != nullptr && place.layer->lora)

@@ -38,6 +38,8 @@ GgufType wanted_type(const Mix& mix, const GgufPlace& place, const ModelSpec& sp
   const std::string& module = place.module;
   if (module == "token_embd") return spec.tied_head ? mix.head : mix.embedding;
   if (module == "output") return mix.head;
+  if (module == "per_layer_token_embd") return mix.embedding;
+  if (module == "per_layer_model_proj") return f16;
   if (!mix.is_medium || !place.name.starts_with("blk.")) return mix.usual;
   // With few experts, keys and values are so small a part of the file that more bits cost nothing.
   const auto* experts = std::get_if<ExpertsSpec>(&spec.layers.back().feed_forward);
@@ -55,7 +57,7 @@ GgufType wanted_type(const Mix& mix, const GgufPlace& place, const ModelSpec& sp
 }  // namespace
 
 GgufType type_in_mix(QuantType mix, const GgufPlace& place, const ModelSpec& spec) {
-  const bool is_table = place.module == "token_embd" || place.module == "output";
+  const bool is_table = place.is_table();
   if (!is_table && (place.layer == nullptr || place.layer->kind == Linear::Kind::router ||
                     place.shape.size() == 1))
     return f32;

@@ -26,11 +26,12 @@ const GgufArchitecture& architecture_for(const Config& config) {
                 "Proa writes GGUF for " + list_choices(std::vector(known.begin(), known.end())));
 }
 
-// The base of a RoPE, for configs that leave it to the family. Scaling slows the last pair by its
-// whole factor.
+// The base of a RoPE, for configs that leave it to the family. Scaling slows the last pair that
+// turns by its whole factor.
 double base_of(const Rotary& rotary, double factor = 1) {
   const double pairs = rotary.frequencies.size();
-  return pairs < 2 ? 10000 : std::pow(rotary.frequencies.back() * factor, pairs / (1 - pairs));
+  const double last = std::ranges::count_if(rotary.frequencies, [](double x) { return x > 0; }) - 1;
+  return last < 1 ? 10000 : std::pow(rotary.frequencies[last] * factor, -pairs / last);
 }
 
 class Describer {
@@ -50,6 +51,9 @@ class Describer {
       std::visit([&](const auto& part) { add(part); }, layer.feed_forward);
       ++layer_;
     }
+    for (const auto& [key, sizes] : by_layer_) add_sizes(key, sizes);
+    if (spec.logit_cap != 0) own["final_logit_softcapping"] = spec.logit_cap;
+    if (architecture.name == "gemma4") add_gemma4();
     if (const Rotary* rotary = global_ != nullptr ? global_ : local_) add_rope(*rotary);
     if (architecture.name != "granite") return;
     own.update({{"attention.scale", std::get<AttentionSpec>(spec.layers[0].mixer).scale},
@@ -66,14 +70,47 @@ class Describer {
     if (!own.contains(key)) own[key] = value;
   }
 
+  // A size is one number, unless it differs by layer.
+  void add_sizes(const std::string& key, const std::vector<int64_t>& sizes) {
+    const bool differ = std::ranges::min(sizes) != std::ranges::max(sizes);
+    own[key] = differ ? Json(sizes) : Json(sizes[0]);
+  }
+
+  void add_gemma4() {
+    Json slides;
+    int64_t sharing = 0;
+    for (const LayerSpec& layer : spec_.layers) {
+      const auto& attention = std::get<AttentionSpec>(layer.mixer);
+      slides.push_back(attention.window > 0);
+      sharing += attention.keys_and_values == Sharing::takes ? 1 : 0;
+      const std::string kind = attention.window > 0 ? "_swa" : "";
+      for (const char* key :
+           {"attention.key_length", "attention.value_length", "rope.dimension_count"})
+        own[key + kind] = attention.head_size;
+    }
+    own.update(
+        {{"attention.sliding_window_pattern", slides},
+         {"attention.shared_kv_layers", sharing},
+         {"final_logit_softcapping", spec_.logit_cap},
+         {"embedding_length_per_layer_input", spec_.layer_inputs ? spec_.layer_inputs->width : 0}});
+  }
+
   template <class Part>
   void add(const Part& /*part*/) {}
 
+  void add(const ShortConvSpec& convolution) {
+    own["shortconv.l_cache"] = convolution.kernel;
+    by_layer_["attention.head_count_kv"].push_back(0);
+  }
+
   void add(const AttentionSpec& attention) {
     own.update({{"attention.head_count", attention.heads},
-                {"attention.head_count_kv", attention.groups},
+
                 {"attention.key_length", attention.head_size},
                 {"attention.value_length", attention.head_size}});
+    by_layer_["attention.head_count_kv"].push_back(attention.groups);
+    if (attention.soft_cap != 0) own["attn_logit_softcapping"] = attention.soft_cap;
+    if (attention.temperature) own["attention.temperature_scale"] = attention.temperature->weight;
     if (own.contains("ssm.state_size")) set_once("full_attention_interval", layer_ + 1);
     const bool slides = attention.window > 0 && architecture_.window_period > 0;
     if (attention.rotary) (slides ? local_ : global_) = &*attention.rotary;
@@ -110,11 +147,12 @@ class Describer {
                 {"ssm.inner_size", net.value_heads * net.value_size}});
   }
 
-  void add(const MlpSpec& mlp) { own["feed_forward_length"] = mlp.width; }
+  void add(const MlpSpec& mlp) { by_layer_["feed_forward_length"].push_back(mlp.width); }
 
   void add(const ExpertsSpec& experts) {
     const RouterSpec& router = experts.router;
-    set_once("feed_forward_length", experts.expert.width);
+    set_once("feed_forward_length",
+             experts.own_norms ? experts.shared_width : experts.expert.width);
     set_once("leading_dense_block_count", layer_);
     own.update({{"expert_count", router.experts},
                 {"expert_used_count", router.active},
@@ -153,7 +191,7 @@ class Describer {
         ++sections[rotary.axes.empty() ? pair % 3 : rotary.axes[pair]];
       own["rope.dimension_sections"] = sections;
     }
-    const std::string type = rope_type(rope);
+    const std::string type = rotary.frequencies.back() == 0 ? "proportional" : rope_type(rope);
     if (type == "default" || type == "mrope") return;
     constexpr std::string_view kOriginal = "original_max_position_embeddings";
     const int64_t context = config_.size("max_position_embeddings", 2048);
@@ -164,7 +202,8 @@ class Describer {
       if (type == "yarn") own["rope.scaling.original_context_length"] = original;
       if (architecture_.name == "gpt-oss") note_truncation(rope.flag("truncate", true));
       if (const double weight = rope.number("mscale_all_dim", 0); weight != 0)
-        own["rope.scaling.yarn_log_multiplier"] = weight / 10;
+        own["rope.scaling.yarn_log_multiplier"] =
+            architecture_.name == "deepseek2" ? weight / 10 : weight;
     } else if (type == "longrope" && architecture_.name == "phi3") {
       own.update({{"rope.scaling.original_context_length", original},
                   {"rope.scaling.attn_factor", rotary.gain}});
@@ -177,7 +216,8 @@ class Describer {
         rope.reject("long_factor", "llama.cpp has one list of factors here");
       for (int64_t pair = 0; pair < std::ssize(rotary.frequencies); ++pair) {
         const double plain = std::pow(base, -2.0 * pair / rotary.channels());
-        rope_tensors["rope_freqs.weight"].push_back(plain / rotary.frequencies[pair]);
+        rope_tensors["rope_freqs.weight"].push_back(
+            std::min(plain / rotary.frequencies[pair], kStillPair));
       }
     } else {
       rope.reject(rope.either("rope_type", "type"),
@@ -189,6 +229,7 @@ class Describer {
   const ModelSpec& spec_;
   const GgufArchitecture& architecture_;
   int64_t layer_ = 0;
+  std::map<std::string, std::vector<int64_t>> by_layer_;
   const Rotary* global_ = nullptr;
   const Rotary* local_ = nullptr;
 };
@@ -199,10 +240,13 @@ bool is_near(double a, double b) {
 
 // The file has numbers in float32, and positions on one axis.
 void forgive(Rotary& own, const Rotary& read) {
-  if (!std::ranges::equal(own.frequencies, read.frequencies, is_near) ||
-      !is_near(own.gain, read.gain) || own.adjacent != read.adjacent)
-    return;
-  own = read;
+  const bool is_same_if_long =
+      own.long_frequencies.empty() ||
+      (own.longest_short_row == read.longest_short_row &&
+       std::ranges::equal(own.long_frequencies, read.long_frequencies, is_near));
+  if (std::ranges::equal(own.frequencies, read.frequencies, is_near) && is_same_if_long &&
+      is_near(own.gain, read.gain) && own.adjacent == read.adjacent)
+    own = read;
 }
 
 bool is_same_layer(LayerSpec own, const LayerSpec& read, const GgufArchitecture& architecture) {
@@ -224,7 +268,12 @@ bool is_same_layer(LayerSpec own, const LayerSpec& read, const GgufArchitecture&
 
 bool is_same_model(const ModelSpec& own, const ModelSpec& read,
                    const GgufArchitecture& architecture) {
-  return own.norm == read.norm && is_near(own.embedding_scale, read.embedding_scale) &&
+  const auto input_rows = [](const ModelSpec& spec) {
+    return spec.layer_inputs ? spec.layer_inputs->vocabulary : 0;
+  };
+  return own.norm == read.norm && own.tied_head == read.tied_head &&
+         own.logit_cap == read.logit_cap && input_rows(own) == input_rows(read) &&
+         is_near(own.embedding_scale, read.embedding_scale) &&
          is_near(own.residual_scale, read.residual_scale) &&
          is_near(own.logit_scale, read.logit_scale) &&
          std::ranges::equal(own.layers, read.layers, [&](const LayerSpec& a, const LayerSpec& b) {
@@ -245,7 +294,7 @@ Json read_back(const Json& metadata, const GgufModel& described) {
 
 [[noreturn]] void name_difference(const Config& text, const Json& read, std::string_view name) {
   static const std::set<std::string_view> kHarmless{
-      "model_type",        "vocab_size",      "max_position_embeddings", "tie_word_embeddings",
+      "model_type",        "vocab_size",      "max_position_embeddings",
       "intermediate_size", "rope_parameters", "num_nextn_predict_layers"};
   for (const auto& [key, value] : read.items()) {
     if (text.has(key) && text.json()[key] != value && !kHarmless.contains(key))

@@ -121,7 +121,11 @@ Json scores_of(const Config& file, const Tokenizer& tokenizer, int64_t count) {
 GgufToken kind_of_token(const Tokenizer& tokenizer, int32_t id, bool is_sentencepiece) {
   const std::optional<std::string_view> text = tokenizer.id_to_token(id);
   if (!text) return GgufToken::unused;
-  if (tokenizer.is_special(id)) return GgufToken::control;
+  // llama-server finds the parts of Gemma 4's replies by these, so it must not hide them.
+  static constexpr std::array<std::string_view, 7> kShown{
+      "<|channel>",       "<channel|>",       "<|tool_call>", "<tool_call|>",
+      "<|tool_response>", "<tool_response|>", "<|\"|>"};
+  if (tokenizer.is_special(id) && std::ranges::count(kShown, *text) == 0) return GgufToken::control;
   if (is_sentencepiece && text->size() == 6 && text->starts_with("<0x") && text->ends_with('>'))
     return GgufToken::byte;
   if (is_sentencepiece && text->starts_with(kSpaceMark)) return GgufToken::normal;
@@ -194,11 +198,13 @@ PromptFormat add_tokenizer(Json& metadata, const Model& model, const fs::path& f
       chat_template ? ChatTemplate::from_source(*chat_template, "template", folder)
                     : ChatTemplate::load(folder);
   const int64_t count = model.network.spec().vocabulary;
-  metadata["tokenizer.ggml.model"] = is_sentencepiece ? "llama" : "gpt2";
+  // Gemma 4's tokenizer has SentencePiece's form, but llama.cpp runs it by its merges.
+  const bool has_scores = is_sentencepiece && metadata["general.architecture"] != "gemma4";
+  metadata["tokenizer.ggml.model"] = has_scores ? "llama" : is_sentencepiece ? "gemma4" : "gpt2";
   metadata["tokenizer.ggml.pre"] = is_sentencepiece ? "default" : splitter_of(declared);
   add_tokens(metadata, tokenizer, count, is_sentencepiece);
-  if (is_sentencepiece) {
-    add_sentencepiece(metadata, declared, tokenizer, chat);
+  if (is_sentencepiece) add_sentencepiece(metadata, declared, tokenizer, chat);
+  if (has_scores) {
     metadata["tokenizer.ggml.scores"] = scores_of(declared, tokenizer, count);
   } else {
     metadata["tokenizer.ggml.merges"] = merges_of(declared);

@@ -5,6 +5,9 @@
 
 namespace proa {
 
+// The divisor of a pair of RoPE's channels that does not turn.
+inline constexpr double kStillPair = 1e30;
+
 // One description serves both ways. Loading makes a config.json from it. An export makes that
 // config.json too, from what it is about to write, and goes on only if it describes the same model.
 struct GgufArchitecture {
@@ -16,12 +19,12 @@ struct GgufArchitecture {
   // value is the only one that llama.cpp implements.
   std::string_view config = "{}";
   // Adds the keys that must be computed. `own` has the architecture's metadata, without its prefix.
-  void (*finish)(Json& config, const Config& own) = nullptr;
+  void (*finish)(Json& config, const Config& own, const GgufFile& file) = nullptr;
   // Tensors that have another name than usual here.
   std::map<std::string_view, std::string_view> renamed;
   int64_t window_period = 0;        // The last of so many layers has no window. 0: none has one.
   bool rotates_neighbours = false;  // Its RoPE pairs adjacent channels.
-  bool has_rope_divisors = false;   // A tensor of them holds Llama 3's scaling.
+  bool has_rope_divisors = false;   // A tensor of them scales RoPE's frequencies.
   bool has_rope_sections = false;   // It takes positions on several axes.
   bool needs_head = false;          // A tied head must be written too.
 };

@@ -43,10 +43,14 @@ Json looked_up(const Json& value, const GgufFile& file, const Config& own) {
   return Json::parse(text.substr(bar + 1));
 }
 
-// Llama 3's settings, if they give these divisors, and otherwise LongRoPE, which lists any.
+// Gemma 4's or Llama 3's settings, if they give these divisors, or else LongRoPE, which lists any.
 Json rope_with_divisors(const std::vector<float>& divisors, double base, int64_t context) {
   constexpr double kOriginal = 8192, kLow = 1, kHigh = 4;
   const double factor = divisors.back();
+  if (factor > kStillPair / 2) {
+    const double turning = std::ranges::count(divisors, 1.0F);
+    return {{"rope_type", "proportional"}, {"partial_rotary_factor", turning / divisors.size()}};
+  }
   bool is_llama3 = true;
   for (size_t pair = 0; pair < divisors.size(); ++pair) {
     const double turns =
@@ -135,7 +139,8 @@ Json config_from_gguf(const GgufFile& file) {
   if (embedding == file.tensors.end())
     throw InputError("{}: tensor token_embd.weight is missing", file.path);
   const int64_t layers = own.size("block_count") - own.count("nextn_predict_layers", 0);
-  if (layers > std::ssize(file.tensors)) own.reject("block_count", "there are not so many tensors");
+  if (layers < 1 || layers > std::ssize(file.tensors))
+    own.reject("block_count", "expected the number of layers that have tensors");
   const int64_t head_size = own.size(
       "attention.key_length", own.size("embedding_length") / own.size("attention.head_count"));
   Json config{{"model_type", architecture.model_types[0]},
@@ -156,7 +161,7 @@ Json config_from_gguf(const GgufFile& file) {
   // Phi-3 reads this key before RoPE's own.
   if (const Json rope = config.value("rope_parameters", Json()); rope.contains("short_factor"))
     config["original_max_position_embeddings"] = rope["original_max_position_embeddings"];
-  if (architecture.finish != nullptr) architecture.finish(config, own);
+  if (architecture.finish != nullptr) architecture.finish(config, own, file);
   return config;
 }
 

@@ -49,9 +49,9 @@ class Vocabulary {
       : metadata_(file.metadata),
         tokens_(metadata_.texts("tokenizer.ggml.tokens")),
         types_(metadata_.counts("tokenizer.ggml.token_type")),
-        is_sentencepiece_(metadata_.choice<bool>("tokenizer.ggml.model",
-                                                 metadata_.text("tokenizer.ggml.model"),
-                                                 {{"gpt2", false}, {"llama", true}})) {
+        is_sentencepiece_(
+            metadata_.choice<bool>("tokenizer.ggml.model", metadata_.text("tokenizer.ggml.model"),
+                                   {{"gpt2", false}, {"llama", true}, {"gemma4", true}})) {
     if (types_.size() != tokens_.size())
       throw InputError("{}: tokenizer.ggml.token_type must have an entry for each token",
                        file.path);
@@ -91,9 +91,9 @@ class Vocabulary {
 
   // Most files name one end token, and leave llama.cpp to know the others by their text.
   SortedJson generation() const {
-    static const std::set<std::string_view> kEnds{"<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",
-                                                  "<end_of_turn>", "<|endoftext|>", "<|return|>",
-                                                  "<|call|>"};
+    static const std::set<std::string_view> kEnds{"<|eot_id|>",    "<|eom_id|>", "<|im_end|>",
+                                                  "<end_of_turn>", "<turn|>",    "<|endoftext|>",
+                                                  "<|return|>",    "<|call|>"};
     std::set<size_t> ends;
     for (const char* role : {"eos", "eot", "eom"}) {
       if (const std::optional<size_t> id = id_of(role)) ends.insert(*id);
@@ -187,7 +187,9 @@ class Vocabulary {
     json["normalizer"] = {{"type", "Sequence"}, {"normalizers", normalizers}};
     json["decoder"] = {{"type", "Sequence"}, {"decoders", decoders}};
     json["model"]["byte_fallback"] = true;
-    json["model"]["merges"] = merges_by_score();
+    json["model"]["merges"] = metadata_.text("tokenizer.ggml.model") == "llama"
+                                  ? merges_by_score()
+                                  : SortedJson(metadata_.texts("tokenizer.ggml.merges"));
   }
 
   SortedJson merges_by_score() const {

@@ -58,8 +58,8 @@ std::map<std::string, std::string_view> gguf_names(const ModuleNames& names) {
           {attention + "v_proj", "attn_v"},
           {attention + "c_attn", "attn_qkv"},
           {attention + "qkv_proj", "attn_qkv"},
-          {attention + "q_norm", "attn_q_norm"},
-          {attention + "k_norm", "attn_k_norm"},
+          {attention + names.query_norm, "attn_q_norm"},
+          {attention + names.key_norm, "attn_k_norm"},
           {attention + "sinks", "attn_sinks.weight"},
           {attention + "q_a_proj", "attn_q_a"},
           {attention + "q_a_layernorm", "attn_q_a_norm"},
@@ -78,6 +78,25 @@ std::map<std::string, std::string_view> gguf_names(const ModuleNames& names) {
           {"linear_attn.A_log", "ssm_a"},
           {"linear_attn.norm", "ssm_norm"},
           {"linear_attn.out_proj", "ssm_out"},
+          {"conv.conv", "shortconv.conv"},
+          {"conv.in_proj", "shortconv.in_proj"},
+          {"conv.out_proj", "shortconv.out_proj"},
+          {"embed_tokens_per_layer", "per_layer_token_embd"},
+          {"per_layer_model_projection", "per_layer_model_proj"},
+          {"per_layer_projection_norm", "per_layer_proj_norm"},
+          {"per_layer_input_gate", "inp_gate"},
+          {"per_layer_projection", "proj"},
+          {"post_per_layer_input_norm", "post_norm"},
+          {names.layer_scale, "layer_output_scale.weight"},
+          {"pre_feedforward_layernorm", "ffn_norm"},
+          {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
+          {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
+          {"post_feedforward_layernorm_2", "post_ffw_norm_2"},
+          {"router.proj", "ffn_gate_inp"},
+          {"router.scale", "ffn_gate_inp.scale"},
+          {"router.per_expert_scale", "ffn_down_exps.scale"},
+          {"experts.gate_up_proj", "ffn_gate_up_exps.weight"},
+          {"experts.down_proj", "ffn_down_exps.weight"},
           {mlp + names.gate, "ffn_gate"},
           {mlp + names.up, "ffn_up"},
           {mlp + names.down, "ffn_down"},
@@ -140,7 +159,7 @@ class Placer {
     GgufPlace place{.module = module, .parameter = &parameter, .layer = layers_[&parameter]};
     place.shape = parameter.shape;
     if (parameter.in_by_out) std::swap(place.shape.end()[-1], place.shape.end()[-2]);
-    const bool is_stack = module.ends_with("_exps");
+    const bool is_stack = place.is_stack = module.ends_with("_exps") && place.shape.size() > 1;
     if (!is_stack && (place.layer == nullptr || module == "ffn_gate_inp_shexp")) {
       if (place.shape.size() > 1) std::erase(place.shape, 1);
     }
@@ -161,7 +180,7 @@ class Placer {
   }
 
   void add_rows(GgufPlace place, std::string module, Indices rows) {
-    place.shape[module.ends_with("_exps") ? 1 : 0] = std::ssize(rows);
+    place.shape[place.is_stack ? 1 : 0] = std::ssize(rows);
     place.module = std::move(module);
     place.rows = std::move(rows);
     add(std::move(place));
@@ -218,8 +237,8 @@ class Placer {
       add_rows(place, "attn_qkv", rows);
       return add_rows(place, "attn_gate", part(2 * keys + values, values));
     }
-    if (architecture_.name == "qwen3next") return add(place);
-    // In later architectures, the value heads take the key heads in turn.
+    if (net.joins_inputs) return add(place);
+    // In Qwen3.5's files, the value heads take the key heads in turn.
     const auto in_turn = [&](Indices& indices, int64_t size) {
       swap_axes(indices, std::ssize(indices) - net.value_heads * size, net.key_heads, shared, size);
     };

@@ -16,11 +16,15 @@ struct GgufPlace {
   Shape shape;
   const Parameter* parameter = nullptr;
   const Linear* layer = nullptr;  // The layer whose weight that is, if any.
+  bool is_stack = false;          // Its first axis is that of the experts.
   int64_t experts = 1, outputs = 0, inputs = 0;
   std::vector<int64_t> rows;     // Those of each matrix that the tensor has, in its order.
   std::vector<int64_t> columns;  // Empty unless they are in another order.
   bool turns_heads = false;      // The rows of each head are transposed.
   Values values = Values::same;  // What the file has for a value.
+
+  // Whether it has a row for each token.
+  bool is_table() const { return module.ends_with("token_embd") || module == "output"; }
 
   // Whether each row of the tensor is a row of the parameter, as it is.
   bool copies_rows() const { return columns.empty() && !turns_heads && values == Values::same; }

@@ -67,6 +67,16 @@ class Unpacker {
 
   const GgufTensor& at(const GgufPlace& place) const { return file_.tensors.at(place.name); }
 
+  // The layers after the last are MTP heads. One that takes earlier keys may still have its own.
+  bool is_spare(const std::string& name) const {
+    if (!name.starts_with("blk.")) return false;
+    const std::vector<LayerSpec>& layers = network_.spec().layers;
+    const size_t layer = std::strtoull(&name[4], nullptr, 10);
+    if (layer >= layers.size()) return true;
+    const auto* attention = std::get_if<AttentionSpec>(&layers[layer].mixer);
+    return attention != nullptr && attention->keys_and_values == Sharing::takes;
+  }
+
   void check_tensors() const {
     const auto squeezed = [](Shape shape) {
       std::erase(shape, 1);
@@ -84,10 +94,7 @@ class Unpacker {
       placed.insert(place.name);
     }
     for (const auto& [name, tensor] : file_.tensors) {
-      // The layers after the last are MTP heads.
-      const bool is_spare = name.starts_with("blk.") &&
-                            std::strtoull(&name[4], nullptr, 10) >= network_.spec().layers.size();
-      if (!placed.contains(name) && !name.starts_with("rope_") && !is_spare)
+      if (!placed.contains(name) && !name.starts_with("rope_") && !is_spare(name))
         throw InputError("{}: Proa has no place for tensor {} in this model", file_.path, name);
     }
   }
