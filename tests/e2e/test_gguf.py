@@ -196,6 +196,17 @@ def test_a_setting_that_llama_cpp_lacks_is_named(case, changes, words, tmp_path)
     assert words in refusal("export", model, export_path=tmp_path / "model.gguf")
 
 
+def test_an_embedder_has_its_pooling_and_marks_the_starts_of_words(tmp_path):
+    model = ROOT / "tests/fixtures/tasks/encoders/bert-embedder"
+    settings, tensors = export(model, tmp_path / "out")
+    assert (settings["bert.attention.causal"], settings["bert.pooling_type"]) == (False, 1)
+    tokens = settings["tokenizer.ggml.tokens"]
+    assert tokens[settings["tokenizer.ggml.seperator_token_id"]] == "[SEP]"
+    assert {"▁a", "a"} <= set(tokens)
+    [stored] = [x for name, x in weights(model).items() if name.endswith("0.output.dense.weight")]
+    np.testing.assert_equal(tensors["blk.0.ffn_down.weight"][1], stored.astype("f2"))
+
+
 def test_a_path_that_ends_in_gguf_is_such_a_file(llama, tmp_path):
     succeed("export", model_name_or_path=llama, export_path=tmp_path / "x.gguf")
     assert (tmp_path / "x.gguf").read_bytes().startswith(b"GGUF")

@@ -193,6 +193,15 @@ def test_sentencepiece_gives_our_tokens(case, has_prefix, tmp_path):
         assert ours["ids"] == pieces.encode(text)
 
 
+@pytest.mark.parametrize(("kind", "least"), [("f16", 0.9999), ("q4_k_m", 0.98)])
+def test_an_embedder_has_our_embeddings(kind, least, tmp_path):
+    model, text = "sentence-transformers/all-MiniLM-L6-v2", "The Café's unbelievably naïve menu, 2026!"
+    file = export(model, tmp_path / "model.gguf", kind)
+    printed_json = llama("embedding", file, "-p", text, "--embd-output-format", "array").stdout
+    [ours] = printed("predict", model, text)
+    assert np.dot(json.loads(printed_json)[0], ours["embedding"]) > least
+
+
 def quantize(source, file, kind, *options):
     line = [shutil.which("llama-quantize", path=PATH), *options, source, file, kind]
     subprocess.run(line, check=True, capture_output=True)

@@ -109,7 +109,11 @@ void run_export(const RecipeOptions& options) {
                   export_gguf_adapter(source, recipe.export_path).string());
   }
   if (const std::optional<ModelSource> source = task_source(recipe)) {
-    if (recipe.export_format == ExportFormat::gguf) source->require_generation("GGUF");
+    if (recipe.export_format == ExportFormat::gguf) {
+      if (source->task() != Task::embedding) source->require_generation("GGUF");
+      return inform("wrote {} to {}", source->name,
+                    export_gguf_embedder(*source, recipe.quant_type, recipe.export_path).string());
+    }
     if (recipe.do_gptq || recipe.do_awq) source->require_generation("calibration");
     if (recipe.quant_type != QuantType::none) {
       export_quantized({recipe, *source, source->tokenizer_folder()});

@@ -58,11 +58,24 @@ std::vector<GgufSource> tensors_of(const Model& model, const GgufModel& describe
     GgufSource tensor{place.name, place.shape, type_in_mix(mix, place, spec), place.experts,
                       [&](int64_t expert) { return merged_values(model, place, expert); }};
     tensors.push_back(tensor);
-    if (place.parameter != &model.network.lm_head() || place.module == "output") continue;
+    if (!described.architecture.needs_head || !spec.tied_head || place.module != "token_embd")
+      continue;
     tensor.name = "output.weight";
-    if (described.architecture.needs_head) tensors.push_back(tensor);
+    tensors.push_back(tensor);
   }
   return tensors;
+}
+
+void require_finite_weights(const Model& model) {
+  const ModelSource& source = model.source;
+  require_finite(model.stored.tensors(), source.name);
+  if (!source.adapter.empty())
+    require_finite(read_safetensors(source.adapter / kAdapterWeightsFile), source.adapter.string());
+}
+
+void add_file_type(Json& metadata, QuantType type) {
+  metadata["general.file_type"] = file_type_of(type);
+  metadata["general.quantization_version"] = 2;
 }
 
 // Gives a second copy of a model the values that the file has, each when it is first read.
@@ -85,6 +98,22 @@ void take_values(Model& copy, const GgufFile& file, std::span<const GgufPlace> p
 
 }  // namespace
 
+fs::path export_gguf_embedder(const ModelSource& source, QuantType type, const fs::path& path) {
+  const NewOutput::Kind kind = kind_of_output(path, ".gguf");
+  const bool is_file = kind == NewOutput::Kind::file;
+  NewOutput staged("export_path", path, kind);
+  const Model model(as_exported(source), Weights::stored);
+  require_finite_weights(model);
+  Json metadata;
+  const GgufModel described =
+      describe_embedder_for_gguf(metadata, model, source.tokenizer_folder());
+  add_file_type(metadata, type);
+  write_gguf(is_file ? staged.path() : staged.path() / "model.gguf", metadata,
+             tensors_of(model, described, type));
+  staged.commit();
+  return is_file ? path : path / "model.gguf";
+}
+
 ExportReport export_gguf(const ModelSource& source, const fs::path& tokenizer_folder,
                          const std::optional<std::string>& chat_template, QuantType type,
                          const fs::path& path, std::span<const Example> rows) {
@@ -92,13 +121,10 @@ ExportReport export_gguf(const ModelSource& source, const fs::path& tokenizer_fo
   const bool is_file = kind == NewOutput::Kind::file;
   NewOutput staged("export_path", path, kind);
   Model model(as_exported(source), Weights::stored);
-  require_finite(model.stored.tensors(), source.name);
-  if (!source.adapter.empty())
-    require_finite(read_safetensors(source.adapter / kAdapterWeightsFile), source.adapter.string());
+  require_finite_weights(model);
   Json metadata;
   const GgufModel described = describe_for_gguf(metadata, model);
-  metadata["general.file_type"] = file_type_of(type);
-  metadata["general.quantization_version"] = 2;
+  add_file_type(metadata, type);
   const PromptFormat prompt_format =
       add_tokenizer(metadata, model, tokenizer_folder, chat_template);
   const fs::path target = is_file ? path : path / "model.gguf";

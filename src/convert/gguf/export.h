@@ -16,6 +16,9 @@ ExportReport export_gguf(const ModelSource& source, const fs::path& tokenizer_fo
                          const std::optional<std::string>& chat_template, QuantType type,
                          const fs::path& path, std::span<const Example> rows);
 
+// The same for an embedder, which gets no Modelfile and no report. Returns the file.
+fs::path export_gguf_embedder(const ModelSource& source, QuantType type, const fs::path& path);
+
 // Writes the adapter alone, for llama.cpp's --lora, and returns the file. A folder gets
 // adapter.gguf.
 fs::path export_gguf_adapter(const ModelSource& source, const fs::path& path);
@@ -29,6 +32,10 @@ struct GgufModel {
 
 // Adds the model's sizes to the metadata. Throws InputError for what GGUF cannot express.
 GgufModel describe_for_gguf(Json& metadata, const Model& model);
+
+// The same for an embedder, with its tokenizer.
+GgufModel describe_embedder_for_gguf(Json& metadata, const Model& model,
+                                     const fs::path& tokenizer_folder);
 
 // Adds the tokenizer and the chat template. Throws InputError for what GGUF cannot express.
 PromptFormat add_tokenizer(Json& metadata, const Model& model, const fs::path& folder,

@@ -41,11 +41,15 @@ void transpose_each(const float* from, int64_t count, int64_t rows, int64_t colu
 // llama.cpp's names, by the name of a module or a parameter within the body or a layer.
 std::map<std::string, std::string_view> gguf_names(const ModuleNames& names) {
   const std::string attention = names.attention + ".";
-  const std::string mlp = names.mlp + ".";
+  const std::string mlp = names.mlp.empty() ? "" : names.mlp + ".";
+  const std::vector<std::string>& inputs = names.attention_inputs;
+  const bool is_joined = inputs.size() == 1;
   const std::string shared = mlp + names.shared_expert + ".";
   const std::string router = mlp + names.router + ".";
   return {{names.embedding, "token_embd"},
           {names.positions, "position_embd"},
+          {names.token_types, "token_types"},
+          {names.embedding_norm, "token_embd_norm"},
           {names.final_norm, "output_norm"},
           {"lm_head", "output"},
           {names.attention_norm, "attn_norm"},
@@ -53,11 +57,9 @@ std::map<std::string, std::string_view> gguf_names(const ModuleNames& names) {
           {names.mlp_norm, "ffn_norm"},
           {names.mlp_post_norm, "post_ffw_norm"},
           {attention + names.attention_output, "attn_output"},
-          {attention + "q_proj", "attn_q"},
-          {attention + "k_proj", "attn_k"},
-          {attention + "v_proj", "attn_v"},
-          {attention + "c_attn", "attn_qkv"},
-          {attention + "qkv_proj", "attn_qkv"},
+          {attention + inputs[0], is_joined ? "attn_qkv" : "attn_q"},
+          {is_joined ? "" : attention + inputs[1], "attn_k"},
+          {is_joined ? "" : attention + inputs[2], "attn_v"},
           {attention + names.query_norm, "attn_q_norm"},
           {attention + names.key_norm, "attn_k_norm"},
           {attention + "sinks", "attn_sinks.weight"},

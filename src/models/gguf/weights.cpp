@@ -35,10 +35,22 @@ std::shared_ptr<const WatchedFile> file_in_memory(int64_t size,
   return std::make_shared<const WatchedFile>(fmt::format("/proc/self/fd/{}", descriptor));
 }
 
+// Places take memory for each row, so the metadata's sizes are bounded first.
+std::vector<GgufPlace> checked_places(const GgufFile& file, const Network& network) {
+  double stored = 0;
+  for (const auto& [name, tensor] : file.tensors) stored += element_count(tensor.shape);
+  for (const Parameter& parameter : network.parameters) {
+    if (std::ranges::max(parameter.shape) <= stored) continue;
+    throw InputError("{}: the metadata gives {} the shape {}, which the file cannot hold",
+                     file.path, parameter.name, to_string(parameter.shape));
+  }
+  return gguf_places(network, architecture_of(file));
+}
+
 class Unpacker {
  public:
   Unpacker(const GgufFile& file, const ModelSpec& spec)
-      : file_(file), network_(spec), places_(gguf_places(network_, architecture_of(file))) {
+      : file_(file), network_(spec), places_(checked_places(file, network_)) {
     check_tensors();
     for (const Places places : by_parameter(places_)) plan(places);
   }
