@@ -197,7 +197,7 @@ def test_a_setting_that_llama_cpp_lacks_is_named(case, changes, words, tmp_path)
 
 
 def test_an_embedder_has_its_pooling_and_marks_the_starts_of_words(tmp_path):
-    model = ROOT / "tests/fixtures/tasks/encoders/bert-embedder"
+    model = ROOT / "tests/fixtures/encoders/bert-embedder"
     settings, tensors = export(model, tmp_path / "out")
     assert (settings["bert.attention.causal"], settings["bert.pooling_type"]) == (False, 1)
     tokens = settings["tokenizer.ggml.tokens"]
