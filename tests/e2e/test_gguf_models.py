@@ -133,7 +133,9 @@ def test_a_file_that_cannot_run_is_refused_by_its_cause(tmp_path):
         '"mamba"; Proa supports': data.replace(b"llama", b"mamba", 1),
         "has the type IQ2_XXS": data.replace(table + b"\0", table + b"\x10"),
         "blk.1.ffn_up.weight is missing": data.replace(b"blk.1.ffn_up", b"blk.1.ffn_xx"),
-        "which the file cannot hold": data.replace(b"d_length\4\0\0\0\2\0\0\0", b"d_length\4\0\0\0\2\0\x70\0"),
+        "which the file cannot hold": data.replace(
+            b"d_length\4\0\0\0\2\0\0\0", b"d_length\4\0\0\0\2\0\x70\0"
+        ),
         "llama.embedding_length": data.replace(b"embedding_length", b"embedding_xxxxxx"),
     }
     for number, (words, contents) in enumerate(faults.items()):

@@ -52,9 +52,11 @@ def perplexity(file, folder, *options, chunks=CHUNKS):
     sizes = ["-c", CONTEXT, "--chunks", chunks]
     # A cache in float16 changes which experts a random model's tokens choose.
     options += ("--flash-attn", "off", "-ctk", "f32", "-ctv", "f32")
-    # Its log may lose the last line as it exits, so the last chunk's running figure serves too.
-    result = llama("perplexity", file, "-f", folder / "text.txt", *sizes, *options)
-    return float(re.search(rf"(?:\[{chunks}\]|PPL = )([\d.]+)", result.stdout + result.stderr)[1])
+    for _ in range(10):  # On a busy machine, it may exit before its log's last lines are out.
+        log = llama("perplexity", file, "-f", folder / "text.txt", *sizes, *options).stderr
+        if found := re.search(r"PPL = ([\d.]+)", log):
+            return float(found[1])
+    pytest.fail(log[-2000:])
 
 
 def perplexities(model, file, folder, *options):
@@ -85,6 +87,8 @@ def test_an_adapter_has_the_effect_of_merging_it(case, tmp_path):
     keys |= dict(fine_tuning="lora", learning_rate=1, max_steps=2)
     if "kv_lora_rank" in read_json(keys["model_name_or_path"] / "config.json"):
         keys["lora_target_modules"] = "o_proj,gate_proj,up_proj,down_proj"
+    if case == "gemma4_text":
+        keys["lora_target_modules"] = "q_proj,down_proj,per_layer_input_gate,per_layer_projection"
     if case == "glm4_moe":  # llama.cpp stops at factors for its other layers.
         keys["lora_target_modules"] = "q_proj,k_proj,v_proj"
     if "vision_config" in read_json(keys["model_name_or_path"] / "config.json"):
@@ -92,7 +96,7 @@ def test_an_adapter_has_the_effect_of_merging_it(case, tmp_path):
     succeed("train", **SGD | keys, output_dir=adapter)
     random = np.random.default_rng(0)
     factors = {name: x for name, x in weights(adapter).items() if "lora_B" in name}
-    noise = {name: random.normal(0, 0.1, x.shape).astype("f4") for name, x in factors.items()}
+    noise = {name: random.normal(0, 0.15, x.shape).astype("f4") for name, x in factors.items()}
     edit_tensors(weights_file(adapter), noise)
     base, file = export(keys["model_name_or_path"], tmp_path / "base.gguf"), tmp_path / "lora.gguf"
     succeed("export", lora_path=adapter, export_format="gguf_lora", export_path=file)
@@ -110,7 +114,8 @@ TEXTS = [
 def assert_same_tokens(model, file, folder, texts=TEXTS):
     for text in texts:
         (folder / "text.txt").write_bytes(text.encode())
-        theirs = llama("tokenize", file, "-f", folder / "text.txt", "--ids", "--no-escape").stdout
+        options = ["--ids", "--no-escape", "--no-bos"]
+        theirs = llama("tokenize", file, "-f", folder / "text.txt", *options).stdout
         for each in (model, file):
             [ours] = printed("tokenize", each, options=dict(input=json.dumps({"text": text})))
             assert ours["ids"] == json.loads(theirs)
@@ -195,7 +200,10 @@ def test_sentencepiece_gives_our_tokens(case, has_prefix, tmp_path):
 
 @pytest.mark.parametrize(("kind", "least"), [("f16", 0.9999), ("q4_k_m", 0.98)])
 def test_an_embedder_has_our_embeddings(kind, least, tmp_path):
-    model, text = "sentence-transformers/all-MiniLM-L6-v2", "The Café's unbelievably naïve menu, 2026!"
+    model, text = (
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "The Café's unbelievably naïve menu, 2026!",
+    )
     file = export(model, tmp_path / "model.gguf", kind)
     printed_json = llama("embedding", file, "-p", text, "--embd-output-format", "array").stdout
     [ours] = printed("predict", model, text)

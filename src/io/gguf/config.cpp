@@ -74,11 +74,10 @@ Json rope_from(const GgufFile& file, const Config& own, const GgufArchitecture& 
                int64_t head_size) {
   const double base = own.positive("rope.freq_base", 10000);
   Json rope{{"rope_type", "default"}, {"rope_theta", base}};
-  if (const int64_t channels = own.size("rope.dimension_count", head_size); channels != head_size) {
-    // The share is multiplied by the head's size and cut off, so it must not be rounded down.
-    const double share = 1.0 * channels / head_size;
-    rope["partial_rotary_factor"] = share * head_size < channels ? std::nextafter(share, 2) : share;
-  }
+  const int64_t channels = own.size("rope.dimension_count", head_size);
+  // The share is multiplied by the head's size and cut off, so it must not be rounded down.
+  const double share = 1.0 * channels / head_size;
+  rope["partial_rotary_factor"] = share * head_size < channels ? std::nextafter(share, 2) : share;
   const int64_t context = own.size("context_length");
   const int64_t original = own.size("rope.scaling.original_context_length", context);
   const auto values = [&](const std::string& name) {
