@@ -7,7 +7,9 @@
 #include "io/hub/hub_cache.h"
 #include "models/adapter.h"
 #include "models/families/registry.h"
+#include "models/gguf/weights.h"
 #include "models/heads/head_config.h"
+#include "models/paddle.h"
 #include "models/processor_files.h"
 #include "text/tokenizer/tokenizer_json.h"
 
@@ -15,8 +17,7 @@ namespace proa {
 namespace {
 
 bool has_own_weights(const fs::path& folder) {
-  return fs::exists(folder / "config.json") &&
-         (fs::exists(folder / kWeightsFile) || fs::exists(folder / kShardIndexFile));
+  return fs::exists(folder / "config.json") && !find_model_weights(folder).empty();
 }
 
 std::string name_for_adapters(const std::string& model) {
@@ -110,6 +111,15 @@ bool is_task_model(const std::string& model) {
     return false;
   const std::optional<HeadChoice> head = locate_model(model, "", ModelParts::config).find_head();
   return !head || head->task != Task::text_generation;
+}
+
+Config ModelSource::config() const {
+  return without_paddle_dialect(Config::read(folder / "config.json"), folder);
+}
+
+TensorMap ModelSource::weights() const {
+  if (is_gguf_folder(folder)) return weights_from_gguf(folder);
+  return without_paddle_layout(read_model_weights(folder), config(), folder);
 }
 
 std::optional<HeadChoice> ModelSource::find_head() const {

@@ -30,6 +30,7 @@ Tensor matrix_of_expert(const Model& model, const Parameter& stack, int64_t expe
   Quantized piece = *stack.quantized;
   piece.codes = own(piece.codes);
   piece.scales = own(piece.scales);
+  if (piece.offsets) piece.offsets = own(piece.offsets);
   return stack.in_by_out ? transpose(dequantize(piece)) : dequantize(piece);
 }
 
@@ -70,7 +71,8 @@ void require_finite_weights(const Model& model) {
   const ModelSource& source = model.source;
   require_finite(model.stored.tensors(), source.name);
   if (!source.adapter.empty())
-    require_finite(read_safetensors(source.adapter / kAdapterWeightsFile), source.adapter.string());
+    require_finite(read_weights_file(adapter_weights_file(source.adapter)),
+                   source.adapter.string());
 }
 
 void add_file_type(Json& metadata, QuantType type) {
