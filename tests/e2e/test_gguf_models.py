@@ -20,7 +20,8 @@ from commands import (
     weights,
     weights_file,
 )
-from layouts import SGD
+from layouts import LAYOUTS, SGD
+from servers import serving
 
 BLOCKS = ROOT / "tests/fixtures/formats/blocks.gguf"
 
@@ -74,11 +75,21 @@ def test_mxfp4_experts_keep_their_values_both_ways(tmp_path):
                 np.testing.assert_equal(values, exact[name][1])
 
 
+@pytest.mark.parametrize("case", ["qwen3_moe", "qwen3_5_text", "deepseek_v3", "phi3", "gpt2"])
+def test_quantized_layers_have_the_values_that_the_report_decodes(case, tmp_path):
+    sizes = dict(hidden_size=256, moe_intermediate_size=256, num_hidden_layers=2)
+    keys = gguf_files.make_case(tmp_path, case, **({} if case == "gpt2" else sizes))
+    rows, file = keys["train_dataset_path"], tmp_path / "model.gguf"
+    own = dict(export_path=file, quant_type="q4_k_m", eval_dataset_path=rows)
+    [report] = printed("export", keys["model_name_or_path"], **own)
+    assert eval_loss(file, rows) == pytest.approx(np.log(report["perplexity"]), 1e-5)
+
+
 @pytest.fixture(scope="module")
 def quantized(tmp_path_factory):
     folder = tmp_path_factory.mktemp("quantized")
-    keys = gguf_files.make_case(folder, "qwen3_moe")
-    return keys, export(keys["model_name_or_path"], folder / "model.gguf", quant_type="q4_0")
+    keys = gguf_files.make_case(folder, "qwen3_moe", hidden_size=256, num_hidden_layers=2)
+    return keys, export(keys["model_name_or_path"], folder / "model.gguf", quant_type="q4_k_m")
 
 
 def test_a_chat_has_the_template_and_the_tokens_of_the_original(quantized, tmp_path):
@@ -94,6 +105,10 @@ def test_a_chat_has_the_template_and_the_tokens_of_the_original(quantized, tmp_p
     options = ["--prompt", "the", "--max-new-tokens", 8]
     replies = [printed("generate", m, *options)[0] for m in (file, export(file, tmp_path / "back"))]
     assert replies[0]["text"] == replies[1]["text"]
+    request = dict(messages=[dict(role="user", content="the")], max_tokens=8, temperature=0)
+    with serving(file) as server:
+        _, answer = server.ask("/v1/chat/completions", request)
+    assert answer["choices"][0]["message"]["content"] == replies[0]["text"]
 
 
 @pytest.mark.parametrize("has_prefix", [True, False])
@@ -121,6 +136,12 @@ def test_lora_trains_on_a_file_as_on_its_values(quantized, tmp_path):
     rows = keys["train_dataset_path"]
     for model in (tmp_path / "ours", export(tmp_path / "ours", tmp_path / "merged")):
         assert eval_loss(model, rows) == pytest.approx(eval_loss(tmp_path / "wanted", rows), 1e-5)
+
+
+def test_several_ranks_take_a_file(quantized):
+    keys, file = quantized
+    rows = keys["train_dataset_path"]
+    assert eval_loss(file, rows, **LAYOUTS["tensor"]) == pytest.approx(eval_loss(file, rows), 1e-5)
 
 
 def test_a_file_that_cannot_run_is_refused_by_its_cause(tmp_path):

@@ -28,17 +28,28 @@ enum class GgufType : uint32_t {
   mxfp4 = 39,
 };
 
+// A run's values are step * level + offset.
+struct BlockLine {
+  float step = 0;
+  float offset = 0;
+};
+
 // How a type's blocks are read. A row holds whole blocks.
 struct BlockFormat {
   int64_t elements = 1;
   int64_t bytes = 0;
   void (*decode)(const char* blocks, int64_t count, float* values) = nullptr;
 
-  // Where a value is a whole number of `bits` bits times a step, with no offset, `unpack` gives
-  // those numbers, and a step for each `run` of them.
-  int bits = 0;
+  // A quantized value is a whole number, its level, times a step plus an offset. A `run` of values
+  // shares those two. The other types have no run.
   int64_t run = 0;
-  void (*unpack)(const char* blocks, int64_t count, int8_t* numbers, float* steps) = nullptr;
+  int highest_level = 0;
+  bool has_offsets = false;  // Then no level is negative.
+  void (*read_levels)(const char* blocks, int64_t count, int8_t* levels) = nullptr;
+  void (*read_lines)(const char* blocks, int64_t count, BlockLine* lines) = nullptr;
+
+  // Whether four bits tell its levels apart.
+  bool is_narrow() const { return highest_level < (has_offsets ? 16 : 8); }
 
   int64_t bytes_for(int64_t values) const { return values / elements * bytes; }
 };

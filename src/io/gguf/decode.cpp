@@ -7,41 +7,44 @@
 namespace proa {
 namespace {
 
-// Calls visit(line, levels) for each run in turn.
-template <class Block, class Visit>
-void for_each_block_run(const char* data, int64_t count, Visit visit) {
+template <class Block>
+void read_block_levels(const char* __restrict data, int64_t count, int8_t* __restrict levels) {
   const auto* block = reinterpret_cast<const blocks::Byte*>(data);
-  std::array<int8_t, Block::kElements> levels{};
-  for (; count > 0; --count, block += Block::kBytes) {
+  for (; count > 0; --count, block += Block::kBytes, levels += Block::kElements) {
 #pragma GCC unroll 256
     for (int i = 0; i < Block::kElements; ++i)
       levels[i] = static_cast<int8_t>(Block::level(Block::Codes::get(block, i)));
-    for (int run = 0; run < Block::kElements / Block::kRun; ++run)
-      visit(Block::line(block, run), &levels[run * Block::kRun]);
   }
 }
 
 template <class Block>
-void decode_blocks(const char* data, int64_t count, float* __restrict values) {
-  for_each_block_run<Block>(data, count, [&](blocks::Line line, const int8_t* levels) {
-    for (int i = 0; i < Block::kRun; ++i) values[i] = line.step * levels[i] + line.offset;
-    values += Block::kRun;
-  });
+void read_block_lines(const char* data, int64_t count, BlockLine* lines) {
+  const auto* block = reinterpret_cast<const blocks::Byte*>(data);
+  for (; count > 0; --count, block += Block::kBytes) {
+    for (int run = 0; run < Block::kElements / Block::kRun; ++run)
+      *lines++ = Block::line(block, run);
+  }
 }
 
 template <class Block>
-void unpack_blocks(const char* data, int64_t count, int8_t* numbers, float* steps) {
-  for_each_block_run<Block>(data, count, [&](blocks::Line line, const int8_t* levels) {
-    std::memcpy(numbers, levels, Block::kRun);
-    numbers += Block::kRun;
-    *steps++ = line.step;
-  });
+void decode_blocks(const char* data, int64_t count, float* values) {
+  std::array<int8_t, Block::kElements> levels{};
+  std::array<BlockLine, Block::kElements / Block::kRun> lines;
+  for (; count > 0; --count, data += Block::kBytes) {
+    read_block_levels<Block>(data, 1, levels.data());
+    read_block_lines<Block>(data, 1, lines.data());
+    for (size_t run = 0; run < lines.size(); ++run, values += Block::kRun) {
+      const auto [step, offset] = lines[run];
+      for (int i = 0; i < Block::kRun; ++i)
+        values[i] = step * levels[run * Block::kRun + i] + offset;
+    }
+  }
 }
 
 template <class Block>
 BlockFormat quantized_format() {
-  return {Block::kElements,  Block::kBytes, decode_blocks<Block>,
-          Block::kLevelBits, Block::kRun,   Block::kLevelBits > 0 ? unpack_blocks<Block> : nullptr};
+  return {Block::kElements, Block::kBytes,       decode_blocks<Block>,     Block::kRun,
+          Block::kHighest,  Block::kLowest == 0, read_block_levels<Block>, read_block_lines<Block>};
 }
 
 template <class T>

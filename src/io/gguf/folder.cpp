@@ -14,36 +14,23 @@ namespace {
 // A change to what the folders hold needs a new number, so that cached ones are not used.
 constexpr int kFolderVersion = 1;
 
-// A model has one scheme for its quantized layers. This is the one that saves the most memory.
+// Each layer is quantized in its own way. Plans go by this scheme, which is near most of them.
 Json quantization_for(const GgufFile& file) {
-  if (architecture_of(file).name == "gpt-oss") {
-    for (const auto& [name, tensor] : file.tensors) {
-      if (tensor.type == GgufType::mxfp4) return {{"quant_method", "mxfp4"}};
-    }
+  int64_t narrow = 0, wide = 0;
+  for (const auto& [name, tensor] : file.tensors) {
+    if (tensor.type == GgufType::mxfp4 && architecture_of(file).name == "gpt-oss")
+      return {{"quant_method", "mxfp4"}};
+    if (tensor.format().run > 0)
+      (tensor.format().is_narrow() ? narrow : wide) += element_count(tensor.shape);
   }
-  Json best;
-  double most_saved = 0;
-  for (const auto& [bits, group] : {std::pair(4, 32), {4, 16}, {8, 32}, {8, 16}}) {
-    double saved = 0;
-    for (const auto& [name, tensor] : file.tensors) {
-      if (name.starts_with("blk.") && fits_integers(tensor, bits, group))
-        saved += element_count(tensor.shape) * (32 - bits - 32.0 / group);
-    }
-    if (saved <= most_saved) continue;
-    most_saved = saved;
-    best = {{"quant_method", "compressed-tensors"}, {"format", "pack-quantized"}};
-    best["config_groups"]["all"]["weights"] = {
-        {"num_bits", bits}, {"strategy", "group"}, {"group_size", group}};
-  }
-  return best;
+  if (narrow + wide == 0) return {};
+  Json scheme{{"quant_method", "compressed-tensors"}, {"format", "pack-quantized"}};
+  scheme["config_groups"]["all"]["weights"] = {
+      {"num_bits", narrow > wide ? 4 : 8}, {"strategy", "group"}, {"group_size", 32}};
+  return scheme;
 }
 
 }  // namespace
-
-bool fits_integers(const GgufTensor& tensor, int64_t bits, int64_t group) {
-  const BlockFormat& format = tensor.format();
-  return format.unpack != nullptr && format.bits <= bits && format.run >= group;
-}
 
 bool names_gguf_file(const fs::path& name) {
   std::error_code unreadable;

@@ -20,7 +20,4 @@ fs::path folder_for_gguf(const fs::path& file);
 // Whether a folder is one of those.
 bool is_gguf_folder(const fs::path& folder);
 
-// Whether a tensor can be held as whole numbers of so many bits, with a scale for each group.
-bool fits_integers(const GgufTensor& tensor, int64_t bits, int64_t group);
-
 }  // namespace proa

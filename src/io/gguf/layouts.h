@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/scalar.h"
+#include "io/gguf/blocks.h"
 
 namespace proa::blocks {
 
@@ -45,18 +46,14 @@ inline float half_at(const Byte* bytes) {
   return convert<float>(value);
 }
 
-// A run's values are step * level + offset.
-struct Line {
-  float step = 0;
-  float offset = 0;
-};
+using Line = BlockLine;
 
 // A block whose levels lie on both sides of zero, and which has no offsets.
 template <int Elements, int Bytes, int Run, class CodeField>
 struct Centred {
   using Codes = CodeField;
   static constexpr int kElements = Elements, kBytes = Bytes, kRun = Run;
-  static constexpr int kLevelBits = Codes::kBits;
+
   static constexpr int kLowest = -(1 << (Codes::kBits - 1)), kHighest = -kLowest - 1;
 
   static int level(int code) { return code + kLowest; }
@@ -69,7 +66,7 @@ template <int Elements, int Bytes, int Run, class CodeField>
 struct Offset {
   using Codes = CodeField;
   static constexpr int kElements = Elements, kBytes = Bytes, kRun = Run;
-  static constexpr int kLevelBits = 0;
+
   static constexpr int kLowest = 0, kHighest = (1 << Codes::kBits) - 1;
 
   static int level(int code) { return code; }
@@ -139,7 +136,7 @@ struct Q6K : Centred<256, 210, 16, Joined<Field<0, 4, 64>, Field<128, 2, 32>>> {
 // Four bits that choose one of some uneven levels.
 template <int Elements, int Bytes, int At>
 struct Uneven : Centred<Elements, Bytes, 32, Field<At, 4, 16>> {
-  static constexpr int kLevelBits = 8;
+  static constexpr int kLowest = -127, kHighest = 113;
 
   static int level(int code) {
     static constexpr std::array kLevels{-127, -104, -83, -65, -49, -35, -22, -10,

@@ -12,6 +12,8 @@
 #include "core/threads.h"
 #include "io/gguf/folder.h"
 #include "io/gguf/layouts.h"
+#include "models/families/registry.h"
+#include "models/gguf/packed.h"
 #include "models/gguf/places.h"
 
 namespace proa {
@@ -64,7 +66,7 @@ class Unpacker {
   }
 
   TensorMap tensors(const std::shared_ptr<const WatchedFile>& memory) const {
-    TensorMap all;
+    TensorMap all = in_file_;
     for (const auto& [name, type, offset] : slots_)
       all[name] = {type, memory->bytes().substr(offset, type.bytes()), memory, file_.path};
     return all;
@@ -111,8 +113,12 @@ class Unpacker {
     }
   }
 
+  int64_t allocate(const TensorType& type) {
+    return std::exchange(size_, round_up(size_ + type.bytes(), kCacheLine));
+  }
+
   int64_t reserve(std::string name, TensorType type) {
-    const int64_t offset = std::exchange(size_, round_up(size_ + type.bytes(), kCacheLine));
+    const int64_t offset = allocate(type);
     slots_.push_back({std::move(name), std::move(type), offset});
     return offset;
   }
@@ -121,22 +127,20 @@ class Unpacker {
     const GgufPlace& first = places[0];
     const Parameter& parameter = *first.parameter;
     const StorageSpec& storage = network_.spec().storage;
-    const auto all = [&](const std::function<bool(const GgufTensor&)>& holds) {
-      return std::ranges::all_of(
-          places, [&](const GgufPlace& place) { return place.copies_rows() && holds(at(place)); });
-    };
     const auto are = [&](GgufType type) {
-      return all([&](const GgufTensor& tensor) { return tensor.type == type; });
+      return std::ranges::all_of(places, [&](const GgufPlace& place) {
+        return place.copies_rows() && at(place).type == type;
+      });
     };
     const bool is_layer = first.layer != nullptr && first.layer->kind != Linear::Kind::router &&
                           first.name.starts_with("blk.") && first.shape.size() > 1;
     if (is_layer && parameter.in_by_out && storage.experts == QuantFormat::fp4 &&
         are(GgufType::mxfp4))
       return plan_mxfp4(places);
-    const int64_t bits = 8 / codes_per_byte(storage.linears);
-    if (is_layer && !parameter.in_by_out && step_of(storage.linears) != 0 &&
-        all([&](const GgufTensor& tensor) { return fits_integers(tensor, bits, storage.group); }))
-      return plan_integers(places, bits, storage.group);
+    const GgufTensor& tensor = at(first);
+    if (is_layer && !parameter.in_by_out && tensor.format().run > 0 && are(tensor.type) &&
+        places.size() == std::max<size_t>(parameter.parts.size(), 1))
+      return plan_blocks(places);
     if (!parameter.in_by_out && (are(GgufType::f16) || are(GgufType::bf16)))
       return plan_copy(places, are(GgufType::f16) ? DType::f16 : DType::bf16);
     const int64_t offset = reserve(parameter.name, {DType::f32, parameter.shape});
@@ -194,41 +198,38 @@ class Unpacker {
     });
   }
 
-  // As compressed-tensors has it, where each expert's projections are layers of their own.
-  void plan_integers(Places places, int64_t bits, int64_t group) {
-    const GgufPlace& first = places[0];
-    const Parameter& parameter = *first.parameter;
-    const int64_t inputs = first.inputs;
-    const int64_t parts = std::max<int64_t>(std::ssize(parameter.parts), 1);
-    const int64_t rows = first.outputs / parts;
+  // Each of an expert's projections is a weight of its own, which is one place's matrix.
+  void plan_blocks(Places places) {
+    const Parameter& parameter = *places[0].parameter;
     const std::string module = parameter.name.substr(0, parameter.name.rfind('.'));
-    std::vector<std::pair<int64_t, int64_t>> offsets;
-    for (int64_t i = 0; i < first.experts * parts; ++i) {
-      const std::string name =
-          parameter.parts.empty()
-              ? parameter.name
-              : fmt::format("{}.{}.{}.weight", module, i / parts, parameter.parts[i % parts]);
-      const int64_t codes = reserve(name + "_packed", {DType::i32, {rows, inputs * bits / 32}});
-      offsets.emplace_back(codes, reserve(name + "_scale", {DType::f32, {rows, inputs / group}}));
-    }
-    plan_rows(places, [=](const BlockFormat& format, const char* bytes, int64_t row, char* memory) {
-      std::vector<int8_t> numbers(inputs);
-      std::vector<float> steps(inputs / format.run);
-      format.unpack(bytes, inputs / format.elements, numbers.data(), steps.data());
-      char* codes = memory + offsets[row / rows].first + row % rows * inputs * bits / 8;
-      for (int64_t i = 0; i < inputs * bits / 8; ++i) {
-        codes[i] = static_cast<char>(
-            bits == 8 ? numbers[i] + 128 : (numbers[2 * i] + 8) | (numbers[2 * i + 1] + 8) << 4);
+    int bits = 4;
+    for (const GgufPlace& place : places) bits = std::max(bits, repacked_bits(at(place)));
+    for (size_t part = 0; part < places.size(); ++part) {
+      const GgufPlace& place = places[part];
+      const GgufTensor& tensor = at(place);
+      const TensorType type{DType::u8,
+                            {std::ssize(place.rows), tensor.format().bytes_for(place.inputs)}};
+      std::vector<int32_t> layout{static_cast<int32_t>(tensor.type), bits};
+      for (const int64_t row : place.rows) layout.push_back(row % type.shape[0]);
+      std::string name = parameter.name;
+      const TensorType layout_type{DType::i32, {std::ssize(layout)}};
+      const int64_t offset = allocate(layout_type);
+      jobs_.emplace_back(
+          [=](char* memory) { std::memcpy(memory + offset, layout.data(), layout_type.bytes()); });
+      for (int64_t expert = 0; expert < place.experts; ++expert) {
+        if (place.is_stack)
+          name = fmt::format("{}.{}.{}.weight", module, expert, parameter.parts[part]);
+        in_file_[name] = {type, tensor.bytes.substr(expert * type.bytes(), type.bytes()),
+                          tensor.file, file_.path};
+        slots_.push_back({name + std::string(kGgufLayoutEnding), layout_type, offset});
       }
-      auto* scales = reinterpret_cast<float*>(memory + offsets[row / rows].second);
-      for (int64_t i = 0; i < inputs / group; ++i)
-        scales[row % rows * inputs / group + i] = steps[i * group / format.run];
-    });
+    }
   }
 
   const GgufFile& file_;
   const Network network_;
   const std::vector<GgufPlace> places_;
+  TensorMap in_file_;
   std::vector<Slot> slots_;
   std::vector<std::function<void(char* memory)>> jobs_;
   int64_t size_ = 0;
@@ -236,10 +237,11 @@ class Unpacker {
 
 }  // namespace
 
-TensorMap weights_from_gguf(const GgufFile& file, const ModelSpec& spec) {
+TensorMap weights_from_gguf(const fs::path& folder) {
   static std::mutex mutex;
   static std::map<std::string, std::weak_ptr<const WatchedFile>> unpacked;
-  const Unpacker unpacker(file, spec);
+  const GgufFile file = read_gguf(fs::read_symlink(folder / kGgufLink));
+  const Unpacker unpacker(file, describe(Config::read(folder / "config.json")));
   const std::scoped_lock lock(mutex);
   std::erase_if(unpacked, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<const WatchedFile>& known = unpacked[file.tensors.begin()->second.file->stamp];
@@ -247,14 +249,6 @@ TensorMap weights_from_gguf(const GgufFile& file, const ModelSpec& spec) {
   if (!memory)
     known = memory = file_in_memory(unpacker.size(), [&](char* data) { unpacker.fill(data); });
   return unpacker.tensors(memory);
-}
-
-TensorMap read_weights_for(const fs::path& folder, const ModelSpec& spec) {
-  if (!is_gguf_folder(folder)) return read_model_weights(folder);
-  // A new head is not in the file, which has only the language model's.
-  ModelSpec whole = spec;
-  whole.head = HeadSpec();
-  return weights_from_gguf(read_gguf(fs::read_symlink(folder / kGgufLink)), whole);
 }
 
 }  // namespace proa
