@@ -6,6 +6,7 @@
 
 #include "engine/compiler/evaluate.h"
 #include "engine/ops/movement.h"
+#include "models/gguf/packed.h"
 #include "models/network.h"
 #include "models/packed_weights.h"
 #include "models/stored.h"
@@ -129,15 +130,16 @@ StoredModel::StoredModel(TensorMap tensors, const ModelSpec& spec, fs::path fold
 StoredModel::Entry StoredModel::entry_for(const TensorMap::value_type& tensor) const {
   const auto& [name, data] = tensor;
   Entry entry{name, data.type.shape, &tensor};
-  if (storage_.packer != Packer::none) {
-    const auto packed = find_packed_weight(tensor, tensors_, storage_);
-    if (!packed) return entry;
+  if (const auto packed = storage_.packer == Packer::none
+                              ? find_gguf_weight(tensor, tensors_)
+                              : find_packed_weight(tensor, tensors_, storage_)) {
     return {.name = packed->name,
             .shape = packed->shape,
             .data = &tensor,
             .quant_format = packed->quant_format,
             .packed = packed};
   }
+  if (storage_.packer != Packer::none) return entry;
   if (step_of(storage_.linears) != 0) {
     describe_integer_codes(entry);
     return entry;
