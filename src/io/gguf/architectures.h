@@ -26,7 +26,8 @@ struct GgufArchitecture {
   bool rotates_neighbours = false;  // Its RoPE pairs adjacent channels.
   bool has_rope_divisors = false;   // A tensor of them scales RoPE's frequencies.
   bool has_rope_sections = false;   // It takes positions on several axes.
-  bool needs_head = false;          // A tied head must be written too.
+  bool joins_experts = false;  // Its usual files have one tensor for the gate and up projections.
+  bool needs_head = false;     // A tied head must be written too.
 };
 
 std::span<const GgufArchitecture> gguf_architectures();

@@ -152,7 +152,7 @@ class Placer {
     ending_ = full.substr(end);
     GgufPlace whole = whole_of(parameter, full.substr(0, end));
     if (layer == nullptr) return add(whole);
-    if (whole.module == "ffn_gate_up_exps")
+    if (whole.module == "ffn_gate_up_exps" && !architecture_.joins_experts)
       return split_experts(whole, std::get<ExpertsSpec>(layer->feed_forward));
     std::visit([&](const auto& mixer) { arrange(whole, mixer); }, layer->mixer);
   }

@@ -46,7 +46,11 @@ std::vector<GgufPlace> checked_places(const GgufFile& file, const Network& netwo
     throw InputError("{}: the metadata gives {} the shape {}, which the file cannot hold",
                      file.path, parameter.name, to_string(parameter.shape));
   }
-  return gguf_places(network, architecture_of(file));
+  GgufArchitecture architecture = architecture_of(file);
+  architecture.joins_experts = std::ranges::any_of(file.tensors, [](const auto& tensor) {
+    return tensor.first.ends_with(".ffn_gate_up_exps.weight");
+  });
+  return gguf_places(network, architecture);
 }
 
 class Unpacker {
@@ -139,7 +143,7 @@ class Unpacker {
       return plan_mxfp4(places);
     const GgufTensor& tensor = at(first);
     if (is_layer && !parameter.in_by_out && tensor.format().run > 0 && are(tensor.type) &&
-        places.size() == std::max<size_t>(parameter.parts.size(), 1))
+        (places.size() == 1 || first.is_stack))
       return plan_blocks(places);
     if (!parameter.in_by_out && (are(GgufType::f16) || are(GgufType::bf16)))
       return plan_copy(places, are(GgufType::f16) ? DType::f16 : DType::bf16);
@@ -198,19 +202,21 @@ class Unpacker {
     });
   }
 
-  // Each of an expert's projections is a weight of its own, which is one place's matrix.
+  // Each of an expert's projections is a weight of its own. The file has them together or apart.
   void plan_blocks(Places places) {
     const Parameter& parameter = *places[0].parameter;
     const std::string module = parameter.name.substr(0, parameter.name.rfind('.'));
     int bits = 4;
     for (const GgufPlace& place : places) bits = std::max(bits, repacked_bits(at(place)));
-    for (size_t part = 0; part < places.size(); ++part) {
-      const GgufPlace& place = places[part];
+    const int64_t parts = std::max<int64_t>(std::ssize(parameter.parts), 1);
+    const int64_t together = parts / std::ssize(places);
+    for (int64_t part = 0; part < parts; ++part) {
+      const GgufPlace& place = places[part / together];
       const GgufTensor& tensor = at(place);
       const TensorType type{DType::u8,
-                            {std::ssize(place.rows), tensor.format().bytes_for(place.inputs)}};
+                            {place.outputs / parts, tensor.format().bytes_for(place.inputs)}};
       std::vector<int32_t> layout{static_cast<int32_t>(tensor.type), bits};
-      for (const int64_t row : place.rows) layout.push_back(row % type.shape[0]);
+      for (int64_t i = 0; i < type.shape[0]; ++i) layout.push_back(place.rows[i] % type.shape[0]);
       std::string name = parameter.name;
       const TensorType layout_type{DType::i32, {std::ssize(layout)}};
       const int64_t offset = allocate(layout_type);
@@ -219,7 +225,8 @@ class Unpacker {
       for (int64_t expert = 0; expert < place.experts; ++expert) {
         if (place.is_stack)
           name = fmt::format("{}.{}.{}.weight", module, expert, parameter.parts[part]);
-        in_file_[name] = {type, tensor.bytes.substr(expert * type.bytes(), type.bytes()),
+        const int64_t matrix = expert * together + part % together;
+        in_file_[name] = {type, tensor.bytes.substr(matrix * type.bytes(), type.bytes()),
                           tensor.file, file_.path};
         slots_.push_back({name + std::string(kGgufLayoutEnding), layout_type, offset});
       }
