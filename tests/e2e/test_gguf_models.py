@@ -75,7 +75,9 @@ def test_mxfp4_experts_keep_their_values_both_ways(tmp_path):
                 np.testing.assert_equal(values, exact[name][1])
 
 
-@pytest.mark.parametrize("case", ["qwen3_moe", "qwen3_5_text", "deepseek_v3", "gemma4_experts", "phi3", "gpt2"])
+@pytest.mark.parametrize(
+    "case", ["qwen3_moe", "qwen3_5_text", "deepseek_v3", "gemma4_experts", "phi3", "gpt2"]
+)
 def test_quantized_layers_have_the_values_that_the_report_decodes(case, tmp_path):
     sizes = dict(hidden_size=256, moe_intermediate_size=256, num_hidden_layers=2)
     keys = gguf_files.make_case(tmp_path, case, **({} if case == "gpt2" else sizes))

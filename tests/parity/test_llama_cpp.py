@@ -98,9 +98,12 @@ def test_an_adapter_has_the_effect_of_merging_it(case, tmp_path):
     factors = {name: x for name, x in weights(adapter).items() if "lora_B" in name}
     noise = {name: random.normal(0, 0.15, x.shape).astype("f4") for name, x in factors.items()}
     edit_tensors(weights_file(adapter), noise)
-    base, file = export(keys["model_name_or_path"], tmp_path / "base.gguf"), tmp_path / "lora.gguf"
+    # llama.cpp rounds the inputs of float16 weights, which can change a token's experts.
+    base, file = export(keys["model_name_or_path"], tmp_path / "f16.gguf"), tmp_path / "lora.gguf"
+    base = quantize(base, tmp_path / "base.gguf", "F32")
     succeed("export", lora_path=adapter, export_format="gguf_lora", export_path=file)
     theirs, ours = perplexities(adapter, base, tmp_path, "--lora", file)
+    print(f"{case}: {theirs / ours - 1:+.5f}")
     assert theirs == pytest.approx(ours, rel=2e-3)
     assert perplexity(base, tmp_path) != pytest.approx(ours, rel=4e-3)
 
@@ -264,6 +267,31 @@ def test_llama_cpp_s_files_load_as_the_gguf_package_decodes_them(kind, wide, tmp
         ("blk.0.attn_v", "model.layers.0.self_attn.v_proj"),
     ]:
         np.testing.assert_equal(ours[f"{module}.weight"], theirs[f"{name}.weight"])
+
+
+def test_a_file_that_joins_delta_net_s_inputs_is_the_same_model(tmp_path):
+    keys = gguf_files.make_case(tmp_path, "qwen3_5_text")
+    model, rows = keys["model_name_or_path"], keys["train_dataset_path"]
+    settings, tensors = gguf_files.load(export(model, tmp_path / "apart.gguf"))
+    tensors = {name: values for name, (_, values) in tensors.items()}
+    for layer in (0, 2):
+        for both, parts in [
+            ("attn_qkv_gate", ["attn_qkv", "attn_gate"]),
+            ("ssm_beta_alpha", ["ssm_beta", "ssm_alpha"]),
+        ]:
+            halves = [tensors.pop(f"blk.{layer}.{part}.weight") for part in parts]
+            tensors[f"blk.{layer}.{both}.weight"] = np.vstack(halves)
+    file = gguf.GGUFWriter(tmp_path / "joined.gguf", settings.pop("general.architecture"))
+    del settings["qwen35.full_attention_interval"]
+    settings["qwen35.attention.recurrent_layers"] = [True, False, True, False]
+    for key, value in settings.items():
+        file.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for name, values in tensors.items():
+        file.add_tensor(name, values)
+    file.write_header_to_file()
+    file.write_kv_data_to_file()
+    file.write_tensors_to_file()
+    assert eval_loss(tmp_path / "joined.gguf", rows) == pytest.approx(eval_loss(model, rows), 1e-5)
 
 
 def test_q4_k_m_is_as_good_and_as_small_as_llama_cpp_s(tmp_path):

@@ -81,6 +81,10 @@ void add_delta_net(Json& config, const Config& own, const GgufFile& /*file*/) {
                  {"linear_value_head_dim", own.size("ssm.state_size")},
                  {"linear_conv_kernel_dim", own.size("ssm.conv_kernel")},
                  {"full_attention_interval", own.size("full_attention_interval", 4)}});
+  const Json recurrent = own.json().value("attention.recurrent_layers", Json());
+  for (size_t i = 0;
+       recurrent.is_array() && i < recurrent.size() && i < config["num_hidden_layers"]; ++i)
+    config["layer_types"].push_back(recurrent[i] == true ? "linear_attention" : "full_attention");
 }
 
 void add_deepseek_router(Json& config, const Config& own, const GgufFile& /*file*/) {

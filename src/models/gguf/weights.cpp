@@ -53,10 +53,35 @@ std::vector<GgufPlace> checked_places(const GgufFile& file, const Network& netwo
   return gguf_places(network, architecture);
 }
 
+// Some files have two layers that read the same input as one tensor. This cuts those apart.
+GgufFile with_layers_apart(GgufFile file, std::span<const GgufPlace> places) {
+  static const std::map<std::string, std::array<std::string, 2>> kJoined{
+      {"attn_qkv", {"attn_qkv_gate", "attn_gate"}}, {"ssm_beta", {"ssm_beta_alpha", "ssm_alpha"}}};
+  for (const GgufPlace& place : places) {
+    if (!kJoined.contains(place.module)) continue;
+    const auto& [both, other] = kJoined.at(place.module);
+    const std::string layer = place.name.substr(0, place.name.find(place.module));
+    const auto found = file.tensors.find(layer + both + ".weight");
+    if (found == file.tensors.end() || file.tensors.contains(place.name)) continue;
+    GgufTensor first = found->second, second = first;
+    if (first.shape.size() != 2 || first.shape[0] <= place.outputs) continue;
+    first.shape[0] = place.outputs;
+    second.shape[0] -= place.outputs;
+    first.bytes = first.bytes.substr(0, first.format().bytes_for(element_count(first.shape)));
+    second.bytes.remove_prefix(first.bytes.size());
+    file.tensors.erase(found);
+    file.tensors[place.name] = first;
+    file.tensors[layer + other + ".weight"] = second;
+  }
+  return file;
+}
+
 class Unpacker {
  public:
   Unpacker(const GgufFile& file, const ModelSpec& spec)
-      : file_(file), network_(spec), places_(checked_places(file, network_)) {
+      : network_(spec),
+        places_(checked_places(file, network_)),
+        file_(with_layers_apart(file, places_)) {
     check_tensors();
     for (const Places places : by_parameter(places_)) plan(places);
   }
@@ -233,9 +258,9 @@ class Unpacker {
     }
   }
 
-  const GgufFile& file_;
   const Network network_;
   const std::vector<GgufPlace> places_;
+  const GgufFile file_;
   TensorMap in_file_;
   std::vector<Slot> slots_;
   std::vector<std::function<void(char* memory)>> jobs_;
