@@ -17,6 +17,14 @@ Tensor within_window(const Tokens& tokens, int64_t window) {
   return concat(bounds, 1);
 }
 
+// Attention to the keys of both.
+Attended merged(const Attended& a, const Attended& b) {
+  const Tensor lead = b.log_sum - a.log_sum;
+  const Tensor share = expand_dims(transpose(sigmoid(lead)), 2);
+  return {a.result + (b.result - a.result) * share,
+          maximum(a.log_sum, b.log_sum) - log(sigmoid(abs(lead)))};
+}
+
 }  // namespace
 
 Tensor Tokens::presence() const {
@@ -49,6 +57,16 @@ int64_t Forward::longest_row() const {
 
 Attended Forward::attend(const std::string& name, const Tensor& q, const Tensor& k, const Tensor& v,
                          double scale, int64_t window) const {
+  const Attended earlier = attend_causally(name, q, k, v, scale, window);
+  if (!tokens.image_mask || (tokens.image_mask_needs_window && window == 0)) return earlier;
+  return merged(earlier,
+                attention_with_log_sum(q, k, v ? v : k, tokens.image_mask, scale, {},
+                                       attention_dropout(dropout.attention, tokens.noise,
+                                                         tokens.positions, q.extent(1), name)));
+}
+
+Attended Forward::attend_causally(const std::string& name, const Tensor& q, const Tensor& k,
+                                  const Tensor& v, double scale, int64_t window) const {
   if (cache != nullptr) {
     const StoredRows keys = cache->write(name + "keys", k);
     return paged_attention(q, keys, v ? cache->write(name + "values", v) : keys,

@@ -32,6 +32,10 @@ struct Tokens {
   Tensor places;         // int32 [tokens, axes], which RoPE takes in place of the positions.
   Tensors image_states;  // The vision tower's outputs, each [cells, width].
   Tensor image_rows;     // int32 [tokens]: a token's row in those, or -1 for text.
+  // If an image's tokens attend to its later ones: a Visibility for each key, of the queries before
+  // it. With a cache too, since a pass then has the rest of any image that it has a token of.
+  Tensor image_mask;
+  bool image_mask_needs_window = false;  // It applies only in layers with a window.
 
   Tensor types;  // int32 [tokens]: 1 in the second text of a pair. If empty, all are 0.
 
@@ -144,6 +148,9 @@ class Forward {
   bool pools = false;
 
  private:
+  Attended attend_causally(const std::string& name, const Tensor& q, const Tensor& k,
+                           const Tensor& v, double scale, int64_t window) const;
+
   std::list<std::pair<Rotary, Rotary::Angles>> angles_;
 };
 
