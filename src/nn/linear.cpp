@@ -81,8 +81,13 @@ int64_t Linear::outputs() const {
   return matrix_shape().end()[-2];
 }
 
-Tensor Linear::operator()(const Tensor& x, const Tensor& noise) const {
-  if (convolution) return convolve(*this, x, noise);
+Tensor Linear::operator()(const Tensor& input, const Tensor& noise) const {
+  if (convolution) return convolve(*this, input, noise);
+  const auto clamped = [&](const Tensor& value, size_t first) {
+    if (!bounds) return value;
+    return minimum(maximum(value, (*bounds)[first]->as_float()), (*bounds)[first + 1]->as_float());
+  };
+  const Tensor x = clamped(input, 0);
   if (on_input) on_input(x);
   // The thin product comes first, so that the two wide ones are neighbours and can be joined.
   Tensor thin;
@@ -91,7 +96,7 @@ Tensor Linear::operator()(const Tensor& x, const Tensor& noise) const {
              : fp8                ? fp8_product(x, *weight, iota(2) * x.extent(0))
                                   : product(x, *weight);
   if (lora) y = y + product(thin, *lora->b);
-  return bias != nullptr ? y + cast(bias->value(), y.dtype()) : y;
+  return clamped(bias != nullptr ? y + cast(bias->value(), y.dtype()) : y, 2);
 }
 
 Tensor Linear::operator()(const Tensor& x, const ExpertRows& rows) const {

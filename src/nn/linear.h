@@ -1,6 +1,7 @@
 // The linear layer, with its optional quantization and LoRA adapter.
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "engine/ops/conv_params.h"
@@ -47,6 +48,9 @@ struct Linear {
   // all the numbers in a window.
   std::optional<ConvParams> convolution;
 
+  // Scalars that clamp the layer's input and its output, each from below and from above.
+  std::optional<std::array<const Parameter*, 4>> bounds;
+
   int64_t inputs() const;
   int64_t outputs() const;
   // The weight's shape as matrices, [..., out, in].
@@ -55,7 +59,7 @@ struct Linear {
   bool is_adaptable() const { return kind != Kind::fixed && weight->replacement == nullptr; }
 
   // `noise` is as for dropout.
-  Tensor operator()(const Tensor& x, const Tensor& noise) const;
+  Tensor operator()(const Tensor& input, const Tensor& noise) const;
 
   // For a stack.
   Tensor operator()(const Tensor& x, const ExpertRows& rows) const;

@@ -10,6 +10,13 @@ Tensor regroup(const Tensor& x, int64_t rows) {
   return reshape(transpose(reshape(x, {-1, rows, x.extent(2) / rows})), x.shape());
 }
 
+// Takes each head as a matrix of this many rows and columns of runs of channels, and transposes it.
+Tensor regroup_runs(const Tensor& x, int64_t rows, int64_t columns) {
+  if (rows == 1 || columns == 1) return x;
+  const Tensor runs = reshape(x, {-1, rows, columns, x.extent(2) / (rows * columns)});
+  return reshape(permute(runs, {0, 2, 1, 3}), x.shape());
+}
+
 template <class Turn>
 Tensor on_pairs(const Rotary& rotary, const Tensor& x, const Turn& turn) {
   const int64_t rest = x.extent(2) - rotary.channels();
@@ -35,14 +42,15 @@ Rotary::Angles Rotary::at(const Tensor& positions) const {
 
 Tensor Rotary::apply(const Tensor& x, const Angles& angles) const {
   return on_pairs(*this, x, [&](const Tensor& pairs) {
-    return rope(adjacent ? regroup(pairs, channels() / 2) : pairs, angles.cos, angles.sin);
+    return rope(adjacent ? regroup(pairs, channels() / 2) : regroup_runs(pairs, blocks, 2),
+                angles.cos, angles.sin);
   });
 }
 
 Tensor Rotary::undo(const Tensor& x, const Angles& angles) const {
   return on_pairs(*this, x, [&](const Tensor& pairs) {
     const Tensor halves = rope(pairs, angles.cos, -angles.sin);
-    return adjacent ? regroup(halves, 2) : halves;
+    return adjacent ? regroup(halves, 2) : regroup_runs(halves, 2, blocks);
   });
 }
 

@@ -15,6 +15,7 @@ struct Rotary {
   bool trailing = false;      // The pairs are a head's last channels, and not its first.
   int64_t longest_row = 0;    // If set, longer rows need other frequencies.
   std::vector<int32_t> axes;  // If a position has several, the one that each pair turns with.
+  int64_t blocks = 1;         // The channels are so many blocks, and a pair lies within one.
 
   struct Angles {
     Tensor cos, sin;  // float32 [tokens, pairs]
