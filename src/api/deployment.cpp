@@ -113,11 +113,12 @@ Deployment::Deployment(const DeploymentOptions& options)
   }
 }
 
-void Deployment::add_model(const std::string& name, const ModelSource& source,
+void Deployment::add_model(const std::string& name, ModelSource source,
                            const DeploymentOptions& options) {
   if (std::ranges::count(processors_, name, &ChatProcessor::name) > 0)
     throw InputError("two models are called \"{}\"; rename one", name);
   source.require_generation("generating text");
+  source.shows_images = group_.size() == 1;
   const bool predicts = options.speculate == kFromMtpHead;
   const auto refuse_prediction = [&] {
     throw InputError(

@@ -34,8 +34,7 @@ class Deployment {
   InferenceEngine& engine() { return *engine_; }
 
  private:
-  void add_model(const std::string& name, const ModelSource& source,
-                 const DeploymentOptions& options);
+  void add_model(const std::string& name, ModelSource source, const DeploymentOptions& options);
   void load_draft(const std::string& name);
 
   Recipe layout_;

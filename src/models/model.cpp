@@ -16,6 +16,13 @@ namespace {
 // A checkpoint may hold both tied matrices. If they differ, they were trained apart.
 ModelSpec spec_for(const ModelSource& source, const StoredModel& stored) {
   ModelSpec spec = source.base_spec();
+  const auto is_of_tower = [&](const auto& entry) {
+    return part_of(spec, entry.first) == ModelPart::tower;
+  };
+  // A run from random weights on text alone saves no tower.
+  if (spec.vision && spec.vision->processor.is_optional && !stored.entries().empty() &&
+      std::ranges::none_of(stored.entries(), is_of_tower))
+    spec = without_tower(std::move(spec));
   const auto* head = stored.find(std::string(kHeadName));
   const auto* embedding = stored.find(spec.names.body + spec.names.embedding + ".weight");
   if (!spec.tied_head || head == nullptr || embedding == nullptr) return spec;

@@ -27,6 +27,8 @@ struct ModelSource {
   std::shared_ptr<const fs::path> extended_tokenizer;  // If set, replaces the model's tokenizer.
   int64_t most_image_pixels = 0;   // If set, it lowers the limit of the model's preprocessing.
   int64_t least_image_pixels = 0;  // If set, it raises the lower limit.
+  // A model that is also for text alone has its tower only with this, or for an adapter on it.
+  bool shows_images = false;
 
   // The base's config.json.
   Config config() const { return Config::read(folder / "config.json"); }

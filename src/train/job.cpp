@@ -22,6 +22,15 @@ int64_t context_length(const ModelSource& source) {
   return config.count(kKey, config.object("text_config").count(kKey, 0));
 }
 
+bool has_images(const Corpus& corpus) {
+  for (const Corpus::File& file : corpus.files) {
+    for (int64_t example = 0; example < file.store->size(); ++example) {
+      if (!file.store->files_of(example).empty()) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 Job::Job(Recipe settings, ModelParts parts)
@@ -34,7 +43,12 @@ Job::Job(Recipe settings, ModelParts parts)
 }
 
 void Job::fit_head_to_data() {
-  if (predicts_tokens(task_)) return;
+  if (predicts_tokens(task_)) {
+    // Only the rows tell whether such a model needs its tower.
+    const auto vision = describe(source.config()).vision;
+    if (vision && vision->processor.is_optional && row_kind() != RowKind::documents) train_corpus();
+    return;
+  }
   if (row_kind() == RowKind::reward_pairs) {
     if (std::exchange(lacks_head_, false)) source.head = reward_head(source, tokenizer_folder());
     return;
@@ -132,7 +146,9 @@ int64_t Job::max_seq_len() const {
 }
 
 RowOptions Job::options_for(std::string_view split, RowKind kind) const {
-  const ModelSpec spec = source.spec();
+  ModelSource with_tower = source;
+  with_tower.shows_images = true;
+  const ModelSpec spec = with_tower.spec();
   RowOptions options = row_options(recipe, kind, max_seq_len());
   options.vocab_size = spec.vocabulary;
   if (kind == RowKind::prompts && recipe.stage != Stage::grpo) options.max_prompt_len = INT32_MAX;
@@ -181,6 +197,7 @@ std::shared_ptr<Corpus> Job::load(std::vector<DataSource> sources, std::string_v
         "truncation_strategy=left",
         lost.first_places.front(), lost.count, corpus->report.rows, options.max_seq_len);
   }
+  source.shows_images |= options.images && has_images(*corpus);
   needs_repair_ |= corpus->report.repaired.count > 0;
   for (const std::string& sentence : describe_tallies(corpus->report, options))
     notes_.push_back(fmt::format("{}: {}", split, sentence));

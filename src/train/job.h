@@ -14,9 +14,9 @@ class Job {
   Job(Recipe settings, ModelParts parts);
 
   // For a classifier, reads the training data and chooses the head: the model's own if that has
-  // every label, and otherwise a new one. A reward model's needs no data. It does nothing for a
-  // model that predicts tokens. Without this call, reading data that the model has no head for is
-  // an error.
+  // every label, and otherwise a new one. A reward model's needs no data. For a model that
+  // predicts tokens, it only finds whether an optional vision tower is needed. Without this call,
+  // reading data that the model has no head for is an error.
   void fit_head_to_data();
 
   // The objective for the recipe's stage and the model's task.

@@ -53,6 +53,7 @@ std::unique_ptr<Model> start_of_run(const ModelSource& tuned) {
   ModelSource source = locate_model(fs::is_directory(as_then) ? as_then.string() : name,
                                     /*adapter=*/"", ModelParts::all);
   source.least_image_pixels = tuned.least_image_pixels;
+  source.shows_images = tuned.shows_images;
   source.most_image_pixels = tuned.most_image_pixels;
   if (const int64_t own = source.spec().vocabulary; own < tuned.spec().vocabulary)
     source.new_tokens = {own, tuned.spec().vocabulary};

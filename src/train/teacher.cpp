@@ -43,8 +43,9 @@ std::string vocabulary_fault(const Recipe& recipe, const ModelSource& student,
 auto patch_layout(const VisionSpec& vision) {
   const ImageProcessor& images = vision.processor;
   const PositionTable table = vision.positions.value_or(PositionTable());
-  return std::tuple(images.patch, images.merge, images.scale, images.mean, images.deviation,
-                    vision.window, table.side, table.joins_corners);
+  return std::tuple(images.patch, images.merge, images.tile, vision.kernel, vision.bidirectional,
+                    images.scale, images.mean, images.deviation, vision.window, table.side,
+                    table.joins_corners);
 }
 
 // Both models read one batch, which is laid out for the student.
@@ -70,6 +71,7 @@ ModelSource locate_teacher(const Recipe& recipe, const Model& student, Weights w
     throw InputError("teacher_model_name_or_path: {} {}; {}", name, fault, remedy);
   };
   const ModelSpec& ours = student.network.spec();
+  teacher.shows_images = ours.vision != nullptr;
   const std::optional<HeadChoice> head = teacher.find_head();
   if (!head || head->task != ours.head.task)
     refuse(fmt::format("has no head for {}", name_of(ours.head.task)), "train it first");
