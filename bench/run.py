@@ -49,7 +49,7 @@ Group = Callable[[Options], Iterator[Row]]
 # memory, so those that import one come last.
 GROUPS: dict[str, Group] = {
     **{name: partial(training_rows, name) for name in WORKLOADS},
-    **{name: partial(task_rows, name) for name in ("bert", "resnet", "vision-language")},
+    **{name: partial(task_rows, name) for name in ("bert", "resnet", "vision-language", "smolvlm")},
     "grpo": partial(sampling_rows, "GRPO"),
     "kd": partial(sampling_rows, "KD"),
     "evaluation": evaluation_rows,

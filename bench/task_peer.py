@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from measure import HERE, PROA, output_of
-from workloads import LEARNING_RATE, SHAPES
+from workloads import LEARNING_RATE, LORA_RANK, SHAPES
 
 BATCH = 8
 STEPS = 2
@@ -40,6 +40,18 @@ def write_images(folder: Path, side: int) -> list[Path]:
         blotches = Image.fromarray(random.integers(0, 256, (32, 32, 3), np.uint8))
         blotches.resize((side, side)).save(file)
     return files
+
+
+def write_conversations(folder: Path, files: list[Path]) -> Arrays:
+    """A row for each image. Gives their ids and labels."""
+    import numpy as np
+
+    turns = {"user": "<image>what is it?", "assistant": "some blotches. " * 4}
+    messages = [dict(role=role, content=content) for role, content in turns.items()]
+    write_rows(folder, [dict(messages=messages, images=[str(file)]) for file in files])
+    keys = [f"model_name_or_path={folder / 'model'}", f"train_dataset_path={folder / 'rows.jsonl'}"]
+    rows = [json.loads(line) for line in output_of(PROA, "data", "--json", *keys).splitlines()]
+    return {key: np.array([row[key] for row in rows]) for key in ("input_ids", "labels")}
 
 
 def prepare_bert(folder: Path) -> Arrays:
@@ -82,7 +94,6 @@ def prepare_resnet(folder: Path) -> Arrays:
 
 def prepare_vision_language(folder: Path) -> Arrays:
     """A small Qwen3-VL. Each row has an image of 320 x 320, which is 400 patches and 100 tokens."""
-    import numpy as np
     import transformers
     from PIL import Image
 
@@ -103,14 +114,33 @@ def prepare_vision_language(folder: Path) -> Arrays:
     for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
         shutil.copyfile(letters / name, model / name)
     files = write_images(folder, 320)
-    turns = {"user": "<image>what is it?", "assistant": "some blotches. " * 4}
-    messages = [dict(role=role, content=content) for role, content in turns.items()]
-    write_rows(folder, [dict(messages=messages, images=[str(file)]) for file in files])
-    keys = [f"model_name_or_path={model}", f"train_dataset_path={folder / 'rows.jsonl'}"]
-    rows = [json.loads(line) for line in output_of(PROA, "data", "--json", *keys).splitlines()]
-    ids, labels = (np.array([row[key] for row in rows]) for key in ("input_ids", "labels"))
+    tokens = write_conversations(folder, files)
     seen = processor([Image.open(file) for file in files], return_tensors="np")
-    return dict(seen, input_ids=ids, labels=labels, mm_token_type_ids=(ids == image).astype(int))
+    return dict(seen, **tokens, mm_token_type_ids=(tokens["input_ids"] == image).astype(int))
+
+
+def prepare_smolvlm(folder: Path) -> Arrays:
+    """SmolVLM-256M's shape. Each row has one tile, which is 1,024 patches and 64 tokens."""
+    import transformers
+    from PIL import Image
+
+    letters = HERE.parent / "tests/fixtures/vision/idefics3"
+    config = transformers.Idefics3Config(
+        text_config=SHAPES["smollm2-135m"] | dict(vocab_size=49280),
+        vision_config=dict(hidden_size=768, num_attention_heads=12, image_size=512, patch_size=16),
+        image_token_id=json.loads((letters / "config.json").read_text())["image_token_id"],
+        scale_factor=4,
+    )
+    model = folder / "model"
+    transformers.Idefics3ForConditionalGeneration(config).save_pretrained(model)
+    side = dict(longest_edge=512)
+    processor = transformers.Idefics3ImageProcessorPil(size=side, max_image_size=side)
+    processor.save_pretrained(model)
+    for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+        shutil.copyfile(letters / name, model / name)
+    files = write_images(folder, 640)
+    seen = processor([[Image.open(file)] for file in files], return_tensors="np")
+    return write_conversations(folder, files) | dict(pixel_values=seen["pixel_values"])
 
 
 @dataclass(frozen=True)
@@ -120,6 +150,8 @@ class TaskModel:
     prepare: Callable[[Path], Arrays]
     auto_class: str
     inputs: str = ""  # The file or folder that proa predict reads. Without one, it is only trained.
+    # If set, only these modules are trained, with LoRA. They are the language model's.
+    lora_targets: str = ""
 
 
 MODELS = {
@@ -130,18 +162,25 @@ MODELS = {
     "vision-language": TaskModel(
         "a small Qwen3-VL", prepare_vision_language, "AutoModelForImageTextToText"
     ),
+    "smolvlm": TaskModel(
+        "SmolVLM-256M with LoRA",
+        prepare_smolvlm,
+        "AutoModelForImageTextToText",
+        lora_targets=r".*text_model.*_proj",
+    ),
 }
 
 
 def train(model: Any, batches: list[Arrays]) -> None:
     import torch
 
-    optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=0, fused=True)
+    trained = [each for each in model.parameters() if each.requires_grad]
+    optimizer = torch.optim.AdamW(trained, LEARNING_RATE, weight_decay=0, fused=True)
     for batch in batches[:STEPS]:
         start = time.perf_counter()
         loss = model(**batch).loss
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+        torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
         seconds = time.perf_counter() - start
@@ -163,7 +202,8 @@ def run_onnx(folder: Path, batches: list[Arrays]) -> None:
     infer(lambda batch: session.run(None, batch)[0], batches)
 
 
-def run_torch(name: str, folder: Path, mode: str, batches: list[Arrays]) -> None:
+def run_torch(name: str, folder: Path, mode: str, setup: str, batches: list[Arrays]) -> None:
+    import peft
     import torch
     import transformers
 
@@ -176,6 +216,11 @@ def run_torch(name: str, folder: Path, mode: str, batches: list[Arrays]) -> None
     model.train(mode == "training")
     if name == "resnet":
         model = model.to(memory_format=torch.channels_last)
+    if targets := MODELS[name].lora_targets:
+        model = peft.get_peft_model(model, peft.LoraConfig(r=LORA_RANK, target_modules=targets))
+    for module in model.modules():
+        if "compiled" in setup and type(module).__name__.endswith(("EncoderLayer", "DecoderLayer")):
+            module.compile()
     if mode == "training":
         return train(model, batches)
     with torch.no_grad():
@@ -193,7 +238,7 @@ def main(name: str, folder: Path, mode: str, setup: str) -> None:
     batches = [{key: parts[key][index] for key in parts} for index in range(BATCHES)]
     if setup == "onnxruntime":
         return run_onnx(folder, batches)
-    run_torch(name, folder, mode, batches)
+    run_torch(name, folder, mode, setup, batches)
 
 
 if __name__ == "__main__":

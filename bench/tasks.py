@@ -11,7 +11,7 @@ from functools import partial
 from measure import HERE, PROA, TUNED_ALLOCATOR, Options, RunFailed, measure, output_of
 from table import Comparison, Figures, Row, Timer
 from task_peer import BATCH, BATCHES, MODELS, STEPS
-from workloads import LEARNING_RATE
+from workloads import LEARNING_RATE, LORA_RANK
 
 SPEED = "rows/s"
 
@@ -51,7 +51,7 @@ class TaskJob:
         inputs = str(self.folder / MODELS[self.name].inputs)
         return inference_rate([PROA, "predict", self.model, inputs, *options])
 
-    def train(self) -> Figures:
+    def train(self, **more: str) -> Figures:
         keys = dict(
             model_name_or_path=self.model,
             train_dataset_path=self.folder / "rows.jsonl",
@@ -68,6 +68,10 @@ class TaskJob:
             overwrite_output_dir="true",
             device="cpu",
         )
+        if MODELS[self.name].lora_targets:
+            keys |= dict(fine_tuning="lora", lora_rank=LORA_RANK)
+            keys |= dict(freeze_config="freeze_vision freeze_aligner")
+        keys |= more
         return training_rate([PROA, "train", "--json", *(f"{k}={v}" for k, v in keys.items())])
 
     def torch_timers(self, mode: str) -> dict[str, Timer]:
@@ -75,6 +79,8 @@ class TaskJob:
         setups = {"PyTorch": ""}
         if self.options.openblas:
             setups["PyTorch on OpenBLAS"] = "openblas"
+        if self.options.compiles and MODELS[self.name].lora_targets:
+            setups |= {f"{name}, compiled": setup + "+compiled" for name, setup in setups.items()}
         return {
             name: partial(rate, self._peer(mode, setup), TUNED_ALLOCATOR)
             for name, setup in setups.items()
@@ -92,6 +98,9 @@ def task_rows(name: str, options: Options) -> Iterator[Row]:
     runs = Comparison({"Proa": job.train, **job.torch_timers("training")}, options.rounds)
     runs.require_agreement("first loss", 1e-3)
     yield runs.row(f"Training {title}, in float32", SPEED)
+    if MODELS[name].lora_targets:
+        runs.add({"Proa int8": partial(job.train, int8="true")}, options.rounds)
+        yield runs.row(f"Training {title}, `int8=true`", SPEED, ours="Proa int8")
     if MODELS[name].inputs:
         timers = {"Proa": job.predict, **job.torch_timers("inference"), "ONNX Runtime": job.onnx}
         yield Comparison(timers, options.rounds).row(f"Running {title}, in float32", SPEED)
