@@ -109,8 +109,12 @@ const Dataset::Survey& Dataset::survey() const {
         const Example example = piece.read();
         digest(found.checksum, example.ids);
         digest(found.checksum, example.labels);
-        for (const ExampleImage& image : example.images)
+        for (const ExampleImage& image : example.images) {
           digest(found.checksum, std::vector<uint64_t>{image.checksum, 1ULL * image.grid.width});
+          if (image.next_frame)
+            digest(found.checksum,
+                   std::vector<uint64_t>{image.next_frame->checksum, 1ULL * image.time});
+        }
         if (!example.media.source.empty())
           digest(found.checksum, std::vector{example.media.checksum});
         if (!example.facts.empty())

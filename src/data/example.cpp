@@ -49,7 +49,7 @@ int64_t input_length(const Example& example) {
 
 int64_t image_tokens(const Example& example) {
   int64_t count = 0;
-  for (const ExampleImage& image : example.images) count += image.size();
+  for (const ExampleImage& image : example.images) count += image.cells();
   return count;
 }
 

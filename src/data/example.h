@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,8 +16,10 @@ namespace proa {
 // The label of a token that the loss skips, as in transformers.
 inline constexpr int32_t kIgnoreLabel = -100;
 
-// An image among a vision-language model's tokens. No label lies on them.
+// A run of image tokens in a vision-language model's example. No label lies on them.
 struct ExampleImage : ImageRun, MediaFile {
+  std::optional<MediaFile> next_frame;  // In a video.
+
   bool operator==(const ExampleImage&) const = default;
 };
 

@@ -17,6 +17,13 @@ void note_special(const std::vector<std::string>& tokens, Outcome& outcome) {
   outcome.note_if(!tokens.empty(), &DatasetReport::special_text);
 }
 
+// To a model that is also for text alone, <image> is text in a row without images.
+Json for_template(const Conversation& chat, const Json& messages, const RowOptions& options) {
+  if (!options.images || options.images->is_optional) return messages;
+  chat.refuse_unfilled_marks();
+  return in_parts(messages);
+}
+
 std::vector<Example> encode(Sequence sequence, const ChatEncoder* encoder,
                             const RowOptions& options, Outcome& outcome) {
   if (auto* example = std::get_if<Example>(&sequence)) return {std::move(*example)};
@@ -44,9 +51,8 @@ std::vector<Example> encode(Sequence sequence, const ChatEncoder* encoder,
                                                      : &DatasetReport::marked_untrained);
     return {};
   }
-  EncodedChat encoded =
-      encoder->encode(options.images ? in_parts(chat.messages()) : chat.messages(), chat.tools(),
-                      chat.train_reply(), &chat.variables(), max_tokens);
+  EncodedChat encoded = encoder->encode(for_template(chat, chat.messages(), options), chat.tools(),
+                                        chat.train_reply(), &chat.variables(), max_tokens);
   note_special(encoded.special_tokens_in_data, outcome);
   outcome.note_if(chat.has_empty_reply(), &DatasetReport::empty_reply);
   outcome.note_if(encoded.is_repaired, &DatasetReport::repaired);
@@ -55,33 +61,10 @@ std::vector<Example> encode(Sequence sequence, const ChatEncoder* encoder,
   return std::move(encoded.examples);
 }
 
-// The two sides of a pair mostly have the same images, and each is decoded once.
-class RowImages {
- public:
-  RowImages(const ImageProcessor& processor, std::span<const fs::path> folders)
-      : processor_(processor), folders_(folders) {}
-
-  // Each example of a conversation that is split has its first images, and the last has them all.
-  void place(std::span<const std::string> sources, std::span<Example> examples, bool has_last) {
-    std::vector<ExampleImage> images;
-    for (const std::string& source : sources) {
-      if (!known_.contains(source)) known_[source] = inspect_image(source, folders_, processor_);
-      images.push_back(known_[source]);
-    }
-    if (has_last) require_a_token_each(images.size(), processor_.token, examples.back().ids);
-    for (Example& example : examples) place_images(example, images, processor_.token);
-  }
-
- private:
-  const ImageProcessor& processor_;
-  std::span<const fs::path> folders_;
-  std::map<std::string, ExampleImage> known_;
-};
-
 void train_on_prompt(Example& row) {
   row.labels = row.ids;
   for (const ExampleImage& image : row.images)
-    std::fill_n(row.labels.begin() + image.start, image.size(), kIgnoreLabel);
+    std::fill_n(row.labels.begin() + image.start, image.end() - image.start, kIgnoreLabel);
 }
 
 void check_ids(const Example& example, int64_t vocab_size) {
@@ -154,10 +137,10 @@ Outcome outcome_of(Sample sample, const ChatEncoder* encoder, const RowOptions& 
           "train_on_prompt would train a reply that is marked as untrained; remove the key or the "
           "mark");
     }
-    const auto sources = chat != nullptr ? chat->images() : std::vector<std::string>();
+    const auto sources = chat != nullptr ? chat->shown() : std::vector<ShownMedia>();
     std::vector<Example> found = encode(std::move(sequence), encoder, options, outcome);
-    if (images && !found.empty())
-      images->place(sources, found,
+    if (images && !found.empty() && encoder != nullptr)
+      images->place(sources, encoder->tokenizer(), found,
                     std::ranges::count(outcome.events, &DatasetReport::too_long) == 0);
     has_labels &= !found.empty();
     rows.insert(rows.end(), found.begin(), found.end());
@@ -184,15 +167,15 @@ Outcome outcome_of(const PromptRow& row, const ChatEncoder& encoder, const RowOp
   const Json& facts = *row.facts;
   const auto* chat = std::get_if<Conversation>(&row.sequence);
   outcome.note_if(chat != nullptr, &DatasetReport::conversations);
-  Example prompt{
-      chat == nullptr
-          ? encoder.encode_prompt(facts["prompt"].get<std::string>())
-          : encoder.encode_prompt(options.images ? in_parts(facts["messages"]) : facts["messages"],
-                                  chat->tools(), chat->variables())};
+  Example prompt{chat == nullptr
+                     ? encoder.encode_prompt(facts["prompt"].get<std::string>())
+                     : encoder.encode_prompt(for_template(*chat, facts["messages"], options),
+                                             chat->tools(), chat->variables())};
   prompt.labels.assign(prompt.ids.size(), kIgnoreLabel);
   prompt.ids.push_back(prompt.labels.emplace_back(encoder.tokenizer().eos_id().value_or(0)));
   if (options.images && chat != nullptr)
-    RowImages(*options.images, image_folders).place(chat->images(), {&prompt, 1}, true);
+    RowImages(*options.images, image_folders)
+        .place(chat->shown(), encoder.tokenizer(), {&prompt, 1}, true);
   check_ids(prompt, options.vocab_size);
   RowOptions limits = options;
   if (options.truncation != Truncation::left) limits.truncation = Truncation::drop;

@@ -59,9 +59,9 @@ std::vector<Stretch> stretches_of(const Example& example, const Tokenizer* token
     if (is_trained && !stretches.back().is_trained) stretches.push_back({"", true});
     std::string& text = stretches.back().text;
     if (image != example.images.end() && image->start == i) {
-      text +=
-          fmt::format("<image of {} x {} tokens: {:.200}>", image->grid.width, image->grid.height,
-                      is_data_url(image->source) ? "a data URL" : image->source);
+      text += fmt::format("<{} of {} x {} tokens: {:.200}>", image->next_frame ? "frames" : "image",
+                          image->grid.width, image->grid.height,
+                          is_data_url(image->source) ? "a data URL" : image->source);
       i = image++->end() - 1;
       continue;
     }

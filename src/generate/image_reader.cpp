@@ -25,11 +25,11 @@ void ImageReader::fill(int64_t row, const Network& network, const PromptImage& i
 // A tower takes far longer to run than to compile, so no program is kept for another size.
 void ImageReader::read(const Network& network, const PromptImage& image) {
   image_.reset();
-  if (std::exchange(network_, nullptr) != &network || patches_->order.extent(0) != image.size()) {
-    patches_ = std::make_shared<Patches>(*network.spec().vision, image.size());
+  if (std::exchange(network_, nullptr) != &network || patches_->order.extent(0) != image.cells()) {
+    patches_ = std::make_shared<Patches>(*network.spec().vision, image.cells());
     results_.clear();
     for (size_t i = 0; i < states_.size(); ++i)
-      results_.emplace_back(TensorType{DType::f32, {image.size(), network.spec().width}});
+      results_.emplace_back(TensorType{DType::f32, {image.cells(), network.spec().width}});
     const auto trace = [this, &network] {
       Updates updates;
       for (const Tensor& result : (*network.tower())(*patches_))

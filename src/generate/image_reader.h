@@ -28,7 +28,7 @@ class ImageReader {
   CompileOptions options_;
   std::vector<Variable> states_;
   const Network* network_ = nullptr;
-  std::shared_ptr<const Image> image_;
+  std::shared_ptr<const std::vector<Image>> image_;
   std::shared_ptr<Patches> patches_;
   std::vector<Variable> results_;
   std::optional<Compiled> run_;

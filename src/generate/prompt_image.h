@@ -11,9 +11,9 @@ namespace proa {
 // One row of Tokens::media. Two requests share a cached prefix only if they share this object.
 using EncoderInput = std::shared_ptr<const std::vector<float>>;
 
-// An image in a vision-language model's prompt.
+// A run of image tokens in a vision-language model's prompt.
 struct PromptImage : ImageRun {
-  std::shared_ptr<const Image> pixels;  // Fitted to the grid.
+  std::shared_ptr<const std::vector<Image>> pixels;  // An image or two frames, fitted to the grid.
 
   bool operator==(const PromptImage& other) const {
     return ImageRun::operator==(other) && (pixels == other.pixels || *pixels == *other.pixels);

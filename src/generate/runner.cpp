@@ -7,6 +7,7 @@
 
 #include "engine/compiler/evaluate.h"
 #include "engine/ops/ops.h"
+#include "models/vision/image_tokens.h"
 
 namespace proa {
 namespace {
@@ -196,10 +197,9 @@ Updates Runner::trace(const Step& step, Cache& cache) {
   const Network& network = network_for(size);
   Tokens tokens{in[ids], in[positions]};
   tokens.media = step.media;
-  if (size.images != Images::none) tokens.places = slice(step.places, 1, 0, 3);
-  if (size.images == Images::in_pass) {
-    tokens.image_states = image_reader_.states();
-    tokens.image_rows = reshape(slice(step.places, 1, 3, 4), {-1});
+  if (size.images != Images::none) {
+    show_images(tokens, *network.spec().vision, step.places,
+                size.images == Images::in_pass ? image_reader_.states() : Tensors());
   }
   const Tensor states =
       size.runs == Pass::Runs::mtp_head
@@ -215,22 +215,22 @@ Updates Runner::trace(const Step& step, Cache& cache) {
 }
 
 void Runner::place_images(const Pass& pass, const Size& size, const Variable& places) {
-  struct Entry {
-    GridPlace place{};
-    int32_t row = -1;
-  };
-  std::ranges::fill(places.data<Entry>(), Entry());
+  std::ranges::fill(places.data<TokenPlace>(), TokenPlace());
   int32_t rows = 0;
   for (size_t index = 0; index < pass.batch_slots.size(); ++index) {
     const BatchSlot& slot = pass.batch_slots[index];
-    const std::span own = places.data<Entry>().subspan(index * size.length, slot.ids.size());
+    const std::span own = places.data<TokenPlace>().subspan(index * size.length, slot.ids.size());
     const int32_t end = slot.start + static_cast<int32_t>(own.size());
     for (int32_t at = slot.start; at < end; ++at)
       own[at - slot.start] = {place_of(at, slot.images)};
     for (const PromptImage& image : slot.images) {
-      for (int32_t at = std::max(image.start, slot.start); at < std::min(image.end(), end); ++at) {
-        image_reader_.fill(rows, network_for(size), image, at - image.start);
+      if (image.end() <= slot.start || image.start >= end) continue;
+      for (int32_t cell = 0; cell < image.cells(); ++cell) {
+        const int32_t at = image.token_of(cell);
+        if (at < slot.start || at >= end) continue;
+        image_reader_.fill(rows, network_for(size), image, cell);
         own[at - slot.start].row = rows++;
+        own[at - slot.start].earlier = at - std::max(image.start, slot.start);
       }
     }
   }
@@ -242,7 +242,7 @@ Runner::Step& Runner::step_for(const Size& size) {
   if (step.run) return step;
   const Shape sizes = field_sizes(size.batch_slots, size.length, size.pages, size.outputs);
   step.inputs = Variable({DType::i32, {std::reduce(sizes.begin(), sizes.end())}});
-  step.places = Variable({DType::i32, {size.batch_slots * size.length, 4}});
+  step.places = Variable({DType::i32, {size.batch_slots * size.length, TokenPlace::kWidth}});
   if (size.has_media) {
     const Shape& one = network_for(size).spec().media.shape;
     step.media = Variable({DType::f32, {1, one[0], one[1]}});

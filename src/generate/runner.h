@@ -123,7 +123,7 @@ class Runner {
   struct Step {
     Size size;
     Variable inputs;  // All in one, which spares a device many small copies.
-    Variable places;  // With images, int32 [tokens, 4]: a GridPlace, then a row of their states.
+    Variable places;  // With images, a TokenPlace for each token.
     Variable media;
     std::optional<DeviceSampler> sampler;
     std::optional<Compiled> run;

@@ -5,6 +5,7 @@
 #include "core/random.h"
 #include "core/threads.h"
 #include "generate/drafts.h"
+#include "models/vision/spec.h"
 
 namespace proa {
 namespace {
@@ -30,9 +31,21 @@ Token scored_token(int32_t id, std::span<const float> logits, int64_t alternativ
   return {{id, logits[id] - log_sum}, likeliest(logits, log_sum, alternatives), part};
 }
 
+// How far a chunk may grow to take in the rest of an image, whose tokens attend to each other.
+int64_t most_overhang(const RunnerOptions& runner) {
+  const auto& vision = runner.variants[0]->spec().vision;
+  if (!vision || vision->bidirectional == Bidirectional::never) return 0;
+  int64_t most = 0;
+  for (const Network* each : runner.variants) {
+    if (const auto& own = each->spec().vision) most = std::max(most, own->processor.most_cells());
+  }
+  return most;
+}
+
 RunnerOptions sized(RunnerOptions runner, const SchedulerOptions& options) {
   runner.state_slots = options.sequences * slots_each(options);
-  runner.most_tokens = std::max(options.chunk, options.sequences * (options.draft_tokens + 1));
+  runner.most_tokens = std::max(options.chunk + most_overhang(runner),
+                                options.sequences * (options.draft_tokens + 1));
   return runner;
 }
 
@@ -190,8 +203,12 @@ Pass Scheduler::pass_for(const Batch& batch) const {
   for (const Sequence* sequence : batch) {
     const auto first = sequence->ids.begin() + sequence->computed;
     const int64_t rest = sequence->ids.end() - first;
-    const int64_t chunk =
+    int64_t chunk =
         sequence->is_scoring() ? std::min(options_.chunk, kScoredChunk) : options_.chunk;
+    for (const ImageRun& image : sequence->images) {
+      if (image.start < sequence->computed + chunk && most_overhang(runner_.options()) > 0)
+        chunk = std::max(chunk, image.end() - sequence->computed);
+    }
     if (sequence->is_scoring()) pass.outputs = static_cast<int32_t>(chunk);
     BatchSlot& slot = pass.batch_slots.emplace_back(
         BatchSlot{{first, first + (sequence->is_decoding ? rest : std::min(rest, chunk))},

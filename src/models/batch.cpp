@@ -63,6 +63,11 @@ Batch::Batch(const Network& network, const BatchShape& shape, MediaBuffers& buff
     pooling_ = spec_.head.pooling == Pooling::mean ? Variable({DType::f32, {rows, tokens}})
                                                    : Variable({DType::i32, {rows}});
   }
+  if (cells > 0 && !spec_.vision) {
+    throw InputError(
+        "some rows have images, but the model's tower is not loaded; it is only if the checkpoint "
+        "has one and, for training, if a training row has an image");
+  }
   if (cells > 0) images_ = std::make_shared<BatchImages>(*spec_.vision, tokens, cells);
 
   Annotations annotations;

@@ -165,7 +165,7 @@ constexpr std::string_view kInertKeys =
     "sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos vespo_k_neg "
     "vespo_lambda_neg entropy_coef_min entropy_coef_max entropy_coef_delta entropy_target "
     "rope_scaling_factor strategy_type strategy_name save_generation_output "
-    // These are for videos and sound in a conversation, which are refused in the data, or for
+    // These are for video files and sound in a conversation, which are refused in the data, or for
     // ERNIE's own data readers, which are not used.
     "video_max_pixels video_min_pixels video_fps video_maxlen video_min_frames video_max_frames "
     "video_target_frames video_frames_sample use_audio_in_video audio_sampling_rate "

@@ -72,7 +72,7 @@ BatchRunner::Shaped& BatchRunner::shaped_for(BatchShape shape, int64_t image_cel
     programs_.clear();
   }
   const int64_t tokens = shape.tokens;
-  shape.image_cells = padded_cells(image_cells, tokens);
+  shape.image_cells = padded_cells(network_.spec(), image_cells, tokens);
   int64_t most_labelled = 0;
   const bool bounds_labels = !options_.device->uses_host_memory() || objective_.needs_label_bound();
   if (bounds_labels && predicts_tokens(network_.spec().head.task)) {

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/random.h"
+#include "data/images.h"
 #include "engine/compiler/passes.h"
 #include "train/plan/plan.h"
 
@@ -76,10 +77,14 @@ Generator::Generator(const Recipe& recipe, const Model& model, const fs::path& t
 Request Generator::request_for(const Example& prompt) const {
   Request request = defaults_;
   request.prompt.assign(prompt.ids.begin(), prompt.ids.begin() + last_reply_start(prompt));
-  for (const ExampleImage& image : prompt.images) {
-    const Image whole = decode_image(read_unchanged(image), image.source);
-    request.images.push_back(
-        {image, std::make_shared<const Image>(spec_.vision->processor.fit(whole, image.grid))});
+  if (!prompt.images.empty() && !spec_.vision)
+    throw InputError(
+        "a prompt has an image, but no training row has one, so the tower is not loaded");
+  if (!prompt.images.empty()) {
+    for (Frames& frames : load_images(prompt.images, spec_.vision->processor)) {
+      request.images.push_back({prompt.images[request.images.size()],
+                                std::make_shared<const Frames>(std::move(frames))});
+    }
   }
   scheduler_.check(request);
   return request;

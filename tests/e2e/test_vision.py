@@ -125,6 +125,50 @@ def test_the_settings_may_be_a_section_of_processor_config(tmp_path):
     assert "image_processor.patch_size is 14" in refusal("eval", **keys)
 
 
+# What the makers' own files have besides: in vision_config, and among the processor's settings.
+PUBLISHED = {
+    "qwen2_5_vl": (dict(in_chans=3, spatial_patch_size=2, tokens_per_second=2), {}),
+    "paddleocr_vl": (dict(temporal_patch_size=2), dict(temporal_patch_size=1, resample=3)),
+    "gemma3": (dict(model_type="siglip_vision_model"), dict(do_convert_rgb=None, resample=2)),
+    "mistral3": (
+        dict(rope_parameters=dict(rope_type="default", rope_theta=1e4), head_dim=8),
+        dict(patch_size=dict(height=2, width=2), crop_size=None, do_center_crop=None),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_makers_spellings(name, tmp_path):
+    case, (tower, settings) = copy(FIXTURES / name, tmp_path), PUBLISHED[name]
+    edit_json(case / "config.json", vision_config=CONFIGS[name]["vision_config"] | tower)
+    edit_json(case / "preprocessor_config.json", **settings)
+    check_losses(case)
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "saved"),
+    [("idefics3", 100, dict(longest_edge=9)), ("mistral3", 150, dict(longest_edge=12))],
+)
+def test_a_limit_on_pixels_becomes_one_on_the_longer_side(name, pixels, saved, tmp_path):
+    succeed("train", **recipe(FIXTURES / name, "full", tmp_path), image_max_pixels=pixels)
+    assert read_json(tmp_path / "preprocessor_config.json")["size"] == saved
+    wanted = printed("data", FIXTURES / name, train_dataset_path=ROWS, image_max_pixels=pixels)
+    assert printed("data", tmp_path, train_dataset_path=ROWS) == wanted
+    assert printed("data", FIXTURES / name, train_dataset_path=ROWS) != wanted
+
+
+@pytest.mark.parametrize("tuning", ["full", "lora"])
+def test_a_job_on_text_leaves_an_optional_tower_alone(tuning, tmp_path):
+    case, output = FIXTURES / "gemma3", tmp_path / "out"
+    rows = write_rows(tmp_path / "rows.jsonl", [dict(messages=exchange("a b", "yes"))] * 4)
+    keys = dict(train_dataset_path=rows, fine_tuning=tuning, weight_decay=0.5)
+    succeed("train", **recipe(case, "full", output) | keys)
+    before = weights(case)
+    changed = [k for k, v in weights(output).items() if not np.array_equal(v, before.get(k))]
+    assert changed and all("language_model" in name for name in changed)
+    assert eval_loss(output, ROWS) != eval_loss(case, ROWS)  # It still sees.
+
+
 @pytest.mark.parametrize(
     ("command", "keys", "cause"),
     [

@@ -41,6 +41,11 @@ def test_how_the_prompt_is_read_changes_nothing(options):
     check_generation(QWEN, *options)
 
 
+@pytest.mark.parametrize("name", ["idefics3", "gemma3", "mistral3"])
+def test_a_chunk_may_end_within_an_image(name):
+    check_generation(FIXTURES / name, "--prefill-chunk", 5)
+
+
 def test_chat_keeps_its_images_until_it_is_cleared():
     turn = [*(f"/image {FIXTURES / name}" for name in SHOWN), QUESTION]
     typed = dict(input="\n".join([*turn, "and?", "/clear", "hi", "/clear", *turn]))

@@ -1,11 +1,10 @@
 #include "models/vision/tower.h"
 
-#include <numeric>
-
-#include "data/processors/image_run.h"
+#include "data/processors/expansion.h"
 #include "engine/compiler/evaluate.h"
 #include "engine/ops/ops.h"
 #include "models/model.h"
+#include "models/vision/image_tokens.h"
 #include "support/model_fixtures.h"
 
 namespace proa {
@@ -15,7 +14,7 @@ class TowerTest : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(TowerTest, APromptWithTwoImagesGivesTheLogitsOfTransformers) {
   const fs::path folder = fixture("vision") / GetParam();
-  const Model model({.folder = folder}, Weights::stored);
+  const Model model({.folder = folder, .shows_images = true}, Weights::stored);
   const VisionSpec& vision = *model.network.spec().vision;
   const TensorMap expected = read_safetensors(folder / "expected/logits.safetensors");
   const auto stored = [&](const char* name) {
@@ -26,36 +25,39 @@ TEST_P(TowerTest, APromptWithTwoImagesGivesTheLogitsOfTransformers) {
 
   Patches patches(vision, count);  // The rest is padding.
   std::vector<ImageRun> runs;
-  std::vector<int32_t> rows(count, -1);
+  std::vector<TokenPlace> places(count);
+  const Tokenizer tokenizer = Tokenizer::load(folder);
   int32_t cells = 0;
   for (const char* name : {"wide.webp", "tall.jpg"}) {
     const Image image = decode_image(read_file(fixture("vision") / name), name);
-    const auto first = std::find(ids.begin() + (runs.empty() ? 0 : runs.back().end()), ids.end(),
-                                 vision.processor.token);
-    const ImageRun& run = runs.emplace_back(ImageRun{static_cast<int32_t>(first - ids.begin()),
-                                                     vision.processor.grid_for(image.size, name)});
-    patches.add(vision.processor.fit(image, run.grid));
-    std::iota(&rows[run.start], &rows[run.end()], std::exchange(cells, cells + run.size()));
+    for (ImageRun run : expansion_of({name, image.size}, vision.processor, tokenizer).runs) {
+      const auto first = std::find(ids.begin() + (runs.empty() ? 0 : runs.back().end()), ids.end(),
+                                   vision.processor.token);
+      run.start = static_cast<int32_t>(first - ids.begin());
+      runs.push_back(run);
+      patches.add({&vision.processor.fit(image, run.grid)[run.part], 1});
+      for (int32_t cell = 0; cell < run.cells(); ++cell)
+        places[run.token_of(cell)] = {.row = cells++, .earlier = cell};
+    }
   }
   std::vector<int32_t> mask;
-  std::vector<int32_t> places;
   for (int32_t i = 0; i < count; ++i) {
     mask.insert(mask.end(), {i, count, 0, 0});
-    std::ranges::copy(place_of(i, runs), std::back_inserter(places));
+    places[i].place = place_of(i, runs);
   }
-  const Tensor states = model.network({.ids = stored("ids"),
-                                       .positions = iota(count),
-                                       .mask = tensor(mask, {count, 4}),
-                                       .places = tensor(places, {count, 3}),
-                                       .image_states = (*model.network.tower())(patches),
-                                       .image_rows = tensor(rows, {count})});
+  const Variable given({DType::i32, {count, TokenPlace::kWidth}});
+  std::ranges::copy(places, given.data<TokenPlace>().begin());
+  Tokens tokens{.ids = stored("ids"), .positions = iota(count), .mask = tensor(mask, {count, 4})};
+  show_images(tokens, vision, given, (*model.network.tower())(patches));
+  const Tensor states = model.network(tokens);
   EXPECT_THAT(to_vector<float>(model.network.logits(states)),
               are_logits(to_vector<float>(stored("logits"))));
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, TowerTest,
                          ::testing::Values("qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "paddleocr_vl",
-                                           "ernie4_5_vl_moe"));
+                                           "ernie4_5_vl_moe", "idefics3", "smolvlm", "gemma3",
+                                           "mistral3"));
 
 }  // namespace
 }  // namespace proa

@@ -84,7 +84,7 @@ def write_resized():
     image.save(FOLDER / "resized/noise.png")
     # The last two lie on either side of where the order of the axes changes.
     for size in [(16, 12), (50, 31), (37, 8), (5, 29), (1, 1), (40, 20), (32, 19), (32, 18)]:
-        for kind in ("bilinear", "bicubic"):
+        for kind in ("bilinear", "bicubic", "lanczos"):
             result = image.resize(size, Image.Resampling[kind.upper()])
             result.save(FOLDER / f"resized/{kind}.{size[0]}x{size[1]}.ppm")
 

@@ -1,4 +1,4 @@
-"""Writes tests/fixtures/vision.
+"""Writes tests/fixtures/vision, or only the named families and "video".
 
 Run it with the peers' Python, which `make peers` sets up.
 """
@@ -6,6 +6,7 @@ Run it with the peers' Python, which `make peers` sets up.
 import json
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,9 @@ from transformers.models.qwen2_vl import image_processing_pil_qwen2_vl as qwen
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
+import video_cases  # noqa: E402
 from commands import write_rows  # noqa: E402
+from reference_video import figures_of  # noqa: E402
 from reference_vision import write_case  # noqa: E402
 from vision_cases import CONFIGS, FIXTURES, LETTERS, SIZES, SPECIAL, exchange, say  # noqa: E402
 
@@ -83,16 +86,43 @@ def write_grids(random):
     (FIXTURES / "grids.txt").write_text("".join(lines))
 
 
-def main():
+def write_video(random):
+    """The tokenizer has no room for more tokens, so timestamps take some letters' places."""
+    folder = video_cases.FOLDER
+    folder.mkdir()
+    tokens = [{"x": "<", "z": ">", "q": " <"}.get(letter, letter) for letter in LETTERS]
+    tokenizer = Tokenizer(models.BPE({token: id for id, token in enumerate(tokens)}, [(" ", "<")]))
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.add_special_tokens([*SPECIAL, "<|video_pad|>"])
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    any_part = "'<|vision_start|><|' + part.type + '_pad|><|vision_end|>' if part.type != 'text'"
+    start, end = TEMPLATE.index("'<|vision_start|>"), TEMPLATE.index(" else part.text")
+    (folder / "chat_template.jinja").write_text(TEMPLATE[:start] + any_part + TEMPLATE[end:])
+    for name in video_cases.FRAMES:
+        Image.fromarray(random.integers(0, 256, (3, 4, 3), "u1")).resize((23, 14)).save(
+            folder / name
+        )
+    for name in video_cases.NAMES:
+        with tempfile.TemporaryDirectory() as parent:
+            figures = figures_of(video_cases.video_model(name, Path(parent)))
+        (folder / f"{name}.json").write_text(json.dumps(figures) + "\n")
+
+
+def main(names):
     torch.set_num_threads(1)
-    shutil.rmtree(FIXTURES, ignore_errors=True)
-    FIXTURES.mkdir()
-    random = np.random.default_rng(0)
-    write_inputs(random)
-    write_grids(random)
-    for seed, name in enumerate(CONFIGS):
-        write_case(FIXTURES / name, name, seed)
+    if not names:
+        shutil.rmtree(FIXTURES, ignore_errors=True)
+        FIXTURES.mkdir()
+        random = np.random.default_rng(0)
+        write_inputs(random)
+        write_grids(random)
+    for name in names or [*CONFIGS, "video"]:
+        shutil.rmtree(FIXTURES / name, ignore_errors=True)
+        if name == "video":
+            write_video(np.random.default_rng(0))
+        else:
+            write_case(FIXTURES / name, name, list(CONFIGS).index(name))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -15,6 +15,7 @@ from vision_cases import (
     CONFIGS,
     FIXTURES,
     LETTERS,
+    PREPROCESSORS,
     RUNS,
     SPECIAL,
     check_generation,
@@ -65,16 +66,20 @@ def test_transformers_loads_what_proa_starts_itself(case, keys, tmp_path):
     assert_close(eval_loss(tmp_path, ROWS), mean_loss(model, rows_for(tmp_path)).item())
 
 
-def test_a_checkpoint_as_transformers_saves_it(case, tmp_path):
+@pytest.mark.parametrize("as_published", [True, False])
+def test_a_checkpoint_as_transformers_saves_it(case, as_published, tmp_path):
     saved = copy(case, tmp_path)
-    load(case).save_pretrained(saved)
+    load(case).save_pretrained(saved, save_original_format=as_published)
     check_losses(saved)
 
 
 def test_photographs_at_the_makers_sizes(case, tmp_path):
     model, random = copy(case, tmp_path), np.random.default_rng(0)
     limits = dict(shortest_edge=3136, longest_edge=20000)
-    edit_json(model / "preprocessor_config.json", size=limits, min_pixels=None, max_pixels=None)
+    changes = dict(size=limits, min_pixels=None, max_pixels=None)
+    if case.name in PREPROCESSORS:
+        changes = {} if case.name.startswith("gemma") else dict(size=dict(longest_edge=40))
+    edit_json(model / "preprocessor_config.json", **changes)
     for index, size in enumerate([(1600, 1200), (333, 2011), (40, 31), (2000, 90)]):
         path = tmp_path / f"{index}.{['jpg', 'webp', 'png'][index % 3]}"
         Image.fromarray(random.integers(0, 256, (30, 30, 3), "u1")).resize(size).save(path)

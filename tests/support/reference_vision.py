@@ -1,9 +1,14 @@
 """What transformers and PEFT compute for the cases of vision_cases."""
 
+import ast
 import json
+import math
+import re
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import tensor_files
@@ -14,7 +19,7 @@ from model_cases import sketches_of
 from peft import LoraConfig, PeftModel, get_peft_model
 from PIL import Image, ImageOps
 from reference_models import PLAIN, randomize, randomize_routing, train
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders, models
 from transformers import AutoConfig, AutoModelForImageTextToText
 from transformers.utils.chat_template_utils import render_jinja_template
 from vision_cases import (
@@ -22,18 +27,36 @@ from vision_cases import (
     CONFIGS,
     FIXTURES,
     IMAGE,
+    LETTERS,
+    MARKS,
     OPENING,
+    PREPROCESSORS,
     QUESTION,
     REPLY_LENGTH,
     RUNS,
     SHOWN,
+    SPECIAL,
     STOP,
+    TEXT,
     say,
 )
 
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
 PROCESSORS = dict(paddleocr_vl="PaddleOCRVL", ernie4_5_vl_moe="Ernie4_5_VLMoe")
-ALIGNERS = ("merger", "projector", "resampler_model")
+ALIGNERS = ("merger", "projector", "resampler_model", "connector", "embed_vision")
+
+# It reads content as a string too, as the templates of models that are also for text do.
+MARKED_TEMPLATE = """{%- for message in messages -%}
+  {{- '<|im_start|>' + message.role[0] + '\\n' -}}
+  {%- if message.content is string -%}{{- message.content -}}{%- else -%}
+    {%- for part in message.content -%}
+      {{- 'PLACEHOLDER' if part.type == 'image' else part.text -}}
+    {%- endfor -%}
+  {%- endif -%}
+  {{- '<|im_end|>\\n' -}}
+{%- endfor -%}
+{{- '<|im_start|>a\\n' if add_generation_prompt -}}
+"""
 
 
 def load(folder, adapter=None):
@@ -50,44 +73,115 @@ def image_processor(folder):
 
 
 def in_parts(message):
-    parts = []
-    for text in message["content"].split("<image>"):
-        parts += [dict(type="image"), dict(type="text", text=text)]
-    return say(message["role"], parts[1:])
+    pieces = enumerate(re.split("<(image|video)>", message["content"]))
+    parts = [dict(type=each) if i % 2 else dict(type="text", text=each) for i, each in pieces]
+    return say(message["role"], parts)
+
+
+def rendered(folder, messages):
+    [text], _ = render_jinja_template(
+        [[*map(in_parts, messages)]],
+        chat_template=(folder / "chat_template.jinja").read_text(),
+        add_generation_prompt=messages[-1]["role"] == "user",
+    )
+    return text
+
+
+def function_in(module, name):
+    """From a model's module that cannot be imported without torchvision."""
+    tree = ast.parse((Path(transformers.__file__).parent / f"models/{module}.py").read_text())
+    [node] = [node for node in ast.walk(tree) if getattr(node, "name", "") == name]
+    names = dict(torch=torch, math=math)
+    exec("from __future__ import annotations\n" + ast.unparse(node), names)
+    return names[name]
+
+
+def assembled(module, settings, tokenizer, process):
+    """A processor, from its parts that need no torchvision."""
+    replace = function_in(module, "replace_image_token")
+
+    def call(images, text, return_tensors):
+        inputs = dict(process(images[0], return_tensors=return_tensors)) if images else {}
+        marks = (
+            (replace(SimpleNamespace(**settings), inputs, i) for i in range(len(images[0])))
+            if images
+            else iter([])
+        )
+        ids = tokenizer(re.sub(MARKS[0], lambda _: next(marks), text[0]))["input_ids"]
+        inputs.pop("num_soft_tokens_per_image", None)
+        return inputs | dict(input_ids=torch.tensor([ids]))
+
+    return call
+
+
+def processor_of(folder):
+    """The family's own, which writes an image's marks."""
+    config, images = AutoConfig.from_pretrained(folder), image_processor(folder)
+    marks = dict(boi_token=SPECIAL[2], eoi_token=SPECIAL[3], image_token=MARKS[0])
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_file=str(folder / "tokenizer.json"), extra_special_tokens=marks
+    )
+    tower = config.vision_config
+    if config.model_type == "gemma3":
+        return transformers.Gemma3Processor(images, tokenizer, None, config.mm_tokens_per_image)
+    if config.model_type == "mistral3":
+        marks |= dict(image_break_token=MARKS[3], image_end_token=MARKS[4])
+        marks |= dict(patch_size=tower.patch_size, spatial_merge_size=config.spatial_merge_size)
+        process = partial(images, patch_size=tower.patch_size * config.spatial_merge_size)
+        return assembled("pixtral/processing_pixtral", marks, tokenizer, process)
+    if config.model_type == "gemma4":
+        return assembled("gemma4/processing_gemma4", marks, tokenizer, images)
+    # SmolVLM's own needs torchvision, for video, and writes the same for images.
+    cells = (tower.image_size // tower.patch_size // config.scale_factor) ** 2
+    return transformers.Idefics3Processor(images, tokenizer, cells)
+
+
+def on_white(image):
+    shown = ImageOps.exif_transpose(image).convert("RGBA")
+    return Image.alpha_composite(Image.new("RGBA", shown.size, "white"), shown).convert("RGB")
 
 
 def encode(folder, messages, images, replies_from=0):
     """A model's inputs, and the labels of the replies from that message on."""
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    template = (folder / "chat_template.jinja").read_text()
-    pixels = [ImageOps.exif_transpose(Image.open(FIXTURES / name)) for name in images]
-    inputs = dict(image_processor(folder)(pixels, return_tensors="pt")) if images else {}
+    pixels = [on_white(Image.open(FIXTURES / name)) for name in images]
+    is_marked = read_json(folder / "config.json")["model_type"] in PREPROCESSORS
+    processor = processor_of(folder) if is_marked else None
+
+    def inputs_of(count):
+        text = rendered(folder, messages[:count])
+        shown = pixels[: sum(message["content"].count("<image>") for message in messages[:count])]
+        if is_marked:
+            found = processor(images=[shown] if shown else None, text=[text], return_tensors="pt")
+            return {k: v for k, v in found.items() if "mask" not in k and "type_ids" not in k}
+        inputs = dict(image_processor(folder)(shown, return_tensors="pt")) if shown else {}
+        cells = iter(inputs["image_grid_thw"].prod(1) // 4 if shown else [])
+        ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+        ids = [each for each in ids for _ in range(next(cells) if each == IMAGE else 1)]
+        return inputs | dict(input_ids=torch.tensor([ids]))
 
     def ids_of(count):
-        [text], _ = render_jinja_template(
-            [[*map(in_parts, messages[:count])]],
-            chat_template=template,
-            add_generation_prompt=messages[count - 1]["role"] == "user",
-        )
-        cells = iter(inputs["image_grid_thw"].prod(1) // 4 if images else [])
-        ids = tokenizer.encode(text).ids
-        return [each for each in ids for _ in range(next(cells) if each == IMAGE else 1)]
+        return inputs_of(count)["input_ids"][0]
 
-    ids = torch.tensor(ids_of(len(messages)))
+    inputs = inputs_of(len(messages))
+    [ids] = inputs["input_ids"]
     labels = torch.full_like(ids, -100)
     for turn in range(replies_from, len(messages)):
         if messages[turn]["role"] == "assistant":
             reply = slice(len(ids_of(turn)), len(ids_of(turn + 1)) - 1)  # Less the final newline.
             labels[reply] = ids[reply]
-    return inputs | dict(input_ids=ids[None]), labels
+    return inputs, labels
 
 
 def logits_of(model, inputs):
     ids = inputs["input_ids"]
     kinds = dict(mm_token_type_ids=(ids == IMAGE).int())
+    if model.config.model_type == "gemma3":
+        kinds = dict(token_type_ids=kinds["mm_token_type_ids"])
+    if model.config.model_type in ("idefics3", "smolvlm", "mistral3"):
+        kinds = {}
     if model.config.model_type == "ernie4_5_vl_moe":
         kinds["moe_mm_token_type_ids"] = torch.isin(ids, torch.tensor([OPENING, IMAGE, CLOSING]))
-    return model(**inputs, **kinds, use_cache=False).logits[0]
+    return model(**kinds | inputs, use_cache=False).logits[0]
 
 
 def log_probs(model, row):
@@ -146,6 +240,9 @@ def stored_tensors(model):
     for name, value in model.state_dict().items():
         if model.config.model_type == "qwen3_vl_moe" and name in tensors and ".experts." in name:
             tensors[name] = value.transpose(1, 2).contiguous().numpy()
+    if model.config.model_type == "gemma3" and not isinstance(model, PeftModel):
+        inner = re.compile(r"^vision_tower\.(?!vision_model)")
+        return {inner.sub("vision_tower.vision_model.", k): v for k, v in tensors.items()}
     return tensors
 
 
@@ -164,7 +261,8 @@ def run_reference(case, run):
 
 
 def write_model(case, name, random):
-    config = CONFIGS[name] | dict(model_type=name, image_token_id=IMAGE)
+    key = "image_token_index" if name in ("gemma3", "mistral3") else "image_token_id"
+    config = CONFIGS[name] | {"model_type": name, key: IMAGE}
     (case / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     model = AutoModelForImageTextToText.from_config(AutoConfig.from_pretrained(case), **PLAIN)
     if config.get("tie_word_embeddings") is False:
@@ -172,7 +270,12 @@ def write_model(case, name, random):
     randomize(model, random)
     randomize_routing(model, random)
     tensor_files.save(case / "model.safetensors", stored_tensors(model))
-    cell = 2 * config["vision_config"]["patch_size"]
+    settings = PREPROCESSORS.get(name) or sized_by_area(name)
+    (case / "preprocessor_config.json").write_text(json.dumps(settings, indent=2) + "\n")
+
+
+def sized_by_area(name):
+    cell = 2 * CONFIGS[name]["vision_config"]["patch_size"]
     limits = dict(min_pixels=6 * cell**2, max_pixels=26 * cell**2)
     if name not in ("qwen2_5_vl", "paddleocr_vl"):
         limits = dict(
@@ -181,14 +284,25 @@ def write_model(case, name, random):
     if name.startswith(("qwen3", "paddle")):
         limits |= dict(image_mean=[0.5] * 3, image_std=[0.5] * 3)
     kind = PROCESSORS.get(name, "Qwen2VL") + "ImageProcessor"
-    settings = dict(image_processor_type=kind, patch_size=cell // 2, merge_size=2) | limits
-    (case / "preprocessor_config.json").write_text(json.dumps(settings, indent=2) + "\n")
+    return dict(image_processor_type=kind, patch_size=cell // 2, merge_size=2) | limits
+
+
+def write_marked_tokenizer(case, name):
+    special = [*SPECIAL[:-1], *MARKS]
+    tokens = [*LETTERS, *special, *"<_>", "\n\n", "\n\n\n"]
+    merges = [("\n", "\n"), ("\n\n", "\n")]
+    tokenizer = Tokenizer(models.BPE({token: id for id, token in enumerate(tokens)}, merges))
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.add_special_tokens(special)
+    tokenizer.save(str(case / "tokenizer.json"), pretty=False)
+    placeholder = SPECIAL[2] if name == "gemma3" else MARKS[0]
+    (case / "chat_template.jinja").write_text(MARKED_TEMPLATE.replace("PLACEHOLDER", placeholder))
 
 
 def write_adapter(case, name, random):
     model = load(case)
     linears = [key for key, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
-    stacks = [key for key, tensor in model.named_parameters() if tensor.ndim == 3]
+    stacks = [key for key, tensor in model.named_parameters() if ".experts." in key]
     linears.remove("lm_head")
     settings = LoraConfig(r=2, lora_alpha=3, target_modules=linears, target_parameters=stacks)
     model = get_peft_model(model, settings)
@@ -221,7 +335,11 @@ def write_logits(case):
 def write_case(case, name, seed):
     random = np.random.default_rng(seed)
     (case / "expected").mkdir(parents=True)
+    if CONFIGS[name].get("text_config", TEXT)["vocab_size"] > TEXT["vocab_size"]:
+        write_marked_tokenizer(case, name)
     for file in TOKENIZER_FILES:
+        if (case / file).exists():
+            continue
         if case.parent == FIXTURES:
             (case / file).symlink_to(f"../{file}")
         else:

@@ -27,6 +27,15 @@ QWEN3_TEXT |= dict(rope_scaling=dict(rope_type="default", mrope_section=[4, 2, 2
 QWEN3_TOWER = QWEN_TOWER | dict(num_position_embeddings=25, deepstack_visual_indexes=[0, 1])
 EXPERTS = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=6, mlp_only_layers=[1])
 FLAT_ROPE = dict(rope_theta=50, rope_scaling=dict(type="mrope", mrope_section=[1, 2, 3]))
+SIGLIP = dict(hidden_size=12, intermediate_size=10, num_hidden_layers=2, num_attention_heads=2)
+SIGLIP |= dict(patch_size=2, image_size=9)
+
+# These models have a tokenizer of their own, with more marks. It joins line breaks, as theirs do.
+MARKS = ["<image>", "<fake_token_around_image>", "<global-img>", "[IMG_BREAK]", "[IMG_END]"]
+MARKED_TEXT = TEXT | dict(vocab_size=58, num_hidden_layers=2, pad_token_id=None)
+GEMMA_TEXT = MARKED_TEXT | dict(head_dim=8, num_key_value_heads=1, sliding_window=6, pad_token_id=2)
+GEMMA_TEXT |= dict(layer_types=["sliding_attention", "full_attention"])
+IDEFICS = dict(text_config=MARKED_TEXT | dict(model_type="llama"), vision_config=SIGLIP)
 
 # Each is spelled as its maker's config.json is: Qwen2.5-VL's and PaddleOCR-VL's are flat.
 CONFIGS = {
@@ -46,6 +55,27 @@ CONFIGS = {
         | dict(moe_num_experts=4, moe_k=2, moe_intermediate_size=[6, 4], moe_num_shared_experts=1)
         | dict(rope_parameters=dict(rope_type="default", rope_theta=50, mrope_section=[2, 2, 2]))
     ),
+    "idefics3": IDEFICS,
+    "smolvlm": IDEFICS | dict(scale_factor=3, vision_config=SIGLIP | dict(image_size=12)),
+    "gemma3": dict(boi_token_index=OPENING, eoi_token_index=CLOSING, mm_tokens_per_image=9)
+    | dict(text_config=GEMMA_TEXT | dict(query_pre_attn_scalar=5, num_hidden_layers=2))
+    | dict(vision_config=SIGLIP | dict(image_size=12, vision_use_head=False)),
+    "mistral3": dict(text_config=MARKED_TEXT | dict(model_type="mistral", sliding_window=None))
+    | dict(vision_config=SIGLIP | dict(model_type="pixtral", hidden_size=16, hidden_act="silu"))
+    | dict(tie_word_embeddings=False),
+}
+
+# The preprocessor_config.json of the families that do not size images as Qwen's do.
+TILES = dict(size=dict(longest_edge=16), max_image_size=dict(longest_edge=9))
+PREPROCESSORS = {
+    "idefics3": TILES | dict(image_processor_type="Idefics3ImageProcessor"),
+    "smolvlm": TILES
+    | dict(image_processor_type="SmolVLMImageProcessor", do_image_splitting=False)
+    | dict(max_image_size=dict(longest_edge=12)),
+    "gemma3": dict(image_processor_type="Gemma3ImageProcessor", size=dict(height=12, width=12))
+    | dict(do_pan_and_scan=None),
+    "mistral3": dict(image_processor_type="PixtralImageProcessor", patch_size=2)
+    | dict(size=dict(longest_edge=21)),
 }
 
 SIZES = {"wide.webp": (70, 44), "tall.jpg": (50, 15), "odd.png": (23, 19), "tiny.png": (5, 9)}

@@ -52,7 +52,9 @@ std::pair<std::string, std::string> sides_of(const Sequence& sequence) {
     throw InputError("there is no reply to learn");
   if (conversation.has_empty_reply()) throw InputError("a reply is empty");
   const Json& messages = conversation.messages();
-  std::vector<std::string> turns = conversation.images();
+  std::vector<std::string> turns;
+  for (const ShownMedia& shown : conversation.shown())
+    turns.insert(turns.end(), shown.sources.begin(), shown.sources.end());
   for (size_t i = 0; i + 1 < messages.size(); ++i) {
     turns.push_back((messages.size() > 2 ? messages[i].value("role", "") + ": " : "") +
                     text_of(messages[i]));

@@ -43,6 +43,8 @@ struct GenerateOptions {
   std::string input, columns, encoding;  // A data file, in place of the prompt.
   std::string system;
   std::vector<std::string> images;  // Files, which go before the first message.
+  std::vector<std::string> videos;  // Folders of frames, which follow those.
+  double frames_per_second = 2;
   bool raw = false;
   bool json = false;
   int64_t max_new_tokens = 256;

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <deque>
 #include <nlohmann/json.hpp>
 
@@ -17,6 +18,7 @@
 #include "core/quiet.h"
 #include "core/strings.h"
 #include "core/terminal.h"
+#include "data/rows/labelled_rows.h"
 #include "data/rows/prompts.h"
 #include "engine/distributed/comm/launch.h"
 #include "io/hub/datasets.h"
@@ -52,6 +54,7 @@ class ChatSession {
     }
     clear();
     for (const std::string& path : options.images) attach(path);
+    for (const std::string& folder : options.videos) attach_video(folder);
   }
 
   void clear() {
@@ -62,11 +65,22 @@ class ChatSession {
   }
 
   // The image goes before the next message.
-  void attach(const std::string& path) {
-    ImageFile image{path, read_file(path)};
-    processor_.check(image);
-    images_.push_back(std::move(image));
-    parts_.push_back({{"type", "image"}});
+  void attach(const std::string& path) { show({{{path, read_file(path)}}}); }
+
+  // The frames are the folder's images, in the order of their names, with numbers by their value.
+  void attach_video(const std::string& folder) {
+    if (!fs::is_directory(folder))
+      throw InputError("{}: expected a folder of frames, as video files are not decoded", folder);
+    ShownFiles video{{}, options_.frames_per_second};
+    for (const fs::path& file : fs::directory_iterator(folder)) {
+      if (is_named_as_image(file) && !file.filename().string().starts_with('.'))
+        video.files.push_back({file, read_file(file)});
+    }
+    if (video.files.empty()) throw InputError("{}: this folder has no image", folder);
+    std::ranges::sort(video.files, [](const ImageFile& a, const ImageFile& b) {
+      return strverscmp(a.name.c_str(), b.name.c_str()) < 0;
+    });
+    show(std::move(video));
   }
 
   void answer(std::string_view prompt) {
@@ -114,6 +128,12 @@ class ChatSession {
     std::shared_ptr<RequestHandle> reply;
     Json record;  // The fields that go first in JSON.
   };
+
+  void show(ShownFiles shown) {
+    processor_.check(shown);
+    parts_.push_back({{"type", shown.frames_per_second ? "video" : "image"}});
+    images_.push_back(std::move(shown));
+  }
 
   // The row's last reply is left out.
   Request request_for(const Sequence& row) const {
@@ -195,7 +215,7 @@ class ChatSession {
   const ChatProcessor& processor_;
   Json messages_;
   Json parts_;  // Of the next message.
-  std::vector<ImageFile> images_;
+  std::vector<ShownFiles> images_;
   std::deque<Queued> queued_;
   uint64_t asked_ = 0;  // Replies so far.
 };
@@ -222,8 +242,9 @@ void answer_file(const GenerateOptions& options) {
 void run_generate(const GenerateOptions& options, const CommandLine& words) {
   if (options.raw && !options.system.empty())
     throw InputError("--raw has no place for --system; drop one of them");
-  if (options.raw && !options.images.empty())
-    throw InputError("--raw has no place for --image; drop one of them");
+  const bool is_text = options.images.empty() && options.videos.empty();
+  if (options.raw && !is_text)
+    throw InputError("--raw has no place for --image or --video; drop one of them");
   if (options.input.empty() && !options.columns.empty())
     throw InputError("--columns is for the file that --input names; drop it");
   start_ranks(options.deployment, words);
@@ -232,14 +253,13 @@ void run_generate(const GenerateOptions& options, const CommandLine& words) {
   // A device allocates the whole cache, so a short reply gets a short one. A token is a byte or
   // more.
   const int64_t prompt = std::ssize(options.prompt) + std::ssize(options.system) + kTemplateTokens;
-  if (sized.cache_tokens == 0 && options.images.empty() &&
-      options.max_new_tokens < kShortCache - prompt)
+  if (sized.cache_tokens == 0 && is_text && options.max_new_tokens < kShortCache - prompt)
     sized.cache_tokens = kShortCache * sized.sequences;
   Deployment deployment(sized);
   if (!deployment.leads()) return;
   ChatSession session(options, deployment);
-  if (options.raw || (options.system.empty() && options.images.empty() &&
-                      !deployment.processors()[0].has_chat_template())) {
+  if (options.raw ||
+      (options.system.empty() && is_text && !deployment.processors()[0].has_chat_template())) {
     session.continue_text(options.prompt);
   } else {
     session.answer(options.prompt);

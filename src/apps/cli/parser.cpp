@@ -256,6 +256,10 @@ CLI::App* add_generation_command(CLI::App& app, const char* name, const char* su
   command
       ->add_option("--image", options.images, "A file to show before the message; may be repeated")
       ->allow_extra_args(false);
+  command->add_option("--video", options.videos, "The same for a folder of a video's frames")
+      ->allow_extra_args(false);
+  command->add_option("--fps", options.frames_per_second, "How many of those frames make a second")
+      ->capture_default_str();
   return command;
 }
 
@@ -376,7 +380,8 @@ bool parse_and_run(int argc, char** argv) {
       generate->add_option("--prompt", options.prompt, "What to answer or continue");
   generate->add_option("--input", options.input, "A data file with a prompt in each row")
       ->excludes(prompt)
-      ->excludes("--image");
+      ->excludes("--image")
+      ->excludes("--video");
   generate->add_option("--columns", options.columns,
                        "Such as prompt:Subject+Body; by default, as the model was trained");
   generate->add_option("-n,--replies", options.replies, "The replies to each prompt")

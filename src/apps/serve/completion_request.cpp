@@ -16,6 +16,7 @@ constexpr int64_t kMostChoices = 16;
 constexpr int64_t kMostAlternatives = 20;
 constexpr size_t kMostVariables = 64;
 constexpr size_t kMostImages = 64;
+constexpr size_t kMostFrames = 768;  // In a video.
 constexpr int64_t kMostStops = 16;
 constexpr size_t kLongestStop = 256;
 
@@ -38,9 +39,22 @@ ImageFile image_in(const Config& part, const std::string& place) {
                          name)};
 }
 
-// A string, unless it has images. Those are added to `images`.
+ShownFiles video_in(const Config& part, const std::string& place) {
+  if (!part.is_set("video") || !part.json().at("video").is_array())
+    part.reject("video", "expected a list of frames, each a data URL");
+  if (part.json().at("video").size() > kMostFrames)
+    part.reject("type", fmt::format("a video may have {} frames", kMostFrames));
+  ShownFiles video{{}, part.positive("fps", kUsualFramesPerSecond)};
+  for (const std::string& url : part.texts("video")) {
+    const std::string name = fmt::format("{}video[{}]", place, video.files.size());
+    video.files.push_back({name, data_url_bytes(url, name)});
+  }
+  return video;
+}
+
+// A string, unless it has images or videos. Those are added to `images`.
 Json content_of(const Config& message, const std::string& place, const ChatProcessor& processor,
-                std::vector<ImageFile>& images) {
+                std::vector<ShownFiles>& images) {
   if (!message.has("content") || !message.json().at("content").is_array())
     return message.text("content", "");
   std::string text;
@@ -54,11 +68,13 @@ Json content_of(const Config& message, const std::string& place, const ChatProce
       continue;
     }
     if (!processor.has_vision()) part.reject("type", "this model reads only text");
-    if (type != "image_url") part.reject("type", "expected text or image_url");
+    const bool is_video = type == "video";
+    if (type != "image_url" && !is_video) part.reject("type", "expected text, image_url or video");
     if (images.size() == kMostImages)
       part.reject("type", fmt::format("a request may have {} images", kMostImages));
-    images.push_back(image_in(part, fmt::format("{}content[{}].", place, parts.size())));
-    parts.push_back({{"type", "image"}});
+    const std::string name = fmt::format("{}content[{}].", place, parts.size());
+    images.push_back(is_video ? video_in(part, name) : ShownFiles{{image_in(part, name)}});
+    parts.push_back({{"type", is_video ? "video" : "image"}});
   }
   return images.size() > earlier ? parts : Json(text);
 }
@@ -75,7 +91,7 @@ void move_words_into_thought(Json& message) {
 // Rewrites the messages as templates want them: with text for content, and for most an object for a
 // call's arguments. It works in place, because a long list takes many times the memory of its text.
 const Json& read_messages(const Config& body, Json& json, const ChatProcessor& processor,
-                          std::vector<ImageFile>& images) {
+                          std::vector<ShownFiles>& images) {
   const std::optional<ToolFormat>& format = processor.tool_format();
   static const std::map<std::string_view, std::string_view> kRoles{{"system", "system"},
                                                                    {"developer", "developer"},
@@ -214,7 +230,7 @@ int64_t text_bytes(const Json& value) {
 CompletionRequest read_chat_request(const Config& body, Json& json,
                                     const ChatProcessor& processor) {
   CompletionRequest completion = read_common(body, true);
-  std::vector<ImageFile> images;
+  std::vector<ShownFiles> images;
   const Json& messages = read_messages(body, json, processor, images);
   const OutputFormat format(body, processor, completion);
   // gpt-oss's template fails on a tool without a description, which the API allows.

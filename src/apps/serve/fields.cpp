@@ -57,7 +57,7 @@ const std::vector<Row>& rows() {
       {{message}, "annotations parsed", kHarmless},  // Clients send back what they were given.
       {{message}, "audio function_call refusal", kEmpty},
       {{message, part, tool}, "cache_control", kHarmless},
-      {{part}, "image_url text type", kEnforced},
+      {{part}, "fps image_url text type video", kEnforced},
       {{image_url}, "url", kEnforced},
       {{image_url}, "detail", R"(["auto", "high"])"},
       {{call}, "function id", kEnforced},

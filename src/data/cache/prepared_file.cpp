@@ -81,8 +81,12 @@ class PreparedFile final : public TokenStore {
 
   std::vector<MediaFile> files_of(int64_t example) const override {
     if (layout_ == PreparedLayout::labelled) return {row_of(example).first.media};
-    const std::vector<ExampleImage> images = images_of(example);
-    return {images.begin(), images.end()};
+    std::vector<MediaFile> files;
+    for (const ExampleImage& image : images_of(example)) {
+      if (files.empty() || files.back() != image) files.push_back(image);
+      if (image.next_frame) files.push_back(*image.next_frame);
+    }
+    return files;
   }
 
   bool teaches(int64_t example, Span part) const override {
@@ -125,13 +129,30 @@ class PreparedFile final : public TokenStore {
     }
     for (int64_t free = 0; !rest.empty(); free = images.back().end()) {
       require(rest.size() >= sizeof(PreparedImage), "an image is cut short");
-      const auto [run, bytes, checksum, stamp] = element<PreparedImage>(rest);
+      const auto [start, grid, bytes, has_more, checksum, stamp] = element<PreparedImage>(rest);
       rest.remove_prefix(sizeof(PreparedImage));
-      require(bytes <= rest.size() && run.start >= free && run.grid.width > 0 &&
-                  run.grid.height > 0 && run.start + run.grid.area() <= length,
-              "an image does not fit its tokens");
-      images.push_back({run, {std::string(rest.substr(0, bytes)), checksum, stamp}});
+      ImageRun run{start, grid};
+      if (has_more != 0) {
+        require(rest.size() >= 3 * sizeof(int32_t), "an image is cut short");
+        run = {start, grid, element<int32_t>(rest), element<int32_t>(rest, 1),
+               element<int32_t>(rest, 2)};
+        rest.remove_prefix(3 * sizeof(int32_t));
+      }
+      require(bytes <= rest.size() && (!images.empty() || (bytes > 0 && run.grid != ImageSize())),
+              "an image is cut short");
+      MediaFile file{bytes > 0 ? std::string(rest.substr(0, bytes)) : images.back().source,
+                     checksum, stamp};
       rest.remove_prefix(in_whole_words(bytes));
+      if (run.grid == ImageSize()) {
+        images.back().next_frame = std::move(file);
+        continue;
+      }
+      require(
+          run.start >= free && run.grid.width > 0 && run.grid.height > 0 && run.row_gap >= 0 &&
+              run.part >= 0 && run.grid.area() <= length &&
+              run.start + run.grid.area() + int64_t{run.row_gap} * (run.grid.height - 1) <= length,
+          "an image does not fit its tokens");
+      images.push_back({run, std::move(file)});
     }
     return images;
   }
@@ -230,10 +251,20 @@ void PreparedWriter::add(const Example& example, int64_t line, std::string_view 
     write_padded(std::string(stored_bytes(
         PreparedJudgement{example.target, example.second_segment, example.row_targets[0]})));
   }
+  std::string_view last_source;
+  const auto write_image = [&](const ImageRun& run, const MediaFile& file) {
+    const std::string own = file.source == last_source ? "" : file.source;
+    const bool has_more = run != ImageRun{run.start, run.grid};
+    write_padded(std::string(
+        stored_bytes(PreparedImage{run.start, run.grid, static_cast<uint32_t>(own.size()), has_more,
+                                   file.checksum, file.stamp})));
+    if (has_more) write_words(std::array{run.row_gap, run.part, run.time});
+    write_padded(own);
+  };
   for (const ExampleImage& image : example.images) {
-    std::string record(stored_bytes(PreparedImage{image, static_cast<uint32_t>(image.source.size()),
-                                                  image.checksum, image.stamp}));
-    write_padded(record + image.source);
+    write_image(image, image);
+    last_source = image.source;
+    if (image.next_frame) write_image({}, *image.next_frame);
   }
   if (layout_ != PreparedLayout::labelled) return;
   const auto& [source, checksum, stamp] = example.media;

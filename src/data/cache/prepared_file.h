@@ -30,10 +30,13 @@ struct PreparedEntry {
   int32_t shared = 0;
 };
 
-// The record of one of an example's images.
+// The record of one of an example's images. Without a source it has that of the one before. Without
+// a grid it is the next frame of that one.
 struct PreparedImage {
-  ImageRun run;
-  uint32_t source_bytes = 0;
+  int32_t start = 0;
+  ImageSize grid;
+  uint32_t source_bytes : 31 = 0;
+  uint32_t has_more : 1 = 0;  // The run's row_gap, part and time follow, before the source.
   uint64_t checksum = 0;
   uint64_t stamp = 0;
 };

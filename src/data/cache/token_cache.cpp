@@ -67,11 +67,7 @@ std::string data_key(const DataSource& source, const RowOptions& options) {
               : fmt::format("{} {} {} {} {} {} {} {} {}", length, static_cast<int>(truncation),
                             vocabulary, static_cast<int>(kind), share_prompts, prompt,
                             train_on_prompt, mask_history, removes_thoughts));
-  if (images) {
-    key.add(fmt::format("{} {} {} {} {}", images->token, images->cell(), images->least_pixels,
-                        images->most_pixels, images->raises_short_side));
-    key.add(images->missing_file);
-  }
+  if (images) key.add(images->key());
   const auto& [medium, needs_class_token, splits_labels, transcripts] = labelled;
   key.add(fmt::format("{} {} {} {} {} {}", static_cast<int>(medium), needs_class_token,
                       splits_labels, transcripts.end_token, transcripts.max_seconds,

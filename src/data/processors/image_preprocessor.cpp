@@ -35,10 +35,7 @@ int32_t side_in(const Config& settings, const char* key, int64_t usual) {
 Image crop(const Image& image, ImageSize size, double across, double down) {
   const auto left = static_cast<int32_t>((image.size.width - size.width) * across);
   const auto top = static_cast<int32_t>((image.size.height - size.height) * down);
-  Image part(size);
-  for (int32_t y = 0; y < size.height; ++y)
-    std::copy_n(image.at(left, top + y), size.width * Image::kChannels, part.at(0, y));
-  return part;
+  return crop(image, left, top, size);
 }
 
 // Each side is 3/4 to all of that of the largest part with the target's proportions. Nothing is

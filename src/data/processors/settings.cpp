@@ -23,15 +23,16 @@ std::optional<Config> processor_settings(const fs::path& folder, const char* sec
   if (folder.empty()) return std::nullopt;
   const Config joint = Config::read_if_present(folder / kJointProcessorFile);
   if (joint.is_set(section)) return joint.object(section);
+  if (section == std::string_view(kVideoSection) && fs::exists(folder / kVideoProcessorFile))
+    return Config::read(folder / kVideoProcessorFile);
   if (fs::exists(folder / kOwnProcessorFile)) return Config::read(folder / kOwnProcessorFile);
   return std::nullopt;
 }
 
 void read_pixel_settings(const Config& settings, ImageProcessor& processor) {
-  const int usual = processor.filter == Filter::bilinear ? 2 : 3;  // Pillow's numbers.
-  processor.filter =
-      settings.choice<Filter>("resample", std::to_string(settings.count("resample", usual)),
-                              {{"2", Filter::bilinear}, {"3", Filter::bicubic}});
+  processor.filter = settings.choice<Filter>(
+      "resample", std::to_string(settings.count("resample", static_cast<int>(processor.filter))),
+      {{"1", Filter::lanczos}, {"2", Filter::bilinear}, {"3", Filter::bicubic}});
   processor.scale =
       settings.flag("do_rescale", true) ? settings.positive("rescale_factor", processor.scale) : 1;
   read_channels(settings, "image_mean", processor.mean);

@@ -11,6 +11,8 @@ namespace proa {
 // Older models have a file for one processor, and newer ones a section in a file for all.
 inline constexpr const char* kOwnProcessorFile = "preprocessor_config.json";
 inline constexpr const char* kJointProcessorFile = "processor_config.json";
+inline constexpr const char* kVideoProcessorFile = "video_preprocessor_config.json";
+inline constexpr const char* kVideoSection = "video_processor";
 inline constexpr const char* kImageSection = "image_processor";
 inline constexpr const char* kSoundSection = "feature_extractor";
 

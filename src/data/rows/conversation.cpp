@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/strings.h"
+#include "data/processors/processor.h"
 #include "data/rows/loss_marks.h"
 #include "data/rows/message_shapes.h"
 #include "text/chat_template.h"
@@ -64,7 +65,8 @@ bool is_text_part(const RowValue& part) {
 
 bool is_image_part(const RowValue& part) {
   return part.is_object() && part["type"].is_string() &&
-         (part["type"].text() == "image" || part["type"].text() == "image_url");
+         (part["type"].text() == "image" || part["type"].text() == "image_url" ||
+          part["type"].text() == "video");
 }
 
 Json text_part(std::string_view text) {
@@ -80,7 +82,42 @@ std::string source_of(const RowValue& image) {
   return "";
 }
 
-// A string, unless there is an image.
+// Until the media are placed, a part holds its files as "sources", unless the row lists them.
+Json image_part(const RowValue& image) {
+  const std::string source = source_of(image);
+  if (source.empty()) return {{"type", "image"}};
+  return {{"type", "image"}, {"sources", Json::array({source})}};
+}
+
+Json video_part(const RowValue& video, const RowValue& frames) {
+  Json part{{"type", "video"}};
+  if (video.is_object()) {
+    for (const char* key : {"url", "path", "video_url"}) {
+      if (!video[key].is_empty()) return video_part(video[key], video[key]);
+    }
+    for (const char* key : {"fps", "sample_fps"}) {
+      if (!video[key].is_set()) continue;
+      if (!video[key].json().is_number()) video[key].reject("a number");
+      part["fps"] = video[key].json();
+    }
+  }
+  if (frames.is_empty()) return part;
+  if (!frames.is_list()) frames.reject("a list of frames, as video files are not decoded");
+  for (const RowValue& frame : frames.items()) {
+    const std::string source = source_of(frame);
+    if (source.empty()) frame.reject("a path or a data URL");
+    part["sources"].push_back(source);
+  }
+  return part;
+}
+
+InputError uneven_places(std::string_view kind, size_t listed, size_t places) {
+  return InputError(
+      "the row lists {0} {1}(s), but its text has {2} place(s) for one; give each {3} <{1}> mark",
+      listed, kind, places, kind == "image" ? "an" : "a");
+}
+
+// A string, unless there is an image or a video.
 Json content_of(const RowValue& content, std::string_view role) {
   const std::vector<RowValue> parts = content.is_list() ? content.items() : std::vector<RowValue>();
   const auto is_part = [](const RowValue& part) {
@@ -96,7 +133,8 @@ Json content_of(const RowValue& content, std::string_view role) {
   for (const RowValue& part : parts) {
     if (!is_part(part)) part.reject(R"({"type": "text", "text": ...}, or an image)");
     if (is_image_part(part)) {
-      list.push_back({{"type", "image"}, {"image", source_of(part)}});
+      list.push_back(part["type"].text() == "video" ? video_part(part, part["video"])
+                                                    : image_part(part));
     } else {
       list.push_back(text_part(part["text"].text()));
       text += part["text"].text();
@@ -105,10 +143,10 @@ Json content_of(const RowValue& content, std::string_view role) {
   return std::ranges::any_of(parts, is_image_part) ? list : Json(text);
 }
 
-// The content with a part in place of each mark. Without an image it stays a string.
-Json with_marks_as_parts(const Json& content) {
-  constexpr std::string_view kMark = "<image>";
-  if (content.is_string() && content.get_ref<const std::string&>().find(kMark) == std::string::npos)
+// The content with a part in place of each mark of this kind. Without one a string stays so.
+Json with_marks_as_parts(const Json& content, std::string_view kind) {
+  const std::string mark = fmt::format("<{}>", kind);
+  if (content.is_string() && content.get_ref<const std::string&>().find(mark) == std::string::npos)
     return content;
   Json parts = Json::array();
   for (const Json& part :
@@ -119,9 +157,9 @@ Json with_marks_as_parts(const Json& content) {
     }
     for (std::string_view rest = part["text"].get_ref<const std::string&>(); !rest.empty();) {
       const size_t size =
-          rest.starts_with(kMark) ? kMark.size() : std::min(rest.find(kMark), rest.size());
-      parts.push_back(rest.starts_with(kMark) ? Json{{"type", "image"}, {"image", ""}}
-                                              : text_part(rest.substr(0, size)));
+          rest.starts_with(mark) ? mark.size() : std::min(rest.find(mark), rest.size());
+      parts.push_back(rest.starts_with(mark) ? Json{{"type", kind}}
+                                             : text_part(rest.substr(0, size)));
       rest.remove_prefix(size);
     }
   }
@@ -339,35 +377,57 @@ bool Conversation::has_image_parts() const {
                              [](const Json& message) { return message["content"].is_array(); });
 }
 
-void Conversation::place_images(const std::vector<RowValue>& listed) {
-  for (Json& message : *messages_) message["content"] = with_marks_as_parts(message["content"]);
+void Conversation::place_media(const std::vector<RowValue>& images,
+                               const std::vector<RowValue>& videos) {
+  if (images.empty() && videos.empty() && !has_image_parts()) return;
+  for (Json& message : *messages_) {
+    message["content"] = with_marks_as_parts(message["content"], "image");
+    if (!videos.empty()) message["content"] = with_marks_as_parts(message["content"], "video");
+  }
   const auto question = std::ranges::find_if(
       *messages_, [](const Json& message) { return message["role"] == "user"; });
-  if (!listed.empty() && !has_image_parts() && question != messages_->end()) {
-    Json parts(listed.size(), Json{{"type", "image"}, {"image", ""}});
+  if (!has_image_parts() && question != messages_->end()) {
+    Json parts(images.size(), Json{{"type", "image"}});
+    parts.insert(parts.end(), videos.size(), Json{{"type", "video"}});
     parts.push_back(text_part((*question)["content"].get<std::string>()));
     (*question)["content"] = parts;
   }
-  size_t places = 0;
+  size_t image_places = 0;
+  size_t video_places = 0;
   for (Json& message : *messages_) {
     if (message["content"].is_string()) continue;
     if (message["role"] == "assistant")
       throw InputError("a reply has an image or an <image> mark; a model can only be shown one");
     for (Json& part : message["content"]) {
-      if (!part.contains("image")) continue;
-      std::string& source = images_.emplace_back(part["image"]);
-      part.erase("image");
-      if (!source.empty() || ++places > listed.size()) continue;
-      source = source_of(listed[places - 1]);
-      if (source.empty()) listed[places - 1].reject("a path or a data URL");
+      if (part.contains("text")) continue;
+      const bool is_video = part["type"] == "video";
+      if (!part.contains("sources")) {
+        const std::vector<RowValue>& listed = is_video ? videos : images;
+        const size_t place = (is_video ? video_places : image_places)++;
+        if (place >= listed.size()) continue;
+        const RowValue& own = listed[place];
+        part.update(is_video ? video_part(own, own.is_object() ? own["video"] : own)
+                             : image_part(own));
+        if (!part.contains("sources"))
+          own.reject(is_video ? "a list of frames" : "a path or a data URL");
+      }
+      shown_.push_back({part["sources"].get<std::vector<std::string>>(), is_video,
+                        part.value("fps", kUsualFramesPerSecond)});
+      part = {{"type", is_video ? "video" : "image"}};
     }
   }
-  if (places != listed.size()) {
-    throw InputError(
-        "the row lists {} image(s), but its text has {} place(s) for one; give each an <image> "
-        "mark",
-        listed.size(), places);
+  if (image_places != images.size()) throw uneven_places("image", images.size(), image_places);
+  if (video_places != videos.size()) throw uneven_places("video", videos.size(), video_places);
+}
+
+void Conversation::refuse_unfilled_marks() const {
+  int64_t places = 0;
+  for (const Json& message : *messages_) {
+    if (!shown_.empty() || !message["content"].is_string()) continue;
+    const Json parts = with_marks_as_parts(message["content"], "image");
+    if (parts.is_array()) places += std::count(parts.begin(), parts.end(), Json{{"type", "image"}});
   }
+  if (places > 0) throw uneven_places("image", 0, places);
 }
 
 bool Conversation::has_empty_reply() const {

@@ -12,6 +12,13 @@
 
 namespace proa {
 
+// An image that a conversation shows, or a video as its frames. Each is a path or a URL.
+struct ShownMedia {
+  std::vector<std::string> sources;
+  bool is_video = false;
+  double frames_per_second = 0;
+};
+
 // Collects turns from any row format into the OpenAI form that chat templates expect.
 class Conversation {
  public:
@@ -46,15 +53,18 @@ class Conversation {
   // The row's own value of enable_thinking, if it has one.
   std::optional<bool> thinks() const;
 
-  // Whether a message has a part for an image.
+  // Whether a message has a part for an image or a video.
   bool has_image_parts() const;
 
-  // Gives the row's own list of images to the <image> marks, and to the parts that name none, in
-  // turn. Without any of those, the images go before the first question.
-  void place_images(const std::vector<RowValue>& listed);
+  // Gives the row's own lists to the <image> and <video> marks, and to the parts that name nothing,
+  // in turn. Without any of those, what is listed goes before the first question.
+  void place_media(const std::vector<RowValue>& images, const std::vector<RowValue>& videos);
 
-  // The path or URL for each image part, in order, once place_images() has run.
-  const std::vector<std::string>& images() const { return images_; }
+  // Throws InputError if the text has an <image> mark, although the row shows nothing.
+  void refuse_unfilled_marks() const;
+
+  // What each image or video part shows, in order, once place_media() has run.
+  const std::vector<ShownMedia>& shown() const { return shown_; }
 
   // The messages, tools and variables as the template takes them, and a flag for each reply that
   // says whether it is trained.
@@ -78,7 +88,7 @@ class Conversation {
   std::shared_ptr<Json> tools_;
   std::shared_ptr<Json> variables_;
   std::vector<bool> train_reply_;
-  std::vector<std::string> images_;
+  std::vector<ShownMedia> shown_;
 };
 
 // A message's content, or the text in its parts.

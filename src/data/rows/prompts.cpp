@@ -91,7 +91,7 @@ Json facts_of(const RowValue& given, const RowValue& row, const Sequence& sequen
         reference.is_string() ? reference.get<std::string>() : to_json_line(reference);
   facts["columns"] = Json::object();
   for (const auto& [name, value] : given.members()) {
-    if (!has_any(std::array{canonical_name(name)}, {"prompt", "image", "images"}))
+    if (!has_any(std::array{canonical_name(name)}, {"prompt", "image", "images", "videos"}))
       facts["columns"][std::string(name)] = value.json();
   }
   return facts;

@@ -179,10 +179,14 @@ void place_images(const RowValue& row, Conversation* conversation) {
   if (!row["objects"].decoded().is_empty())
     row["objects"].reject("none, as boxes are not filled in; write them into the text");
   const RowValue listed = row[row["images"].is_empty() ? "image" : "images"].decoded();
-  if (conversation != nullptr)
-    return conversation->place_images(listed.is_empty() ? std::vector<RowValue>()
-                                                        : listed.one_or_more());
-  if (!listed.is_empty()) listed.reject("none, as only a conversation can show an image");
+  const RowValue videos = row["videos"].decoded();
+  const auto items = [](const RowValue& list) {
+    return list.is_empty() ? std::vector<RowValue>() : list.one_or_more();
+  };
+  if (conversation != nullptr) return conversation->place_media(items(listed), items(videos));
+  for (const RowValue* list : {&listed, &videos}) {
+    if (!list->is_empty()) list->reject("none, as only a conversation can show an image");
+  }
 }
 
 }  // namespace
@@ -333,9 +337,11 @@ Sample parse_row(const RowValue& given, std::span<const RowFormat> formats, bool
     if (const RowValue list = row[key].decoded(); list.is_list() && !list.is_empty())
       list.reject(expected);
   };
-  for (const char* key : {"videos", "video_info", "audios"})
-    refuse(key, "none, as video and sound are not implemented");
-  if (!reads_images) refuse("images", "none, as only text is read for this model and stage");
+  refuse("audios", "none, as sound is not implemented");
+  refuse("video_info", "none; list each video's frames under `videos`");
+  for (const char* key : {"images", "videos"}) {
+    if (!reads_images) refuse(key, "none, as only text is read for this model and stage");
+  }
   const RowFormat& format = detect_format(row, formats);
   Sample sample;
   try {

@@ -96,8 +96,8 @@ void refuse_unread_keys(const RowValue& row, const RowFormat& format, const Samp
   if (std::holds_alternative<Example>(sample.front())) return;
   for (const std::string& spelling : row.keys()) {
     const std::string name = canonical_name(spelling);
-    const bool is_image = name == "image" || name == "images";
-    if (is_image ? !reads_images : name == "videos" || name == "audios") refuse_media(row[name]);
+    const bool is_image = name == "image" || name == "images" || name == "videos";
+    if (is_image ? !reads_images : name == "audios") refuse_media(row[name]);
     const auto* known = std::ranges::find(kKnownKeys, name, &KnownKey::name);
     if (known == kKnownKeys.end() || reads_key(format, name)) continue;
     const RowValue value = row[name];

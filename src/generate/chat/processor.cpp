@@ -5,6 +5,7 @@
 
 #include "core/unicode.h"
 #include "data/encode.h"
+#include "data/images.h"
 #include "data/rows/conversation.h"
 #include "models/companions.h"
 #include "text/completeness.h"
@@ -149,8 +150,8 @@ Request ChatProcessor::text_request(std::vector<int32_t> prompt) const {
 
 Request ChatProcessor::chat_request(const Json& messages, const Json& tools, const Json& variables,
                                     std::string_view reply_start) const {
-  const Json parts = has_vision() ? in_parts(messages) : Json();
-  const Json& given = has_vision() ? parts : messages;
+  const Json parts = wants_parts() ? in_parts(messages) : Json();
+  const Json& given = wants_parts() ? parts : messages;
   const std::string mark =
       unused_mark(std::array{&messages, &tools, &variables}, chat_template().source());
   ChatTemplate own = chat_template();
@@ -180,36 +181,46 @@ Request ChatProcessor::trusted_chat_request(const Json& messages) const {
 }
 
 Json ChatProcessor::for_template(const Json& messages) const {
-  return has_vision() ? in_parts(messages) : messages;
+  return wants_parts() ? in_parts(messages) : messages;
 }
 
-ImageSize ChatProcessor::grid_for(const ImageFile& image) const {
-  if (!image_processor_)
-    throw InputError("{}: {} is not a vision-language model", image.name, name);
-  return image_processor_->grid_for(image_size(image.bytes, image.name), image.name);
+Expansion ChatProcessor::expansion_for(const ShownFiles& shown) const {
+  const auto& [place, bytes] = shown.files.at(0);
+  if (!image_processor_) throw InputError("{}: {} is not a vision-language model", place, name);
+  const std::optional<double>& rate = shown.frames_per_second;
+  return expansion_of(
+      {place, image_size(bytes, place), rate ? std::ssize(shown.files) : 0, rate.value_or(0)},
+      *image_processor_, tokenizer);
 }
 
-void ChatProcessor::check(const ImageFile& image) const {
-  grid_for(image);
-  decode_image(image.bytes, image.name);
+void ChatProcessor::check(const ShownFiles& shown) const {
+  expansion_for(shown);
+  for (const ImageFile& file : shown.files) decode_image(file.bytes, file.name);
 }
 
-void ChatProcessor::attach_images(std::span<const ImageFile> images, Request& request) const {
-  if (images.empty()) return;
-  std::vector<ImageSize> grids;
-  int64_t length = std::ssize(request.prompt);
-  for (const ImageFile& image : images) length += grids.emplace_back(grid_for(image)).area() - 1;
-  require_a_token_each(images.size(), image_processor_->token, request.prompt);
-  if (length > longest_prompt_) {
+void ChatProcessor::attach_images(std::span<const ShownFiles> shown, Request& request) const {
+  if (shown.empty()) return;
+  std::vector<Expansion> expansions;
+  for (const ShownFiles& each : shown) expansions.push_back(expansion_for(each));
+  require_placeholders(expansions, *image_processor_, request.prompt);
+  const std::vector<ImageRun> runs = expand(expansions, tokenizer, request.prompt);
+  if (std::ssize(request.prompt) > longest_prompt_) {
     throw InputError(
         "with its images the prompt has {} tokens, but there is room for {}; give fewer or "
         "smaller ones, or raise --cache-tokens",
-        length, longest_prompt_);
+        request.prompt.size(), longest_prompt_);
   }
-  for (const ImageRun& run : expand_image_tokens(grids, image_processor_->token, request.prompt)) {
-    const auto& [place, bytes] = images[request.images.size()];
-    request.images.push_back({run, std::make_shared<const Image>(image_processor_->fit(
-                                       decode_image(bytes, place), run.grid))});
+  for (const auto& [files, rate] : shown) {
+    const ImageSize grid = runs.at(request.images.size()).grid;
+    Frames parts;
+    for (const auto& [place, bytes] : files)
+      std::ranges::move(image_processor_->fit(decode_image(bytes, place), grid),
+                        std::back_inserter(parts));
+    for (size_t next = 0; next < parts.size();) {
+      const auto own = std::make_shared<Frames>(1, std::move(parts[next++]));
+      if (rate && next < parts.size()) own->push_back(std::move(parts[next++]));
+      request.images.push_back({runs.at(request.images.size()), own});
+    }
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "data/processors/expansion.h"
 #include "generate/chat/reply_reader.h"
 #include "generate/grammar/format.h"
 #include "models/model.h"
@@ -13,6 +14,12 @@ namespace proa {
 struct ImageFile {
   std::string name;  // What error messages call it.
   std::string bytes;
+};
+
+// An image, or the frames of a video.
+struct ShownFiles {
+  std::vector<ImageFile> files;
+  std::optional<double> frames_per_second;  // Only a video has it.
 };
 
 // The tokenizer, chat template, stop tokens and default sampling that one model or adapter was
@@ -65,11 +72,12 @@ class ChatProcessor {
   // Whether this is a vision-language model.
   bool has_vision() const { return image_processor_.has_value(); }
 
-  // Throws InputError unless the model can take this image.
-  void check(const ImageFile& image) const;
+  // Throws InputError unless the model can take this image or video.
+  void check(const ShownFiles& shown) const;
 
-  // Puts the images into a request whose messages had a part {"type": "image"} for each.
-  void attach_images(std::span<const ImageFile> images, Request& request) const;
+  // Puts them into a request whose messages had a part {"type": "image"} or {"type": "video"} for
+  // each.
+  void attach_images(std::span<const ShownFiles> shown, Request& request) const;
 
   // Replaces what requests start from, and whether the template may think. Call it before any use.
   void set_defaults(Request defaults, bool thinks) {
@@ -95,7 +103,8 @@ class ChatProcessor {
   };
 
   const Chat& chat() const;
-  ImageSize grid_for(const ImageFile& image) const;
+  Expansion expansion_for(const ShownFiles& shown) const;
+  bool wants_parts() const { return has_vision() && !image_processor_->is_optional; }
   Json for_template(const Json& messages) const;
   Request turn_request(std::string_view text, std::span<const size_t> plain) const;
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 namespace proa {
@@ -13,9 +14,18 @@ namespace {
 constexpr int kFractionBits = 22;
 constexpr int32_t kHalf = 1 << (kFractionBits - 1);
 
+double sinc(double x) {
+  return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi);
+}
+
+double radius_of(Filter filter) {
+  return filter == Filter::bilinear ? 1 : filter == Filter::bicubic ? 2 : 3;
+}
+
 double weight_at(Filter filter, double distance) {
   const double x = std::fabs(distance);
   if (filter == Filter::bilinear) return std::max(1 - x, 0.0);
+  if (filter == Filter::lanczos) return x < 3 ? sinc(x) * sinc(x / 3) : 0;
   // Keys' cubic, with a = -1/2.
   if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
@@ -31,7 +41,7 @@ struct Window {
 Window window_for(int32_t pixel, int32_t from, int32_t to, Filter filter) {
   const double step = 1.0 * from / to;
   const double widening = std::max(step, 1.0);
-  const double radius = (filter == Filter::bilinear ? 1 : 2) * widening;
+  const double radius = radius_of(filter) * widening;
   const double centre = (pixel + 0.5) * step;
   const auto bound = [&](double place) {
     return std::clamp<int64_t>(static_cast<int64_t>(std::floor(place + 0.5)), 0, from);
@@ -94,6 +104,13 @@ Image resize(Image image, ImageSize size, Filter filter) {
   if (fewer_rows > std::max(2 * (image.size.width - size.width), 0))
     image = with_height(std::move(image), size.height, filter);
   return with_height(with_width(std::move(image), size.width, filter), size.height, filter);
+}
+
+Image crop(const Image& image, int32_t left, int32_t top, ImageSize size) {
+  Image part(size);
+  for (int32_t y = 0; y < size.height; ++y)
+    std::copy_n(image.at(left, top + y), size.width * Image::kChannels, part.at(0, y));
+  return part;
 }
 
 }  // namespace proa

@@ -8,8 +8,8 @@
 namespace proa {
 
 // Rounds a count of image cells up to one that is compiled for, in a micro-batch of this many
-// tokens.
-int64_t padded_cells(int64_t cells, int64_t tokens);
+// tokens. Tiles need no padding.
+int64_t padded_cells(const ModelSpec& spec, int64_t cells, int64_t tokens);
 
 // The inputs that images add to a Batch.
 class BatchImages {
@@ -31,11 +31,12 @@ class BatchImages {
   const Variable& pixels() const { return patches_.pixels; }
 
  private:
-  const ImageProcessor& processor_;
+  const VisionSpec& spec_;
   Patches patches_;
-  Variable places_, rows_;
-  std::vector<std::pair<ExampleImage, uint64_t>> images_;  // Each with its noise key.
-  int32_t used_ = 0;                                       // Cells.
+  Variable places_;  // A TokenPlace for each token.
+  std::vector<ExampleImage> images_;
+  std::vector<uint64_t> noise_keys_;
+  int32_t used_ = 0;  // Cells.
 };
 
 }  // namespace proa

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -19,9 +20,7 @@ int32_t axis_of(int64_t pair, const Shape& sections, Sections order) {
 
 // Half of the pairs turn with a patch's row, and half with its column.
 Rotary axial_rotary(const Config& vision, int64_t head_size) {
-  const Config rope = rope_settings(vision);
-  if (rope_type(rope) != "default") rope.require("rope_type", R"("axial")");
-  const double base = rope.positive("rope_theta", vision.positive("rope_theta", 10000));
+  const double base = axial_base(vision);
   const int64_t pairs = head_size / 4;
   Rotary rotary;
   for (int64_t pair = 0; pair < 2 * pairs; ++pair) {
@@ -35,63 +34,47 @@ bool is_within(std::string_view name, const std::string& module) {
   return name.find(fmt::format("{}{}.", kVisionRoot, module)) != std::string_view::npos;
 }
 
-}  // namespace
-
-ModelPart part_of(const ModelSpec& spec, std::string_view name) {
-  if (!spec.vision) return ModelPart::language;
-  for (const std::string& module : spec.vision->aligners) {
-    if (is_within(name, module)) return ModelPart::aligner;
-  }
-  return is_within(name, spec.vision->tower) ? ModelPart::tower : ModelPart::language;
-}
-
-Config text_settings(const Config& config, std::string_view defaults) {
-  return (config.has("text_config") ? config.object("text_config") : config)
-      .with_defaults(defaults);
-}
-
-void apply_mrope(ModelSpec& spec, const Config& text, Sections order, Shape usual) {
-  constexpr std::string_view kKey = "mrope_section";
-  const Config rope = rope_settings(text);
-  const Shape sections = rope.has(kKey) ? rope.counts(kKey) : std::move(usual);
-  const int64_t pairs = std::ssize(spec.layers[0].attention().rotary->frequencies);
-  if (sections.size() != 3 ||
-      (order != Sections::in_turn && std::reduce(sections.begin(), sections.end()) != pairs)) {
-    rope.reject(kKey, fmt::format("expected three counts that add up to {}", pairs));
-  }
-  if (order == Sections::space_first && sections[0] != sections[1])
-    rope.reject(kKey, "the first two must be equal");
+// The RoPE of each layer that has one.
+std::vector<Rotary*> rotaries_of(ModelSpec& spec) {
+  std::vector<Rotary*> all;
   for (LayerSpec& layer : spec.layers) {
-    for (int64_t pair = 0; pair < pairs; ++pair)
-      layer.attention().rotary->axes.push_back(axis_of(pair, sections, order));
+    auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
+    if (attention != nullptr && attention->rotary) all.push_back(&*attention->rotary);
   }
+  return all;
 }
 
-VisionSpec vit_like(const Config& config, const Config& vision, const std::string& tower) {
+int32_t side_of(const Config& config, std::string_view key, int64_t usual, int64_t most) {
+  if (config.size(key, usual) > most) config.reject(key, fmt::format("the limit is {}", most));
+  return static_cast<int32_t>(config.size(key, usual));
+}
+
+VisionSpec plain_tower(const Config& config, const Config& vision, const std::string& tower,
+                       bool rotates) {
   for (const char* key : {"in_channels", "in_chans", "num_channels"}) vision.require(key, "3");
   const std::string_view heads_key = vision.either("num_heads", "num_attention_heads");
   const int64_t heads = vision.size(heads_key, 16);
   const int64_t width = vision.size("hidden_size");
-  if (width % (4 * heads) != 0) vision.reject(heads_key, "four times it must divide hidden_size");
-  const LayerSpec layer{AttentionSpec{.heads = heads,
-                                      .groups = heads,
-                                      .head_size = width / heads,
-                                      .scale = std::sqrt(1.0 * heads / width),
-                                      .input_bias = true,
-                                      .output_bias = true,
-                                      .rotary = axial_rotary(vision, width / heads)},
-                        MlpSpec{.width = vision.size("intermediate_size"),
-                                .gating = {activation_of(vision, "hidden_act", "")},
-                                .gated = false,
-                                .bias = true}};
+  if (width % (rotates ? 4 * heads : heads) != 0)
+    vision.reject(heads_key,
+                  fmt::format("{} must divide hidden_size", rotates ? "four times it" : "it"));
+  const LayerSpec layer{
+      AttentionSpec{
+          .heads = heads,
+          .groups = heads,
+          .head_size = width / heads,
+          .scale = std::sqrt(1.0 * heads / width),
+          .input_bias = true,
+          .output_bias = true,
+          .rotary = rotates ? std::optional(axial_rotary(vision, width / heads)) : std::nullopt},
+      MlpSpec{.width = vision.size("intermediate_size"),
+              .gating = {activation_of(vision, "hidden_act", "")},
+              .gated = false,
+              .bias = true}};
   const size_t depth = layer_count(vision, vision.either("depth", "num_hidden_layers"));
-  const auto side = [&](std::string_view key, int64_t usual, int64_t most) {
-    if (vision.size(key, usual) > most) vision.reject(key, fmt::format("the limit is {}", most));
-    return static_cast<int32_t>(vision.size(key, usual));
-  };
-  const int32_t patch = side("patch_size", 14, 256);
-  const auto token = static_cast<int32_t>(config.count("image_token_id"));
-  return {.processor = {token, patch, side("spatial_merge_size", 2, 16)},
+  const int32_t patch = side_of(vision, "patch_size", 14, 256);
+  const int32_t token = token_of(config, "image");
+  return {.processor = {token, patch, cell_side(vision, "spatial_merge_size", 2)},
           .tokens = {token},
           .patch_embedding = tower + ".patch_embed.proj",
           .kernel = {Image::kChannels, vision.size("temporal_patch_size", 2), patch, patch},
@@ -112,6 +95,126 @@ VisionSpec vit_like(const Config& config, const Config& vision, const std::strin
           .tower = tower};
 }
 
+}  // namespace
+
+ModelSpec without_tower(ModelSpec spec) {
+  std::vector<std::string> modules = spec.vision->aligners;
+  modules.push_back(spec.vision->tower);
+  for (const std::string& module : modules) spec.storage.unread.push_back("." + module + ".");
+  for (Rotary* rotary : rotaries_of(spec)) rotary->axes.clear();
+  spec.vision.reset();
+  return spec;
+}
+
+ModelPart part_of(const ModelSpec& spec, std::string_view name) {
+  if (!spec.vision) return ModelPart::language;
+  for (const std::string& module : spec.vision->aligners) {
+    if (is_within(name, module)) return ModelPart::aligner;
+  }
+  return is_within(name, spec.vision->tower) ? ModelPart::tower : ModelPart::language;
+}
+
+Config text_settings(const Config& config, std::string_view defaults) {
+  return (config.has("text_config") ? config.object("text_config") : config)
+      .with_defaults(defaults);
+}
+
+void apply_mrope(ModelSpec& spec, const Config& text, Sections order, Shape usual) {
+  constexpr std::string_view kKey = "mrope_section";
+  const Config rope = rope_settings(text);
+  const Shape sections = rope.has(kKey) ? rope.counts(kKey) : std::move(usual);
+  const std::vector<Rotary*> rotaries = rotaries_of(spec);
+  if (rotaries.empty()) return;
+  const int64_t pairs = std::ssize(rotaries[0]->frequencies);
+  if (sections.size() != 3 ||
+      (order != Sections::in_turn && std::reduce(sections.begin(), sections.end()) != pairs)) {
+    rope.reject(kKey, fmt::format("expected three counts that add up to {}", pairs));
+  }
+  if (order == Sections::space_first && sections[0] != sections[1])
+    rope.reject(kKey, "the first two must be equal");
+  for (Rotary* rotary : rotaries) {
+    for (int64_t pair = 0; pair < pairs; ++pair)
+      rotary->axes.push_back(axis_of(pair, sections, order));
+  }
+}
+
+VisionSpec vit_like(const Config& config, const Config& vision, const std::string& tower) {
+  return plain_tower(config, vision, tower, true);
+}
+
+double axial_base(const Config& vision) {
+  const Config rope = rope_settings(vision);
+  if (rope_type(rope) != "default") rope.require("rope_type", R"("axial")");
+  return rope.positive("rope_theta", vision.positive("rope_theta", 10000));
+}
+
+VisionSpec siglip_like(const Config& config, const Config& vision, const std::string& tower,
+                       bool rotates) {
+  VisionSpec spec = plain_tower(
+      config, vision.with_defaults(R"({"hidden_act": "gelu_pytorch_tanh"})"), tower, rotates);
+  const int32_t patch = spec.processor.patch;
+  spec.patch_embedding = tower + ".embeddings.patch_embedding";
+  spec.kernel = {Image::kChannels, patch, patch};
+  spec.has_patch_bias = true;
+  spec.positions = {tower + ".embeddings.position_embedding",
+                    side_of(vision, "image_size", 384, 4096) / patch};
+  if (spec.positions->side == 0) vision.reject("image_size", "expected at least patch_size");
+  ModelSpec& encoder = spec.encoder;
+  encoder.norm_epsilon = vision.positive("layer_norm_eps", 1e-6);
+  encoder.names = {.layers = tower + ".encoder.layers",
+                   .attention_norm = "layer_norm1",
+                   .mlp_norm = "layer_norm2",
+                   .attention_output = "out_proj",
+                   .up = "fc1",
+                   .down = "fc2"};
+  spec.outputs = {
+      {std::ssize(encoder.layers) - 1,
+       {{AlignerStep::Kind::layer_norm, tower + ".post_layernorm", 0, encoder.norm_epsilon}}}};
+  return spec;
+}
+
+void use_tiles(VisionSpec& spec, Sizing sizing, int64_t merge, const Config& vision) {
+  if (merge == 0 || spec.positions->side % merge != 0)
+    vision.reject("image_size", "its patches do not make a whole number of tokens");
+  ImageProcessor& processor = spec.processor;
+  processor.sizing = sizing;
+  processor.merge = static_cast<int32_t>(merge);
+  processor.tile = static_cast<int32_t>(vision.size("image_size"));
+  processor.mean = processor.deviation = {0.5, 0.5, 0.5};
+}
+
+void add_steps(VisionSpec& spec, const std::vector<AlignerStep>& steps) {
+  std::ranges::copy(steps, std::back_inserter(spec.outputs[0].steps));
+}
+
+VideoProcessor& use_video(VisionSpec& spec, const Config& config, int64_t least, int64_t most) {
+  const Config ids = config.with_defaults(R"({"video_token_id": 151656,
+      "vision_start_token_id": 151652, "vision_end_token_id": 151653})");
+  return spec.processor.video.emplace(
+      VideoProcessor{.token = token_of(ids, "video"),
+                     .least_pixels = least,
+                     .most_pixels = most,
+                     .opening = token_of(ids, "vision_start"),
+                     .closing = token_of(ids, "vision_end"),
+                     .fault = spec.kernel[1] == 2 ? "" : "video needs a temporal_patch_size of 2"});
+}
+
+int32_t token_of(const Config& config, const std::string& name) {
+  const std::string key = name + "_token_id";
+  const std::string older = name + "_token_index";
+  return static_cast<int32_t>(config.count(config.either(key, older)));
+}
+
+int32_t cell_side(const Config& config, std::string_view key, int64_t usual) {
+  return side_of(config, key, usual, 16);
+}
+
+ModelSpec decoder_of(const Config& text, const std::vector<std::string_view>& types) {
+  if (std::ranges::count(types, text.text("model_type")) == 0)
+    text.reject("model_type", "Proa supports " + list_choices(types));
+  return family_of(text).describe(text);
+}
+
 std::vector<AlignerStep> merger_of(const VisionSpec& spec, AlignerStep norm, std::string first,
                                    std::string second, int64_t outputs) {
   using enum AlignerStep::Kind;
@@ -123,10 +226,12 @@ std::vector<AlignerStep> merger_of(const VisionSpec& spec, AlignerStep norm, std
       {linear, std::move(second), outputs}};
 }
 
-ModelSpec with_vision(ModelSpec spec, VisionSpec vision) {
-  spec.names.body = "model.language_model.";
+ModelSpec with_vision(ModelSpec spec, VisionSpec vision, const std::string& decoder) {
+  spec.names.body = fmt::format("{}{}.", kVisionRoot, decoder);
   spec.storage.renames.insert(spec.storage.renames.begin(),
-                              {{".model.", "."}, {".language_model.", "."}});
+                              {{".model.", "."}, {"." + decoder + ".", "."}});
+  vision.has_mrope = std::ranges::any_of(rotaries_of(spec),
+                                         [](const Rotary* each) { return !each->axes.empty(); });
   spec.vision = std::make_shared<const VisionSpec>(std::move(vision));
   return spec;
 }

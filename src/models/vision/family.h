@@ -22,12 +22,39 @@ void apply_mrope(ModelSpec& spec, const Config& text, Sections order, Shape usua
 // A ViT with layer norms, biases and a RoPE over rows and columns, in the module `tower`.
 VisionSpec vit_like(const Config& config, const Config& vision, const std::string& tower);
 
+// The base of that RoPE.
+double axial_base(const Config& vision);
+
+// SigLIP's tower, which has a table of positions in place of the RoPE unless it `rotates`. Its one
+// output ends with its last norm.
+VisionSpec siglip_like(const Config& config, const Config& vision, const std::string& tower,
+                       bool rotates = false);
+
+// Has the tower read square tiles of its own image_size, in cells with `merge` patches a side.
+void use_tiles(VisionSpec& spec, Sizing sizing, int64_t merge, const Config& vision);
+
+// Appends steps to the tower's first output.
+void add_steps(VisionSpec& spec, const std::vector<AlignerStep>& steps);
+
+// Lets the model take videos, with Qwen's ids and these limits unless its files have others.
+VideoProcessor& use_video(VisionSpec& spec, const Config& config, int64_t least, int64_t most);
+
+// Reads NAME_token_id, or its older spelling NAME_token_index.
+int32_t token_of(const Config& config, const std::string& name);
+
+// Reads the patches along a cell's side.
+int32_t cell_side(const Config& config, std::string_view key, int64_t usual);
+
+// Describes the decoder that text_config names, which must be of one of these types.
+ModelSpec decoder_of(const Config& text, const std::vector<std::string_view>& types);
+
 // A norm, then an MLP over the joined patches of each cell.
 std::vector<AlignerStep> merger_of(const VisionSpec& spec, AlignerStep norm, std::string first,
                                    std::string second, int64_t outputs);
 
-// Makes the decoder the language model beside that tower.
-ModelSpec with_vision(ModelSpec spec, VisionSpec vision);
+// Makes the decoder the language model beside that tower, in the module `decoder`.
+ModelSpec with_vision(ModelSpec spec, VisionSpec vision,
+                      const std::string& decoder = "language_model");
 
 // Qwen3-VL's tower and RoPE, for either of its decoders.
 ModelSpec with_qwen3_vision(ModelSpec spec, const Config& config, const Config& text);

@@ -1,6 +1,8 @@
 // Images as the patches that a vision tower reads.
 #pragma once
 
+#include <span>
+
 #include "models/vision/spec.h"
 
 namespace proa {
@@ -14,12 +16,13 @@ class Patches {
   // Leaves only padding, which takes no part in attention.
   void clear();
 
-  // Appends an image that the processor has fitted to its grid. `noise_key` decides its dropout.
-  void add(const Image& image, uint64_t noise_key = 0);
+  // Appends an image, or frames, that the processor has fitted to a grid. `noise_key` decides the
+  // dropout.
+  void add(std::span<const Image> frames, uint64_t noise_key = 0);
 
   std::vector<Variable> variables() const;
 
-  Variable pixels;       // float32 [patches, channels x rows x columns]
+  Variable pixels;       // float32 [patches, channels x frames x rows x columns]
   Variable places;       // int32 [patches, 2]: the row and column in its image.
   Variable image_mask;   // A Visibility for each patch, over its image.
   Variable window_mask;  // The same over its window.
@@ -29,7 +32,8 @@ class Patches {
   Variable order;        // int32 [cells]: where each cell lies, since a window's are together.
 
  private:
-  void add_patch(const Image& image, int32_t row, int32_t column);
+  void add_patch(std::span<const Image> frames, int32_t row, int32_t column);
+  void add_position(ImageSize size, int32_t row, int32_t column);
 
   const VisionSpec& spec_;
   std::vector<float> levels_;  // For each channel and byte.

@@ -1,8 +1,25 @@
 #include "models/vision/tower.h"
 
+#include <cmath>
+
 #include "engine/ops/ops.h"
 
 namespace proa {
+namespace {
+
+void declare_bounds(Linear& layer, const Scope& root) {
+  constexpr double kNoBound = 1e30;
+  const Scope around = root / layer.name.substr(0, layer.name.rfind('.'));
+  const auto bound = [&](std::string_view member, double start) {
+    Parameter* parameter = around.parameter(member, {}, {.amount = start});
+    parameter->role = Role::fixed;
+    return parameter;
+  };
+  layer.bounds = {bound("input_min", -kNoBound), bound("input_max", kNoBound),
+                  bound("output_min", -kNoBound), bound("output_max", kNoBound)};
+}
+
+}  // namespace
 
 Tower::Tower(const VisionSpec& spec, Modules& modules) : spec_(spec) {
   const ModelSpec& encoder = spec.encoder;
@@ -15,12 +32,20 @@ Tower::Tower(const VisionSpec& spec, Modules& modules) : spec_(spec) {
     kernel_ = (root / spec.patch_embedding).matrix("weight", shape);
   }
   if (spec.has_patch_bias) bias_ = (root / spec.patch_embedding).parameter("bias", {encoder.width});
-  if (const auto& table = spec.positions)
+  if (const auto& table = spec.positions) {
     positions_ =
-        (root / table->module).matrix("weight", {table->side * table->side, encoder.width});
+        table->is_by_axis
+            ? root.matrix(table->module, {2, table->side, encoder.width})
+            : (root / table->module).matrix("weight", {table->side * table->side, encoder.width});
+  }
+  if (!encoder.names.embedding_norm.empty())
+    embedding_norm_ = root.norm(encoder.names.embedding_norm, encoder.width);
+  const size_t first_linear = modules.linears.size();
   for (int i = 0; i < encoder.layers.size(); ++i)
     blocks_.emplace_back(encoder.layers[i], root / encoder.names.layers / std::to_string(i),
                          kFirstEncoderBlock - i);
+  for (size_t i = first_linear; spec.clamps_linears && i < modules.linears.size(); ++i)
+    declare_bounds(modules.linears[i], Scope(modules, encoder, "").in_block(0));
   for (const TowerOutput& output : spec.outputs) {
     int64_t width = encoder.width;
     std::vector<Step>& steps = outputs_.emplace_back();
@@ -30,42 +55,67 @@ Tower::Tower(const VisionSpec& spec, Modules& modules) : spec_(spec) {
 
 Tower::Step Tower::declare(const AlignerStep& step, const Scope& scope, int64_t& width) const {
   using Does = AlignerStep::Kind;
+  const int64_t patches = int64_t{spec_.processor.merge} * spec_.processor.merge;
+  const auto plain = [](auto function) -> Step {
+    return [=](const Tensor& x, const Tensor& /*noise*/) { return function(x); };
+  };
+  const auto by_cell = [patches](const Tensor& x) {
+    return reshape(x, {-1, patches, x.extent(1)});
+  };
+  const auto norm = [&](NormKind kind) {
+    return plain(scope.norm(step.module, width, kind, step.epsilon));
+  };
   switch (step.kind) {
+    case Does::layer_norm: return norm(NormKind::layer);
+    case Does::rms_norm: return norm(NormKind::rms);
+    case Does::rms_from_one: return norm(NormKind::rms_from_one);
+    case Does::unit_rms:
+      return plain([&step](const Tensor& x) { return unit_rms(x, step.epsilon); });
     case Does::linear:
-      return
-          [layer = scope.linear(step.module, std::exchange(width, step.count), step.count, true)](
-              const Tensor& x, const Tensor& noise) { return (*layer)(x, noise); };
-    case Does::gelu:
-      return [](const Tensor& x, const Tensor&) { return activate(Activation::gelu, x); };
+    case Does::projection:
+      return [layer = scope.linear(step.module, std::exchange(width, step.count), step.count,
+                                   step.kind == Does::linear)](
+                 const Tensor& x, const Tensor& noise) { return (*layer)(x, noise); };
+    case Does::matrix:
+      return plain(
+          [weight = scope.matrix(step.module, {std::exchange(width, step.count), step.count})](
+              const Tensor& x) { return matmul(x, weight->as_float()); });
+    case Does::gelu: return plain([](const Tensor& x) { return activate(Activation::gelu, x); });
     case Does::join_cell:
-      width *= int64_t{spec_.processor.merge} * spec_.processor.merge;
-      return [width](const Tensor& x, const Tensor&) { return reshape(x, {-1, width}); };
-    case Does::repeat:
-      width *= step.count;
-      return [&step](const Tensor& x, const Tensor&) { return concat(Tensors(step.count, x), 1); };
+      width *= patches;
+      return plain([width](const Tensor& x) { return reshape(x, {-1, width}); });
+    case Does::join_by_channel:
+      width *= patches;
+      return plain([=](const Tensor& x) { return reshape(transpose(by_cell(x)), {-1, width}); });
+    case Does::average_cell:
+      return plain([=, gain = std::sqrt(std::max<int64_t>(step.count, 1))](const Tensor& x) {
+        return mean(by_cell(x), {1}) * gain;
+      });
+    case Does::standardize: {
+      Parameter* shift = (scope / step.module).parameter("std_bias", {width}, {.amount = 0});
+      Parameter* scale = (scope / step.module).parameter("std_scale", {width}, {.amount = 1});
+      shift->role = scale->role = Role::fixed;
+      return plain([=](const Tensor& x) { return (x - shift->as_float()) * scale->as_float(); });
+    }
     default:
-      const NormKind kind = step.kind == Does::rms_norm ? NormKind::rms : NormKind::layer;
-      return [norm = scope.norm(step.module, width, kind, step.epsilon)](
-                 const Tensor& x, const Tensor&) { return norm(x); };
+      width *= step.count;
+      return plain([&step](const Tensor& x) { return concat(Tensors(step.count, x), 1); });
   }
 }
 
-// A convolution whose stride is its size is a product. An image is a clip of equal frames, so the
-// kernel's frames are summed in place of repeating the pixels.
+// A convolution whose stride is its size is a product.
 Tensor Tower::embed(const Patches& patches, const Tensor& noise) const {
   const int64_t width = spec_.encoder.width;
-  Tensor x;
-  if (projection_ != nullptr) {
-    x = (*projection_)(patches.pixels, noise);
-  } else {
-    const Tensor kernel = cast(kernel_->value(), DType::f32);
-    x = linear(patches.pixels,
-               reshape(kernel.rank() == 5 ? sum(kernel, {2}) : kernel, {width, -1}));
+  Tensor x = projection_ != nullptr
+                 ? (*projection_)(patches.pixels, noise)
+                 : linear(patches.pixels, reshape(kernel_->as_float(), {width, -1}));
+  if (bias_ != nullptr) x = x + bias_->as_float();
+  if (positions_ != nullptr) {
+    const Tensor table = reshape(positions_->value(), {-1, width});
+    const Tensor near = cast(gather(table, reshape(patches.entries, {-1})), DType::f32);
+    x = x + sum(reshape(near, {-1, 4, width}) * expand_dims(patches.shares, 2), {1});
   }
-  if (bias_ != nullptr) x = x + cast(bias_->value(), DType::f32);
-  if (positions_ == nullptr) return x;
-  const Tensor near = cast(gather(positions_->value(), reshape(patches.entries, {-1})), DType::f32);
-  return x + sum(reshape(near, {-1, 4, width}) * expand_dims(patches.shares, 2), {1});
+  return embedding_norm_ ? (*embedding_norm_)(x) : x;
 }
 
 Tensors Tower::operator()(const Patches& patches, bool training) const {
@@ -73,7 +123,9 @@ Tensors Tower::operator()(const Patches& patches, bool training) const {
   const Tensor noise = training ? Tensor(patches.noise) : Tensor();
   const Tensor cell_noise =
       training ? reshape(slice(reshape(noise, {cells, -1}), 1, 0, 1), {cells}) : Tensor();
-  const Tokens in_images{.mask = patches.image_mask, .noise = noise, .places = patches.places};
+  Tokens in_images{.mask = patches.image_mask, .noise = noise, .places = patches.places};
+  const int64_t tile_side = spec_.processor.tile / spec_.processor.patch;
+  in_images.pattern.typical_row = tile_side * tile_side;
   Tokens in_windows = in_images;
   in_windows.mask = patches.window_mask;
   const int64_t window_side = int64_t{spec_.window} * spec_.processor.merge;

@@ -27,6 +27,7 @@ class Tower {
   const Parameter* kernel_ = nullptr;
   const Parameter* bias_ = nullptr;
   const Parameter* positions_ = nullptr;
+  std::optional<Norm> embedding_norm_;
   std::vector<Block> blocks_;
   std::vector<std::vector<Step>> outputs_;
 };

@@ -87,9 +87,9 @@ void add_model_settings(Identity& identity, const Model& model) {
             fmt::format("{} to {}", source.new_tokens.begin, source.new_tokens.end - 1));
   if (const auto& vision = model.network.spec().vision) {
     const ImageProcessor& images = vision->processor;
-    identity["image_preprocessing"] = fmt::format("resample {}, scale {}, mean {}, deviation {}",
-                                                  static_cast<int>(images.filter) + 2, images.scale,
-                                                  images.mean, images.deviation);
+    identity["image_preprocessing"] =
+        fmt::format("resample {}, scale {}, mean {}, deviation {}", static_cast<int>(images.filter),
+                    images.scale, images.mean, images.deviation);
   } else {
     for (const char* part :
          {"freeze_vision_tower", "freeze_multi_modal_projector", "freeze_language_model"})

@@ -44,15 +44,17 @@ TEST(Image, ResizingGivesPillowsPixels) {
   int count = 0;
   for (const fs::path& resized : fs::directory_iterator(fixture("images/resized"))) {
     if (resized.extension() != ".ppm") continue;
-    const bool is_cubic = resized.filename().string().starts_with("bicubic");
+    const std::string name = resized.filename();
+    const Filter filter = name.starts_with("bicubic")   ? Filter::bicubic
+                          : name.starts_with("lanczos") ? Filter::lanczos
+                                                        : Filter::bilinear;
     const Image expected = read_ppm(resized);
-    EXPECT_EQ(resize(decode_image(sample("resized/noise.png"), ""), expected.size,
-                     is_cubic ? Filter::bicubic : Filter::bilinear),
+    EXPECT_EQ(resize(decode_image(sample("resized/noise.png"), ""), expected.size, filter),
               expected)
         << resized;
     ++count;
   }
-  EXPECT_EQ(count, 16);
+  EXPECT_EQ(count, 24);
 }
 
 // What comes after a PNG's last pixel is not needed.

@@ -30,6 +30,8 @@ ModelSpec family::qwen2_5_vl(const Config& config) {
   }
   vision.window = static_cast<int32_t>(settings.size("window_size", 112) / vision.processor.cell());
   if (vision.window == 0) settings.reject("window_size", "expected at least a merged patch");
+  use_video(vision, config, 128 * int64_t{28} * 28, 768 * int64_t{28} * 28).positions_per_second =
+      settings.positive("tokens_per_second", 4);
 
   vision.aligners = {"visual.merger"};
   vision.outputs = {{std::ssize(encoder.layers) - 1,

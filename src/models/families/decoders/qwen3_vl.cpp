@@ -22,6 +22,7 @@ ModelSpec with_qwen3_vision(ModelSpec spec, const Config& config, const Config& 
     settings.reject("num_position_embeddings", "expected a square number");
   vision.encoder.names.up = "linear_fc1";
   vision.encoder.names.down = "linear_fc2";
+  use_video(vision, config, 128 * int64_t{32} * 32, 768 * int64_t{32} * 32);
 
   vision.aligners = {"visual.merger", "visual.deepstack_merger_list"};
   const auto merger = [&](const std::string& module) {
