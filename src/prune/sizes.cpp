@@ -10,6 +10,7 @@
 #include "engine/ops/movement.h"
 #include "models/families/registry.h"
 #include "prune/config.h"
+#include "models/vision/spec.h"
 
 namespace proa {
 namespace {
@@ -92,7 +93,7 @@ UnitCount heads_for(const ModelSpec& spec, double share) {
 PrunedSizes sizes_for(const Config& config, const KeptShares& shares) {
   const ModelSpec spec = describe(config);
   const std::string family = config.text("model_type");
-  if (spec.vision || spec.encoder)
+  if ((spec.vision && !spec.vision->processor.is_optional) || spec.encoder)
     throw InputError("a {} model reads images or sound; only models for text are pruned", family);
   PrunedSizes sizes{share_of(std::ssize(spec.layers), shares.layers)};
   const Shape first_layers = identity_axes(sizes.layers);
