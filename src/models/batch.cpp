@@ -68,6 +68,8 @@ Batch::Batch(const Network& network, const BatchShape& shape, MediaBuffers& buff
         "some rows have images, but the model's tower is not loaded; it is only if the checkpoint "
         "has one and, for training, if a training row has an image");
   }
+  if (cells > 0 && context_ != nullptr)
+    throw InputError("context_parallel_size is not implemented for rows with images");
   if (cells > 0) images_ = std::make_shared<BatchImages>(*spec_.vision, tokens, cells);
 
   Annotations annotations;

@@ -160,7 +160,7 @@ def test_a_limit_on_pixels_becomes_one_on_the_longer_side(name, pixels, saved, t
 @pytest.mark.parametrize("tuning", ["full", "lora"])
 def test_a_job_on_text_leaves_an_optional_tower_alone(tuning, tmp_path):
     case, output = FIXTURES / "gemma3", tmp_path / "out"
-    rows = write_rows(tmp_path / "rows.jsonl", [dict(messages=exchange("a b", "yes"))] * 4)
+    rows = write_rows(tmp_path / "rows.jsonl", [dict(messages=exchange("<image>", "svg"))] * 4)
     keys = dict(train_dataset_path=rows, fine_tuning=tuning, weight_decay=0.5)
     succeed("train", **recipe(case, "full", output) | keys)
     before = weights(case)
@@ -183,6 +183,11 @@ def test_what_is_not_implemented_is_refused(command, keys, cause, tmp_path):
     assert cause in refusal(
         command, model_name_or_path=FIXTURES / "ernie4_5_vl_moe", **keys, **place
     )
+
+
+def test_images_rule_out_context_parallelism_beside_an_optional_tower(tmp_path):
+    keys = recipe(FIXTURES / "mistral3", "full", tmp_path) | on_ranks("context")
+    assert "context_parallel_size is not implemented" in refusal("train", **keys)
 
 
 def test_a_small_model_learns_to_read_digits(tmp_path):

@@ -200,16 +200,20 @@ void ChatProcessor::check(const ShownFiles& shown) const {
 
 void ChatProcessor::attach_images(std::span<const ShownFiles> shown, Request& request) const {
   if (shown.empty()) return;
+  const auto require_room = [&](int64_t tokens) {
+    if (tokens <= longest_prompt_) return;
+    throw InputError(
+        "with its images the prompt has {} tokens or more, but there is room for {}; give fewer or "
+        "smaller ones, or raise --cache-tokens",
+        tokens, longest_prompt_);
+  };
   std::vector<Expansion> expansions;
-  for (const ShownFiles& each : shown) expansions.push_back(expansion_for(each));
+  int64_t added = 0;  // A short request can stand for very many tokens.
+  for (const ShownFiles& each : shown)
+    require_room(added += std::ssize(expansions.emplace_back(expansion_for(each)).ids));
   require_placeholders(expansions, *image_processor_, request.prompt);
   const std::vector<ImageRun> runs = expand(expansions, tokenizer, request.prompt);
-  if (std::ssize(request.prompt) > longest_prompt_) {
-    throw InputError(
-        "with its images the prompt has {} tokens, but there is room for {}; give fewer or "
-        "smaller ones, or raise --cache-tokens",
-        request.prompt.size(), longest_prompt_);
-  }
+  require_room(std::ssize(request.prompt));
   for (const auto& [files, rate] : shown) {
     const ImageSize grid = runs.at(request.images.size()).grid;
     Frames parts;
