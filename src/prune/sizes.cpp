@@ -9,8 +9,8 @@
 #include "core/error.h"
 #include "engine/ops/movement.h"
 #include "models/families/registry.h"
-#include "prune/config.h"
 #include "models/vision/spec.h"
+#include "prune/config.h"
 
 namespace proa {
 namespace {

@@ -11,7 +11,6 @@ void show_images(Tokens& tokens, const VisionSpec& spec, const Tensor& places, T
   if (states.empty()) return;
   tokens.image_states = std::move(states);
   tokens.image_rows = reshape(fields[1], {-1});
-  if (spec.cell_id) tokens.ids = where(less(tokens.image_rows, 0), tokens.ids, *spec.cell_id);
   if (spec.bidirectional == Bidirectional::never) return;
   const Tensor own = expand_dims(iota(tokens.count()), 1);
   tokens.image_mask = concat({own - fields[2], own, zeros({DType::i32, {tokens.count(), 2}})}, 1);

@@ -57,8 +57,6 @@ struct VisionSpec {
   std::vector<int32_t> tokens;  // The ids of an image, its opening and closing included.
   bool has_mrope = false;
   Bidirectional bidirectional = Bidirectional::never;
-  std::optional<int32_t>
-      cell_id;  // What the decoder's tables look up for a cell, if not its token.
 
   std::string patch_embedding;
   Shape kernel;  // For each output: the channels, any frames, and a patch's rows and columns.
