@@ -43,8 +43,9 @@ def test_a_part_and_a_row_without_marks(case):
     video = dict(type="video", video=FRAMES, fps=FRAMES_PER_SECOND)
     part = dict(messages=exchange([video, dict(type="text", text=QUESTION)], "no"))
     unmarked = dict(messages=exchange(QUESTION, "no"), videos=[video])
+    single = dict(Messages=exchange("<video>" + QUESTION, "no"), Video=video)
     prompt = wanted(case)["prompt"]
-    for row in printed("data", **keys_for(case, [part, unmarked])):
+    for row in printed("data", **keys_for(case, [part, unmarked, single])):
         assert row["input_ids"][: len(prompt)] == prompt
 
 

@@ -130,6 +130,10 @@ PUBLISHED = {
     "qwen2_5_vl": (dict(in_chans=3, spatial_patch_size=2, tokens_per_second=2), {}),
     "paddleocr_vl": (dict(temporal_patch_size=2), dict(temporal_patch_size=1, resample=3)),
     "gemma3": (dict(model_type="siglip_vision_model"), dict(do_convert_rgb=None, resample=2)),
+    "gemma4": (
+        dict(rope_parameters=dict(rope_type="default", rope_theta=100), attention_bias=False),
+        dict(do_normalize=False, image_mean=[0] * 3, image_std=[1] * 3, image_seq_length=70),
+    ),
     "mistral3": (
         dict(rope_parameters=dict(rope_type="default", rope_theta=1e4), head_dim=8),
         dict(patch_size=dict(height=2, width=2), crop_size=None, do_center_crop=None),

@@ -41,7 +41,7 @@ def test_how_the_prompt_is_read_changes_nothing(options):
     check_generation(QWEN, *options)
 
 
-@pytest.mark.parametrize("name", ["idefics3", "gemma3", "mistral3"])
+@pytest.mark.parametrize("name", ["idefics3", "gemma3", "gemma4", "mistral3"])
 def test_a_chunk_may_end_within_an_image(name):
     check_generation(FIXTURES / name, "--prefill-chunk", 5)
 

@@ -57,7 +57,8 @@ TEST_P(TowerTest, APromptWithTwoImagesGivesTheLogitsOfTransformers) {
 INSTANTIATE_TEST_SUITE_P(Families, TowerTest,
                          ::testing::Values("qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "paddleocr_vl",
                                            "ernie4_5_vl_moe", "idefics3", "smolvlm", "gemma3",
-                                           "mistral3"));
+                                           "mistral3", "gemma4", "qwen3_5", "qwen3_5_moe", "qwen4",
+                                           "qwen4_moe", "qwen4_exp"));
 
 }  // namespace
 }  // namespace proa

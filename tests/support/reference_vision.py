@@ -269,6 +269,10 @@ def write_model(case, name, random):
         model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
     randomize(model, random)
     randomize_routing(model, random)
+    for key, buffer in model.named_buffers():
+        center = dict(min=-1, max=1, bias=0, scale=1).get(key.split("_")[-1])
+        if "vision_tower" in key and center is not None:  # Gemma 4's.
+            buffer.copy_(torch.tensor(random.normal(center, 0.2, buffer.shape)))
     tensor_files.save(case / "model.safetensors", stored_tensors(model))
     settings = PREPROCESSORS.get(name) or sized_by_area(name)
     (case / "preprocessor_config.json").write_text(json.dumps(settings, indent=2) + "\n")
@@ -281,7 +285,7 @@ def sized_by_area(name):
         limits = dict(
             size=dict(zip(("shortest_edge", "longest_edge"), limits.values(), strict=True))
         )
-    if name.startswith(("qwen3", "paddle")):
+    if name.startswith(("qwen3", "qwen4", "paddle")):
         limits |= dict(image_mean=[0.5] * 3, image_std=[0.5] * 3)
     kind = PROCESSORS.get(name, "Qwen2VL") + "ImageProcessor"
     return dict(image_processor_type=kind, patch_size=cell // 2, merge_size=2) | limits
@@ -296,6 +300,8 @@ def write_marked_tokenizer(case, name):
     tokenizer.add_special_tokens(special)
     tokenizer.save(str(case / "tokenizer.json"), pretty=False)
     placeholder = SPECIAL[2] if name == "gemma3" else MARKS[0]
+    if name.startswith("qwen"):
+        placeholder = SPECIAL[2] + MARKS[0] + SPECIAL[3]
     (case / "chat_template.jinja").write_text(MARKED_TEMPLATE.replace("PLACEHOLDER", placeholder))
 
 

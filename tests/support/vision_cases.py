@@ -7,6 +7,7 @@ import base64
 
 import numpy as np
 from commands import ROOT, eval_loss, printed, succeed
+from family_configs import DELTA_NET, NGRAMS, QWEN4
 from layouts import LAYOUTS, PIPELINE, TENSOR
 from model_cases import ADAMW, SGD, TOLERANCE, assert_close, check_result, expected
 from servers import serving
@@ -36,6 +37,28 @@ MARKED_TEXT = TEXT | dict(vocab_size=58, num_hidden_layers=2, pad_token_id=None)
 GEMMA_TEXT = MARKED_TEXT | dict(head_dim=8, num_key_value_heads=1, sliding_window=6, pad_token_id=2)
 GEMMA_TEXT |= dict(layer_types=["sliding_attention", "full_attention"])
 IDEFICS = dict(text_config=MARKED_TEXT | dict(model_type="llama"), vision_config=SIGLIP)
+GEMMA4_TEXT = GEMMA_TEXT | dict(global_head_dim=12, use_bidirectional_attention="vision")
+GEMMA4_TEXT |= dict(num_hidden_layers=4, layer_types=2 * GEMMA_TEXT["layer_types"])
+GEMMA4_TEXT |= dict(hidden_size_per_layer_input=3, vocab_size_per_layer_input=58)
+GEMMA4_TEXT |= dict(num_kv_shared_layers=2, hidden_size=12, intermediate_size=8)
+GEMMA4_TOWER = dict(hidden_size=16, intermediate_size=6, num_hidden_layers=1, head_dim=8)
+GEMMA4_TOWER |= dict(num_attention_heads=2, num_key_value_heads=2, position_embedding_size=140)
+GEMMA4_TOWER |= dict(
+    patch_size=2, pooling_kernel_size=2, use_clipped_linears=True, standardize=True
+)
+
+
+def after_qwen3(**text):
+    rope = dict(rope_type="default", rope_theta=50, mrope_section=[2, 1, 1])
+    text = MARKED_TEXT | DELTA_NET | dict(hidden_size=12, intermediate_size=8) | text
+    text |= dict(head_dim=16, partial_rotary_factor=0.5, rope_parameters=rope)
+    tower = QWEN_TOWER | dict(depth=1, hidden_size=8, out_hidden_size=12)
+    return dict(text_config=text, vision_config=tower | dict(num_position_embeddings=25))
+
+
+FEW_EXPERTS = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=4)
+FEW_EXPERTS |= dict(shared_expert_intermediate_size=4)
+INDEXED = QWEN4 | dict(indexer_head_dim=8)
 
 # Each is spelled as its maker's config.json is: Qwen2.5-VL's and PaddleOCR-VL's are flat.
 CONFIGS = {
@@ -63,6 +86,13 @@ CONFIGS = {
     "mistral3": dict(text_config=MARKED_TEXT | dict(model_type="mistral", sliding_window=None))
     | dict(vision_config=SIGLIP | dict(model_type="pixtral", hidden_size=16, hidden_act="silu"))
     | dict(tie_word_embeddings=False),
+    "gemma4": dict(text_config=GEMMA4_TEXT, vision_config=GEMMA4_TOWER)
+    | dict(boi_token_id=OPENING, eoi_token_id=CLOSING),
+    "qwen3_5": after_qwen3(),
+    "qwen3_5_moe": after_qwen3(**FEW_EXPERTS),
+    "qwen4": after_qwen3(**INDEXED),
+    "qwen4_moe": after_qwen3(**INDEXED | FEW_EXPERTS | NGRAMS),
+    "qwen4_exp": after_qwen3(**INDEXED | FEW_EXPERTS),
 }
 
 # The preprocessor_config.json of the families that do not size images as Qwen's do.
@@ -76,6 +106,8 @@ PREPROCESSORS = {
     | dict(do_pan_and_scan=None),
     "mistral3": dict(image_processor_type="PixtralImageProcessor", patch_size=2)
     | dict(size=dict(longest_edge=21)),
+    "gemma4": dict(image_processor_type="Gemma4ImageProcessor", patch_size=2)
+    | dict(pooling_kernel_size=2, max_soft_tokens=70),
 }
 
 SIZES = {"wide.webp": (70, 44), "tall.jpg": (50, 15), "odd.png": (23, 19), "tiny.png": (5, 9)}

@@ -27,6 +27,7 @@ RowValue with_stand_in_reply(const RowValue& row, bool is_plain) {
                            "is_system",
                            "image",
                            "images",
+                           "video",
                            "videos",
                            "audios"};
   Json kept = Json::object();
@@ -91,7 +92,8 @@ Json facts_of(const RowValue& given, const RowValue& row, const Sequence& sequen
         reference.is_string() ? reference.get<std::string>() : to_json_line(reference);
   facts["columns"] = Json::object();
   for (const auto& [name, value] : given.members()) {
-    if (!has_any(std::array{canonical_name(name)}, {"prompt", "image", "images", "videos"}))
+    if (!has_any(std::array{canonical_name(name)},
+                 {"prompt", "image", "images", "video", "videos"}))
       facts["columns"][std::string(name)] = value.json();
   }
   return facts;

@@ -179,12 +179,13 @@ void place_images(const RowValue& row, Conversation* conversation) {
   if (!row["objects"].decoded().is_empty())
     row["objects"].reject("none, as boxes are not filled in; write them into the text");
   const RowValue listed = row[row["images"].is_empty() ? "image" : "images"].decoded();
-  const RowValue videos = row["videos"].decoded();
-  const auto items = [](const RowValue& list) {
-    return list.is_empty() ? std::vector<RowValue>() : list.one_or_more();
-  };
-  if (conversation != nullptr) return conversation->place_media(items(listed), items(videos));
-  for (const RowValue* list : {&listed, &videos}) {
+  const bool has_one_video = row["videos"].is_empty();
+  const RowValue clips = row[has_one_video ? "video" : "videos"].decoded();
+  std::vector<RowValue> images, videos;
+  if (!listed.is_empty()) images = listed.one_or_more();
+  if (!clips.is_empty()) videos = has_one_video ? std::vector{clips} : clips.one_or_more();
+  if (conversation != nullptr) return conversation->place_media(images, videos);
+  for (const RowValue* list : {&listed, &clips}) {
     if (!list->is_empty()) list->reject("none, as only a conversation can show an image");
   }
 }
