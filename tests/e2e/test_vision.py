@@ -60,6 +60,8 @@ def test_how_a_step_is_run_changes_nothing(keys, tmp_path):
     ("name", "layout", "run"),
     [("qwen3_vl", layout, "full") for layout in ("data", "tensor", "pipeline", "tensor_pipeline")]
     + [("qwen3_vl", "pipeline", "dpo"), ("ernie4_5_vl_moe", "tensor", "lora")]
+    + [(name, "tensor", "full") for name in ("idefics3", "gemma3", "gemma4", "mistral3")]
+    + [("gemma3", "sequence", "full"), ("gemma3", "pipeline", "dpo")]
     + [("qwen3_vl", "data", "dpo"), ("ernie4_5_vl_moe", "expert", "full")],
 )
 def test_parallel_layouts(name, layout, run, tmp_path):

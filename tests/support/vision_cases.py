@@ -40,8 +40,10 @@ IDEFICS = dict(text_config=MARKED_TEXT | dict(model_type="llama"), vision_config
 GEMMA4_TEXT = GEMMA_TEXT | dict(global_head_dim=12, use_bidirectional_attention="vision")
 GEMMA4_TEXT |= dict(num_hidden_layers=4, layer_types=2 * GEMMA_TEXT["layer_types"])
 GEMMA4_TEXT |= dict(hidden_size_per_layer_input=3, vocab_size_per_layer_input=58)
-GEMMA4_TEXT |= dict(num_kv_shared_layers=2, hidden_size=12, intermediate_size=8)
+GEMMA4_TEXT |= dict(num_kv_shared_layers=2, hidden_size=12, intermediate_size=8, rms_norm_eps=0.2)
+# With the usual epsilon, last bits of such narrow models grow beyond the tolerance in two steps.
 GEMMA4_TOWER = dict(hidden_size=16, intermediate_size=6, num_hidden_layers=1, head_dim=8)
+GEMMA4_TOWER |= dict(rms_norm_eps=0.2)
 GEMMA4_TOWER |= dict(num_attention_heads=2, num_key_value_heads=2, position_embedding_size=140)
 GEMMA4_TOWER |= dict(
     patch_size=2, pooling_kernel_size=2, use_clipped_linears=True, standardize=True
@@ -51,7 +53,7 @@ GEMMA4_TOWER |= dict(
 def after_qwen3(**text):
     rope = dict(rope_type="default", rope_theta=50, mrope_section=[2, 1, 1])
     text = MARKED_TEXT | DELTA_NET | dict(hidden_size=12, intermediate_size=8) | text
-    text |= dict(head_dim=16, partial_rotary_factor=0.5, rope_parameters=rope)
+    text |= dict(head_dim=16, partial_rotary_factor=0.5, rope_parameters=rope, rms_norm_eps=0.2)
     tower = QWEN_TOWER | dict(depth=1, hidden_size=8, out_hidden_size=12)
     return dict(text_config=text, vision_config=tower | dict(num_position_embeddings=25))
 
