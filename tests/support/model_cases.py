@@ -92,7 +92,7 @@ def assert_same_sketch(actual, wanted, changes):
     for name, error, change in zip(sorted(actual), errors, changes, strict=True):
         # A float32 weight cannot show a change more finely than its last bit.
         # A key's bias has no true gradient, so only rounding decides whether it changes.
-        may_move = change or name.endswith("key.bias")
+        may_move = change or name.endswith(("key.bias", "k_proj.bias"))
         last_bit = np.linalg.norm(actual[name]) * np.finfo("f4").eps if may_move else 1e-12
         if actual[name].dtype.kind == "i":  # Projections of 60-bit numbers are rounded.
             last_bit = 1e-14 * np.linalg.norm(actual[name])
