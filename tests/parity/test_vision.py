@@ -45,6 +45,9 @@ def test_transformers_loads_the_result_and_has_the_same_weights(case, run, tmp_p
     before = load(case, case / "adapter" if run == "lora" else None).state_dict()
     ours = (load(case, tmp_path) if run == "lora" else load(tmp_path)).state_dict()
     for name, theirs in run_reference(case, run)[2].state_dict().items():
+        if not theirs.is_floating_point():
+            assert ours[name].equal(theirs)
+            continue
         last_bit = theirs.norm() * torch.finfo().eps
         assert (ours[name] - theirs).norm() <= TOLERANCE * (theirs - before[name]).norm() + last_bit
 

@@ -114,9 +114,15 @@ def assembled(module, settings, tokenizer, process):
     return call
 
 
+def config_of(folder):
+    if (folder / "config.json").exists():
+        return AutoConfig.from_pretrained(folder)
+    return config_of(Path(read_json(folder / "adapter_config.json")["base_model_name_or_path"]))
+
+
 def processor_of(folder):
     """The family's own, which writes an image's marks."""
-    config, images = AutoConfig.from_pretrained(folder), image_processor(folder)
+    config, images = config_of(folder), image_processor(folder)
     marks = dict(boi_token=SPECIAL[2], eoi_token=SPECIAL[3], image_token=MARKS[0])
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_file=str(folder / "tokenizer.json"), extra_special_tokens=marks
@@ -144,7 +150,7 @@ def on_white(image):
 def encode(folder, messages, images, replies_from=0):
     """A model's inputs, and the labels of the replies from that message on."""
     pixels = [on_white(Image.open(FIXTURES / name)) for name in images]
-    is_marked = read_json(folder / "config.json")["model_type"] in PREPROCESSORS
+    is_marked = config_of(folder).model_type in PREPROCESSORS
     processor = processor_of(folder) if is_marked else None
 
     def inputs_of(count):
