@@ -6,6 +6,7 @@
 #include <string>
 
 #include "io/hub/hub.h"
+#include "io/weights/safetensors.h"
 #include "models/network.h"
 
 namespace proa {
@@ -30,8 +31,9 @@ struct ModelSource {
   // A model that is also for text alone has its tower only with this, or for an adapter on it.
   bool shows_images = false;
 
-  // The base's config.json.
-  Config config() const { return Config::read(folder / "config.json"); }
+  // The base's config.json and its tensors, both as transformers would have saved them.
+  Config config() const;
+  TensorMap weights() const;
 
   // The chosen or the declared head. Nothing for an encoder that was only pretrained.
   std::optional<HeadChoice> find_head() const;
