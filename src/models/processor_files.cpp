@@ -8,7 +8,7 @@
 #include "data/processors/image_preprocessor.h"
 #include "data/processors/settings.h"
 #include "data/processors/speech_features.h"
-#include "models/adapter.h"
+#include "io/weights/safetensors.h"
 #include "models/custom_code.h"
 #include "models/families/registry.h"
 #include "models/vision/spec.h"
@@ -120,10 +120,11 @@ void write_limits(Json& settings, const ImageProcessor& processor) {
 }
 
 bool adapts_tower(const fs::path& adapter, const ModelSpec& spec) {
-  if (adapter.empty() || !fs::exists(adapter / kAdapterWeightsFile)) return false;
-  return std::ranges::any_of(
-      read_safetensors(adapter / kAdapterWeightsFile),
-      [&](const auto& each) { return part_of(spec, each.first) != ModelPart::language; });
+  if (adapter.empty() || !fs::exists(adapter_weights_file(adapter))) return false;
+  const auto is_beside = [&](const auto& tensor) {
+    return part_of(spec, tensor.first) != ModelPart::language;
+  };
+  return std::ranges::any_of(read_weights_file(adapter_weights_file(adapter)), is_beside);
 }
 
 // A plan needs only config.json, so missing settings are an error only once a file is read.
