@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import trl
-from commands import copy, edit_json, eval_loss, printed, succeed, write_rows
+from commands import copy, edit_json, eval_loss, printed, refusal, succeed, write_rows
 from model_cases import TOLERANCE, assert_close
 from PIL import Image
 from reference_vision import encode, load, mean_loss, rows_for, run_reference, write_case
@@ -73,7 +73,23 @@ def test_transformers_loads_what_proa_starts_itself(case, keys, tmp_path):
 def test_a_checkpoint_as_transformers_saves_it(case, as_published, tmp_path):
     saved = copy(case, tmp_path)
     load(case).save_pretrained(saved, save_original_format=as_published)
-    check_losses(saved)
+    if case.name == "ernie4_5_vl_moe" and not as_published:  # Its routers' biases lie apart.
+        assert "moe_statics" in refusal("eval", model_name_or_path=saved, eval_dataset_path=ROWS)
+    else:
+        check_losses(saved)
+
+
+def test_mistral3_with_ministral3_as_its_decoder(monkeypatch, tmp_path):
+    rope = dict(rope_type="yarn", factor=4.0, rope_theta=900.0, llama_4_scaling_beta=0.7)
+    rope |= dict(original_max_position_embeddings=8)
+    text = dict(model_type="ministral3", head_dim=8, rope_parameters=rope)
+    config = CONFIGS["mistral3"] | dict(tie_word_embeddings=True)
+    monkeypatch.setitem(
+        CONFIGS, "mistral3", config | dict(text_config=config["text_config"] | text)
+    )
+    case = write_case(tmp_path / "mistral3", "mistral3", seed=102)
+    check_losses(case)
+    check_generation(case)
 
 
 def test_photographs_at_the_makers_sizes(case, tmp_path):
