@@ -17,6 +17,7 @@ struct Rotary {
   // LongRoPE: a row of more tokens turns by the long frequencies.
   int64_t longest_short_row = INT64_MAX;
   std::vector<double> long_frequencies;
+  int64_t blocks = 1;  // The channels are so many blocks, and a pair lies within one.
 
   struct Angles {
     Tensor cos, sin;  // float32 [tokens, pairs]

@@ -60,6 +60,8 @@ def test_how_a_step_is_run_changes_nothing(keys, tmp_path):
     ("name", "layout", "run"),
     [("qwen3_vl", layout, "full") for layout in ("data", "tensor", "pipeline", "tensor_pipeline")]
     + [("qwen3_vl", "pipeline", "dpo"), ("ernie4_5_vl_moe", "tensor", "lora")]
+    + [(name, "tensor", "full") for name in ("idefics3", "gemma3", "gemma4", "mistral3")]
+    + [("gemma3", "sequence", "full"), ("gemma3", "pipeline", "dpo")]
     + [("qwen3_vl", "data", "dpo"), ("ernie4_5_vl_moe", "expert", "full")],
 )
 def test_parallel_layouts(name, layout, run, tmp_path):
@@ -125,6 +127,54 @@ def test_the_settings_may_be_a_section_of_processor_config(tmp_path):
     assert "image_processor.patch_size is 14" in refusal("eval", **keys)
 
 
+# What the makers' own files have besides: in vision_config, and among the processor's settings.
+PUBLISHED = {
+    "qwen2_5_vl": (dict(in_chans=3, spatial_patch_size=2, tokens_per_second=2), {}),
+    "paddleocr_vl": (dict(temporal_patch_size=2), dict(temporal_patch_size=1, resample=3)),
+    "gemma3": (dict(model_type="siglip_vision_model"), dict(do_convert_rgb=None, resample=2)),
+    "gemma4": (
+        dict(rope_parameters=dict(rope_type="default", rope_theta=100), attention_bias=False),
+        dict(do_normalize=False, image_mean=[0] * 3, image_std=[1] * 3, image_seq_length=70),
+    ),
+    "mistral3": (
+        dict(rope_parameters=dict(rope_type="default", rope_theta=1e4), head_dim=8),
+        dict(patch_size=dict(height=2, width=2), crop_size=None, do_center_crop=None),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_makers_spellings(name, tmp_path):
+    case, (tower, settings) = copy(FIXTURES / name, tmp_path), PUBLISHED[name]
+    edit_json(case / "config.json", vision_config=CONFIGS[name]["vision_config"] | tower)
+    edit_json(case / "preprocessor_config.json", **settings)
+    check_losses(case)
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "saved"),
+    [("idefics3", 100, dict(longest_edge=9)), ("mistral3", 150, dict(longest_edge=12))],
+)
+def test_a_limit_on_pixels_becomes_one_on_the_longer_side(name, pixels, saved, tmp_path):
+    succeed("train", **recipe(FIXTURES / name, "full", tmp_path), image_max_pixels=pixels)
+    assert read_json(tmp_path / "preprocessor_config.json")["size"] == saved
+    wanted = printed("data", FIXTURES / name, train_dataset_path=ROWS, image_max_pixels=pixels)
+    assert printed("data", tmp_path, train_dataset_path=ROWS) == wanted
+    assert printed("data", FIXTURES / name, train_dataset_path=ROWS) != wanted
+
+
+@pytest.mark.parametrize("tuning", ["full", "lora"])
+def test_a_job_on_text_leaves_an_optional_tower_alone(tuning, tmp_path):
+    case, output = FIXTURES / "gemma3", tmp_path / "out"
+    rows = write_rows(tmp_path / "rows.jsonl", [dict(messages=exchange("<image>", "svg"))] * 4)
+    keys = dict(train_dataset_path=rows, fine_tuning=tuning, weight_decay=0.5)
+    succeed("train", **recipe(case, "full", output) | keys)
+    before = weights(case)
+    changed = [k for k, v in weights(output).items() if not np.array_equal(v, before.get(k))]
+    assert changed and all("language_model" in name for name in changed)
+    assert eval_loss(output, ROWS) != eval_loss(case, ROWS)  # It still sees.
+
+
 @pytest.mark.parametrize(
     ("command", "keys", "cause"),
     [
@@ -139,6 +189,11 @@ def test_what_is_not_implemented_is_refused(command, keys, cause, tmp_path):
     assert cause in refusal(
         command, model_name_or_path=FIXTURES / "ernie4_5_vl_moe", **keys, **place
     )
+
+
+def test_images_rule_out_context_parallelism_beside_an_optional_tower(tmp_path):
+    keys = recipe(FIXTURES / "mistral3", "full", tmp_path) | on_ranks("context")
+    assert "context_parallel_size is not implemented" in refusal("train", **keys)
 
 
 def test_a_small_model_learns_to_read_digits(tmp_path):

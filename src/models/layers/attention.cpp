@@ -101,15 +101,15 @@ class Attention {
       // An estimate may leave out the layer that gives them.
       if (given == pass.passed_on.end()) return pass.keep(name_, zeros({DType::f32, shape}), {});
       const Tensors& all = given->second;
-      return {{all[0], all[1]}, {all[2], all[3]}};
+      return {{all[0], all[1]}, {all[2], all[3]}, all[4], all[5]};
     }
     const Tensor k = prepared(reshape(parts[1], shape), key_norm_, pass);
     const Tensor v = reshape(parts.back(), shape);
     KeysAndValues kept =
         pass.keep(name_, k, spec_.normalizes_values ? unit_rms(v, norm_epsilon_) : v, spec_.window);
     if (spec_.keys_and_values == Sharing::gives)
-      pass.passed_on[shared_as] = {kept.keys.rows, kept.keys.scales, kept.values.rows,
-                                   kept.values.scales};
+      pass.passed_on[shared_as] = {kept.keys.rows,     kept.keys.scales, kept.values.rows,
+                                   kept.values.scales, kept.new_keys,    kept.new_values};
     return kept;
   }
 

@@ -17,6 +17,14 @@ Tensor within_window(const Tokens& tokens, int64_t window) {
   return concat(bounds, 1);
 }
 
+// Attention to the keys of both.
+Attended merged(const Attended& a, const Attended& b) {
+  const Tensor lead = b.log_sum - a.log_sum;
+  const Tensor share = expand_dims(transpose(sigmoid(lead)), 2);
+  return {a.result + (b.result - a.result) * share,
+          maximum(a.log_sum, b.log_sum) - log(sigmoid(abs(lead)))};
+}
+
 }  // namespace
 
 Tensor Tokens::presence() const {
@@ -56,13 +64,24 @@ int64_t Forward::longest_row() const {
 
 KeysAndValues Forward::keep(const std::string& name, const Tensor& k, const Tensor& v,
                             int64_t window) const {
-  if (cache == nullptr) return {{k}, {v ? v : k}};
+  if (cache == nullptr) return {{k}, {v ? v : k}, k, v ? v : k};
   const StoredRows keys = cache->write(name + "keys", k, 1, window);
-  return {keys, v ? cache->write(name + "values", v, 1, window) : keys};
+  return {keys, v ? cache->write(name + "values", v, 1, window) : keys, k, v ? v : k};
 }
 
 Attended Forward::attend(const std::string& name, const Tensor& q, const KeysAndValues& kept,
                          const AttentionScores& scores) const {
+  const Attended earlier = attend_causally(name, q, kept, scores);
+  if (!tokens.image_mask || (tokens.image_mask_needs_window && scores.window == 0)) return earlier;
+  const AttentionDropout dropped =
+      attention_dropout(dropout.attention, tokens.noise, tokens.positions, q.extent(1), name);
+  return merged(earlier,
+                attention_with_log_sum(q, kept.new_keys, kept.new_values, tokens.image_mask,
+                                       scores.scale, {}, dropped, scores.soft_cap));
+}
+
+Attended Forward::attend_causally(const std::string& name, const Tensor& q,
+                                  const KeysAndValues& kept, const AttentionScores& scores) const {
   const auto [scale, window, cap] = scores;
   if (cache != nullptr) {
     return paged_attention(q, kept.keys, kept.values, cache->batch_slots(window),

@@ -5,9 +5,11 @@ namespace proa {
 
 ModelSpec with_qwen3_5_vision(ModelSpec (*language)(const Config&), const Config& config) {
   const Config text = config.object("text_config");
-  return with_qwen3_vision(language(text), config.with_defaults(R"({"image_token_id": 248056,
-      "video_token_id": 248057})"),
-                           text, {.sections = {11, 11, 10}, .has_deep_stack = false});
+  const Config ids = config.with_defaults(R"({"image_token_id": 248056, "video_token_id": 248057,
+      "vision_start_token_id": 248053, "vision_end_token_id": 248054})");
+  return with_qwen3_vision(
+      language(text), ids, text,
+      {.sections = {11, 11, 10}, .has_deep_stack = false, .is_optional = true});
 }
 
 ModelSpec family::qwen3_5(const Config& config) {
