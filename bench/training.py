@@ -11,7 +11,7 @@ from workloads import HAS_BF16, WORKLOADS
 SPEED = "tokens/s"
 
 # Keys whose runs are set beside PyTorch, and keys whose runs are set beside Proa's plain one.
-FASTER = {"lora": ["int8=true"], "gsm8k": ["int8=true"]}
+FASTER = dict.fromkeys(["lora", "gsm8k", "deltanet"], ["int8=true"])
 COSTLIER = {"lora": ["lora_dropout=0.05"], "full": ["optim=adamw_8bit", "optim=muon"]}
 
 
