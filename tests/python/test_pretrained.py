@@ -32,6 +32,8 @@ def test_logits_and_loss_are_those_of_transformers(name):
     assert_allclose(
         model(np.stack([wanted["ids"][::-1], wanted["ids"]]))[1], wanted["logits"], atol=1e-4
     )
+    if name == "phi3_long":  # Padding without a mask would make every row long.
+        return
     assert_allclose(
         model.loss(*padded_rows(FIXTURES / name)), expected(FIXTURES / name)["loss"], rtol=1e-5
     )

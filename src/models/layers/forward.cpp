@@ -41,7 +41,7 @@ const Rotary::Angles& Forward::angles(const Rotary& rotary) {
   }
   const OriginScope outside_any_layer({});
   Tensor is_long = tokens.is_long;
-  if (!is_long && tokens.mask && rotary.longest_short_row < tokens.mask.extent(0))
+  if (!is_long && tokens.mask && !rotary.long_frequencies.empty())
     is_long = less(rotary.longest_short_row, tokens.row_lengths());
   const Tensor& places = tokens.places ? tokens.places : tokens.positions;
   return angles_.emplace_back(rotary, rotary.at(places, is_long)).second;

@@ -6,11 +6,12 @@ namespace proa {
 namespace {
 
 // About a third of the targets are negative.
-void expect_log_probs(int64_t tokens, int64_t classes, int64_t most_labelled, DType precision) {
+void expect_log_probs(int64_t tokens, int64_t classes, int64_t most_labelled, DType precision,
+                      double cap = 0) {
   expect_like_float64(
       {{{tokens, 24}}, {{classes, 24}}, {{tokens}, -0.5 * classes, 1.0 * classes, DType::i32}},
       with_gradients([=](const Tensors& x) -> Tensors {
-        return {linear_log_prob(x[0], x[1], x[2], most_labelled)};
+        return {linear_log_prob(x[0], x[1], x[2], most_labelled, cap)};
       }),
       {.precision = precision, .offers = {"loss on 16-bit logits"}});
 }
@@ -18,6 +19,10 @@ void expect_log_probs(int64_t tokens, int64_t classes, int64_t most_labelled, DT
 TEST(EmulatedLoss, MatchesFloat64) {
   expect_log_probs(7, 9000, 0, DType::bf16);
   expect_log_probs(21, 1031, 0, DType::f16);
+}
+
+TEST(EmulatedLoss, TakesASoftCap) {
+  expect_log_probs(9, 1031, 0, DType::f16, 1.5);
 }
 
 TEST(EmulatedLoss, TakesOnlyTheLabelledTokens) {
