@@ -159,9 +159,10 @@ void Model::assume_stored() {
       continue;
     const bool is_fp4 = quant_format == QuantFormat::fp4;
     const int64_t group = storage.group > 0 ? storage.group : layer.inputs();
-    const int64_t block = is_fp4                             ? kFp4Block
-                          : quant_format == QuantFormat::fp8 ? storage.fp8_block[1]
-                                                             : group;
+    const int64_t block = is_fp4 ? kFp4Block
+                          : quant_format == QuantFormat::fp8
+                              ? std::min(storage.fp8_block[1], layer.inputs())
+                              : group;
     if (layer.inputs() % codes_per_byte(quant_format) != 0) continue;
     const auto rows_of = [&](DType dtype, int64_t columns) {
       Shape shape(layer.weight->shape.begin(), layer.weight->shape.end() - 2);

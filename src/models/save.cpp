@@ -147,7 +147,9 @@ class Writer {
     }
     tensors.push_back(copy_of(*entry.data));
     if (entry.quant_format == QuantFormat::none) tensors.back().name = entry.name;
-    for (const auto* part : tensors_beside(entry)) tensors.push_back(copy_of(*part));
+    for (const auto* part : tensors_beside(entry)) {
+      if (copied_.insert(part).second) tensors.push_back(copy_of(*part));
+    }
   }
 
   const Model& model_;
@@ -155,6 +157,7 @@ class Writer {
   DType unquantized_;
   std::map<const Parameter*, const Linear*> adapted_;
   std::set<const Entry*> done_;
+  std::set<const TensorMap::value_type*> copied_;  // The shards of a table may share a scale.
 };
 
 // Adds transformers 4's spelling of the RoPE settings, so that it reads the same model.

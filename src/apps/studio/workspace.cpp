@@ -73,12 +73,14 @@ StudioWorkspace::StudioWorkspace(const StudioOptions& options)
   allow_reading("/dev/null");  // An empty recipe.
   allow_reading(prefix_of(hub_cache_folder()) + "models--");
   if (const auto caches = cache_home()) {
-    for (const char* name : {"blobs", "checks", "data", "fingerprints", "kernels"})
+    for (const char* name : {"blobs", "checks", "data", "fingerprints", "gguf", "kernels"})
       allow_reading(prefix_of(*caches / "proa" / name));
   }
   // A tokenizer that gets new tokens is written there and read again.
   allow_reading(prefix_of(fs::temp_directory_path(error)) + "proa-tokenizer-");
-  if (const auto folder = environment("PROA_DATA_CACHE")) allow_reading(prefix_of(*folder));
+  for (const char* name : {"PROA_DATA_CACHE", "PROA_GGUF_CACHE"}) {
+    if (const auto folder = environment(name)) allow_reading(prefix_of(*folder));
+  }
   allow_model(model_);
 }
 

@@ -47,8 +47,8 @@ class NgramEmbedding {
   Tensor operator()(const Tensor& streams, Forward& pass) const {
     const int64_t tokens = streams.extent(0);
     const Tensor& noise = pass.tokens.noise;
-    const Tensor found =
-        reshape(cast(gather(table_->value(), rows(pass)), DType::f32), {tokens, -1});
+    // The default spec has no padding id, and this table has no row for one.
+    const Tensor found = reshape(look_up_tokens(*table_, rows(pass), {}), {tokens, -1});
     const Tensor keys = norm_by_stream(key_norm_, reshape((*key_)(found, noise), streams.shape()));
     const Tensor match =
         sum(keys * norm_by_stream(query_norm_, streams), {2}) / std::sqrt(streams.extent(2));
