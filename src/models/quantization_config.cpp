@@ -6,18 +6,40 @@
 namespace proa {
 namespace {
 
-// Proa reads one of this format's many schemes: symmetric integers, the same in all layers.
+// The extent of a block that spans its axis. No size in a config is larger.
+constexpr int64_t kWholeAxis = 1 << 24;
+
+void read_fp8_block(StorageSpec& storage, const Config& settings, std::string_view key) {
+  storage.fp8_block = settings.counts(key);
+  if (storage.fp8_block.size() != 2 || element_count(storage.fp8_block) == 0)
+    settings.reject(key, "expected two sizes");
+}
+
+void read_compressed_floats(StorageSpec& storage, const Config& weights) {
+  weights.require("type", R"("float")");
+  weights.require("num_bits", "8");
+  weights.require("symmetric", "true");
+  storage.linears = storage.experts = QuantFormat::fp8;
+  storage.fp8_block = weights.choice<Shape>(
+      "strategy", weights.text("strategy"),
+      {{"tensor", {kWholeAxis, kWholeAxis}}, {"channel", {1, kWholeAxis}}, {"block", {}}});
+  if (storage.fp8_block.empty()) read_fp8_block(storage, weights, "block_structure");
+}
+
+// Proa reads two of this format's many schemes, FP8 and symmetric integers, if all layers have one.
 void read_compressed_tensors(StorageSpec& storage, const Config& settings) {
   const Config groups = settings.object("config_groups");
   if (groups.json().size() != 1) settings.reject("config_groups", "Proa supports one");
-  settings.choice<bool>("format", settings.text("format"),
-                        {{"pack-quantized", true}, {"int-quantized", false}});
+  const bool has_floats = settings.choice<bool>(
+      "format", settings.text("format"),
+      {{"pack-quantized", false}, {"int-quantized", false}, {"float-quantized", true}});
   for (const char* key : {"kv_cache_scheme", "sparsity_config", "transform_config"}) {
     if (settings.is_set(key)) settings.reject(key, "Proa does not support it");
   }
   const Config scheme = groups.object(groups.json().begin().key());
   scheme.require("output_activations", "null");
   const Config weights = scheme.object("weights");
+  if (has_floats) return read_compressed_floats(storage, weights);
   const Config inputs = scheme.object("input_activations");
   for (const Config* part : {&weights, &inputs}) {
     part->require("type", R"("int")");
@@ -78,11 +100,9 @@ void read_mxfp4(StorageSpec& storage, const Config& /*settings*/) {
 void read_fp8(StorageSpec& storage, const Config& settings) {
   storage.linears = storage.experts = QuantFormat::fp8;
   settings.require("fmt", R"("e4m3")");
-  if (!settings.has("weight_block_size")) return;
-  storage.fp8_block = settings.counts("weight_block_size");
-  if (storage.fp8_block.size() != 2 || element_count(storage.fp8_block) == 0) {
-    settings.reject("weight_block_size", "expected two sizes");
-  }
+  constexpr std::string_view kBlock = "weight_block_size";
+  if (settings.has(kBlock)) return read_fp8_block(storage, settings, kBlock);
+  if (settings.json().contains(kBlock)) storage.fp8_block = {kWholeAxis, kWholeAxis};
 }
 
 }  // namespace

@@ -84,7 +84,9 @@ Config rope_settings(const Config& config) {
 std::string rope_type(const Config& rope) {
   const std::string_view key = rope.either("rope_type", "type");
   if (!rope.has(key) && rope.has("factor")) rope.reject(key, "a factor needs a type of scaling");
-  return rope.text(key, "default");
+  const std::string type = rope.text(key, "default");
+  // Phi-3's first configs have other names for LongRoPE.
+  return rope.has("short_factor") && (type == "su" || type == "yarn") ? "longrope" : type;
 }
 
 Rotary rotary_of(const Config& config, int64_t head_size, Rotated rotated) {

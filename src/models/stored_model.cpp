@@ -44,6 +44,25 @@ Shape with_last_axes_swapped(Shape shape) {
   return shape;
 }
 
+const TensorMap::value_type* first_present(const TensorMap& tensors,
+                                           std::initializer_list<std::string> names) {
+  for (const std::string& name : names) {
+    if (const auto found = tensors.find(name); found != tensors.end()) return &*found;
+  }
+  return nullptr;
+}
+
+// Whether one number scales a whole FP8 matrix, whatever blocks the config names.
+bool has_one_scale(const StoredModel::Entry& entry) {
+  const Shape& shape = entry.scales->second.type.shape;
+  return entry.quant_format == QuantFormat::fp8 && entry.shape.size() == 2 && shape.size() < 2 &&
+         element_count(shape) == 1;
+}
+
+int64_t scales_in_row(const StoredTensor& scales) {
+  return scales.type.shape.empty() ? 1 : scales.type.shape.back();
+}
+
 bool is_scale_type(const StoredTensor& scales) {
   const DType dtype = scales.type.dtype;
   return dtype == DType::f32 || dtype == DType::bf16 || dtype == DType::f16 ||
@@ -52,7 +71,7 @@ bool is_scale_type(const StoredTensor& scales) {
 
 // Repeats each row of scales for all the rows of weights that share it.
 void spread_rows(const StoredTensor& scales, int64_t rows, int64_t sharing, std::byte*& to) {
-  const int64_t row_bytes = scales.type.shape.back() * size_of(scales.type.dtype);
+  const int64_t row_bytes = scales_in_row(scales) * size_of(scales.type.dtype);
   const int64_t matrix_bytes = ceil_div(rows, sharing) * row_bytes;
   for (int64_t matrix = 0; matrix < scales.type.bytes(); matrix += matrix_bytes) {
     for (int64_t row = 0; row < rows; ++row, to += row_bytes) {
@@ -104,7 +123,9 @@ StoredModel::StoredModel(TensorMap tensors, const ModelSpec& spec, fs::path fold
   for (const auto& tensor : tensors_) {
     Entry& entry = all.emplace_back(entry_for(tensor));
     for (const auto* part : tensors_beside(entry)) scales.insert(part);
-    entry.in_by_out = entry.in_by_out || (entry.packed && spec.in_by_out);
+    const bool is_table =
+        entry.name == kHeadName || entry.name.ends_with(spec.names.embedding + ".weight");
+    entry.in_by_out = entry.in_by_out || (entry.packed && spec.in_by_out && !is_table);
     if (entry.packed && entry.in_by_out) entry.shape = with_last_axes_swapped(entry.shape);
   }
   const bool has_prefix = std::ranges::any_of(
@@ -146,11 +167,14 @@ StoredModel::Entry StoredModel::entry_for(const TensorMap::value_type& tensor) c
   }
   if (size_of(data.type.dtype) != 1 || entry.shape.size() < 2) return entry;
   const bool has_blocks = name.ends_with("_blocks") && entry.shape.size() > 2;
-  for (const std::string& scales : {name + "_scale_inv", without_ending(name, "weight") + "scale",
-                                    without_ending(name, "blocks") + "scales"}) {
-    if (const auto found = tensors_.find(scales); found != tensors_.end()) entry.scales = &*found;
-  }
+  const std::string module = without_ending(name, "weight");
+  // The shards of a table share its one scale.
+  entry.scales = first_present(tensors_, {name + "_scale_inv", name + "_scale", module + "scale",
+                                          without_ending(name, "blocks") + "scales",
+                                          name.substr(0, name.rfind(".shard_")) + ".weight_scale"});
   if (entry.scales == nullptr) return entry;
+  entry.unpacked_shape =
+      first_present(tensors_, {module + "activation_scale", module + "input_scale"});
   if (has_blocks) {
     entry.name = without_ending(name, "_blocks");
     entry.in_by_out = true;
@@ -169,8 +193,7 @@ void StoredModel::describe_integer_codes(Entry& entry) const {
   const TensorType& type = entry.data->second.type;
   const std::string weight = without_ending(entry.name, "_packed");
   const auto beside = [&](const char* ending) {
-    const auto found = tensors_.find(weight + ending);
-    return found != tensors_.end() ? &*found : nullptr;
+    return first_present(tensors_, {weight + ending});
   };
   const bool has_codes = weight != entry.name
                              ? type.dtype == DType::i32
@@ -187,7 +210,7 @@ void StoredModel::check_scales(const Entry& entry) const {
   for (const int axis : {1, 2})
     grid.end()[-axis] = ceil_div(grid.end()[-axis], block_of(entry).end()[-axis]);
   const StoredTensor& scales = entry.scales->second;
-  if (scales.type.shape != grid || !is_scale_type(scales)) {
+  if ((scales.type.shape != grid && !has_one_scale(entry)) || !is_scale_type(scales)) {
     throw InputError("{}: tensor {} is {}; expected scales of the shape {}, for blocks of {} in {}",
                      scales.path, entry.scales->first, to_string(scales.type), to_string(grid),
                      to_string(block_of(entry)), entry.data->first);
@@ -195,7 +218,12 @@ void StoredModel::check_scales(const Entry& entry) const {
 }
 
 Shape StoredModel::block_of(const Entry& entry) const {
-  if (entry.quant_format == QuantFormat::fp8) return storage_.fp8_block;
+  if (entry.quant_format == QuantFormat::fp8) {
+    Shape block{std::max<int64_t>(entry.shape.end()[-2], 1),
+                std::max<int64_t>(entry.shape.back(), 1)};
+    if (has_one_scale(entry)) return block;
+    return {std::min(block[0], storage_.fp8_block[0]), std::min(block[1], storage_.fp8_block[1])};
+  }
   if (entry.quant_format == QuantFormat::fp4) return {1, kFp4Block};
   return {1, storage_.group > 0 ? storage_.group : std::max<int64_t>(entry.shape.back(), 1)};
 }
@@ -287,14 +315,20 @@ Quantized StoredModel::codes_of(const Entries& entries, Shape shape) const {
   const Shape block = block_of(first);
   std::vector<StoredTensor> codes;
   std::vector<StoredTensor> scales;
+  Shape rows;
   for (const Entry* entry : entries) {
+    if (has_one_scale(*entry) != has_one_scale(first)) {
+      throw InputError("{}: tensors {} and {} are not quantized alike", first.data->second.path,
+                       first.data->first, entry->data->first);
+    }
+    rows.push_back(entry->shape.end()[-2]);
     codes.push_back(entry->data->second);
     scales.push_back(entry->scales->second);
   }
   TensorType by_row{scales[0].type.dtype, shape};
-  by_row.shape.back() = scales[0].type.shape.back();
-  const auto spread = [scales, rows = first.shape.end()[-2], sharing = block[0]](std::byte* to) {
-    for (const StoredTensor& piece : scales) spread_rows(piece, rows, sharing, to);
+  by_row.shape.back() = scales_in_row(scales[0]);
+  const auto spread = [scales, rows, sharing = block[0]](std::byte* to) {
+    for (size_t i = 0; i < scales.size(); ++i) spread_rows(scales[i], rows[i], sharing, to);
   };
   const Tensor factors = block[0] == 1
                              ? joined(scales, by_row)

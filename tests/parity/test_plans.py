@@ -4,12 +4,14 @@ PROA_CONFIGS names a folder of folders that each hold a config.json. Without it,
 transformers' defaults for each family.
 """
 
+import json
 import os
 from pathlib import Path
 
 import pytest
 from commands import printed, read_json
 from family_configs import CONFIGS
+from published_configs import PUBLISHED
 from reference_models import count_parameters
 from transformers import AutoConfig
 
@@ -32,6 +34,12 @@ def check(folder):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_config_as_transformers_writes_it(family, tmp_path):
     AutoConfig.for_model(family, **NEEDED.get(family, {})).save_pretrained(tmp_path)
+    check(tmp_path)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_config_as_its_maker_writes_it(name, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(PUBLISHED[name]))
     check(tmp_path)
 
 

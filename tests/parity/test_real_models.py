@@ -10,7 +10,7 @@ import pytest
 import torch
 from commands import ROOT, eval_loss, metrics, parse_lines, printed, succeed, write_rows
 from reference_models import load, score
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -29,6 +29,27 @@ def test_greedy_generation(name):
     [reply] = printed("generate", name, "--prompt", prompt, "--max-new-tokens", count)
     assert (reply["prompt_ids"], reply["ids"]) == (ids, wanted)
     assert reply["text"] == tokenizer.decode(wanted)
+
+
+def test_smollm3_has_transformers_chats_and_reply(tmp_path):
+    name, prompt, count = "HuggingFaceTB/SmolLM3-3B", "Name three rivers.", 12
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    turns = [dict(role="system", content="/no_think Be brief."), dict(role="user", content=prompt)]
+    turns += [dict(role="assistant", content="Nile, Rhine, Amazon.")]
+    rows = write_rows(tmp_path / "rows.jsonl", [dict(messages=turns)])
+    [row] = printed("data", name, train_dataset_path=rows)
+    whole = tokenizer.apply_chat_template(turns)["input_ids"]
+    assert row["input_ids"] in (whole, whole[:-1])  # A line break follows the last end token.
+    ids = tokenizer.apply_chat_template(turns[1:2], add_generation_prompt=True)["input_ids"]
+    options = ["--prompt", prompt, "--max-new-tokens", count, "--temperature", 0]
+    [reply] = printed("generate", name, *options)
+    assert reply["prompt_ids"] == ids
+    # One pass gives transformers' greedy token at each place of the reply.
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    with torch.no_grad():
+        logits = model(torch.tensor([ids + reply["ids"][:-1]]), logits_to_keep=count).logits
+    print(reply["text"])
+    assert reply["ids"] == logits[0].argmax(-1).tolist()
 
 
 def data_and_steps(folder):
