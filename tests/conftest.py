@@ -1,4 +1,4 @@
-"""Keeps the tests' tokens out of the user's cache, and their default precision at float32."""
+"""Keeps the tests' files out of the user's cache, and their default precision at float32."""
 
 import pytest
 
@@ -7,6 +7,7 @@ import pytest
 def private_data_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PROA_DATA_CACHE", str(tmp_path_factory.mktemp("data-cache")))
+        patch.setenv("PROA_GGUF_CACHE", str(tmp_path_factory.mktemp("gguf-cache")))
         yield
 
 

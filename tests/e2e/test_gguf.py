@@ -221,8 +221,11 @@ def test_what_the_file_cannot_say_is_refused(llama, tmp_path):
 
     folder = dict(model_name_or_path=llama, export_path=tmp_path / "folder")
     assert "quant_type needs export_format=gguf" in refusal("export", **folder, quant_type="q4_0")
-    other = ROOT / "tests/fixtures/models/deepseek_v4"
-    assert '"deepseek_v4"; Proa writes GGUF for' in message(other, export_format="gguf")
+    other = ROOT / "tests/fixtures/models/qwen4_text"
+    assert '"qwen4_text"; Proa writes GGUF for' in message(other, export_format="gguf")
+    assert "needs a multiple of 64" in message(
+        other.with_name("deepseek_v32"), export_format="gguf"
+    )
     model = shutil.copytree(llama, tmp_path / "model")
     edit_tensors(weights_file(model), {"lm_head.weight": np.full((320, 256), 1e5, "f4")})
     assert "output.weight has a value" in message(model, export_format="gguf")

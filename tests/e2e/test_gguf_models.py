@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import os
+import re
 import struct
+from pathlib import Path
 
 import gguf_files
 import numpy as np
@@ -76,10 +79,24 @@ def test_mxfp4_experts_keep_their_values_both_ways(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "case", ["qwen3_moe", "qwen3_5_text", "deepseek_v3", "gemma4_experts", "phi3", "gpt2"]
+    "case",
+    [
+        "qwen3_moe",
+        "qwen3_5_text",
+        "deepseek_v3",
+        "gemma4_experts",
+        "phi3",
+        "gpt2",
+        "gemma4_text",
+        "deepseek_v4",
+        "qwen4_moe_text",
+    ],
 )
 def test_quantized_layers_have_the_values_that_the_report_decodes(case, tmp_path):
     sizes = dict(hidden_size=256, moe_intermediate_size=256, num_hidden_layers=2)
+    sizes |= dict(
+        gemma4_text=dict(num_hidden_layers=4), qwen4_moe_text=dict(ple_embed_dim=256)
+    ).get(case, {})
     keys = gguf_files.make_case(tmp_path, case, **({} if case == "gpt2" else sizes))
     rows, file = keys["train_dataset_path"], tmp_path / "model.gguf"
     own = dict(export_path=file, quant_type="q4_k_m", eval_dataset_path=rows)
@@ -138,6 +155,47 @@ def test_lora_trains_on_a_file_as_on_its_values(quantized, tmp_path):
     rows = keys["train_dataset_path"]
     for model in (tmp_path / "ours", export(tmp_path / "ours", tmp_path / "merged")):
         assert eval_loss(model, rows) == pytest.approx(eval_loss(tmp_path / "wanted", rows), 1e-5)
+
+
+def test_a_large_table_stays_quantized(tmp_path):
+    rows, width = 60_000, 256
+    keys = gguf_files.make_case(tmp_path, "llama_tied", vocab_size=rows, hidden_size=width)
+    small = gguf_files.make_case(tmp_path / "small", "llama_tied", hidden_size=width)
+    peaks = []
+    for model in (keys["model_name_or_path"], small["model_name_or_path"]):
+        file = export(model, model / "model.gguf", quant_type="q8_0")
+        succeed("generate", file, "--prompt", "a", "--max-new-tokens", 1)  # Fills the cache.
+        with serving(file) as server:
+            assert server.ask("/v1/completions", dict(prompt="the", max_tokens=2))[0] == 200
+            status = Path(f"/proc/{server.process.pid}/status").read_text()
+        peaks.append(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10)
+    print(peaks)
+    assert peaks[0] - peaks[1] < 4 * rows * width
+
+
+def test_the_cache_is_small_and_never_stale(quantized, tmp_path, monkeypatch):
+    _, original = quantized
+    cache, file = tmp_path / "cache", tmp_path / "model.gguf"
+    monkeypatch.setenv("PROA_GGUF_CACHE", str(cache))
+    (cache / "other").mkdir(parents=True)
+
+    def token_of(letter):
+        return printed("tokenize", file, options=dict(input=json.dumps({"text": letter})))[0]["ids"]
+
+    with serving(original):
+        [held] = cache.glob("*/source.gguf")
+        data, found = original.read_bytes(), []
+        first, second = (struct.pack("<Q", 1) + letter for letter in (b"a", b"b"))
+        for turn in range(7):
+            file.write_bytes(data.replace(first + second, second + first) if turn % 2 else data)
+            os.utime(file, (0, 0))
+            found.append(token_of("ab"[turn % 2]))
+        assert found == found[:1] * 7
+        assert held.exists() and len(list(cache.glob("*/source.gguf"))) == 5
+    file.touch()
+    token_of("a")
+    assert not held.parent.exists() and (cache / "other").exists()
+    assert len(list(cache.iterdir())) == 5
 
 
 def test_several_ranks_take_a_file(quantized):

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import gguf
 import gguf_files
@@ -13,6 +14,8 @@ import numpy as np
 import pytest
 import sentencepiece
 import tokenizers
+import torch
+import transformers
 from commands import (
     ROOT,
     copy,
@@ -28,10 +31,32 @@ from commands import (
 from layouts import SGD, make_model
 
 PATH = f"{sys.prefix}-llama.cpp/bin:{os.environ['PATH']}"
+NEWER = f"{sys.prefix}-llama-native/bin"  # scripts/install-llama.sh builds it.
+SPARSE_ATTENTION = [
+    "deepseek_v32",
+    "deepseek_v4",
+    "glm_moe_dsa",
+    "qwen4_moe_text",
+    "qwen4_exp_text",
+]
 CONTEXT, CHUNKS = 128, 6
 pytestmark = pytest.mark.skipif(
     not shutil.which("llama-perplexity", path=PATH), reason="no llama.cpp"
 )
+
+
+@pytest.fixture
+def build_for(monkeypatch):
+    """conda-forge's build has no sparse attention."""
+
+    def choose(case):
+        if case in SPARSE_ATTENTION:
+            subprocess.run(
+                [ROOT / "scripts/install-llama.sh", Path(NEWER).parent, sys.executable], check=True
+            )
+            monkeypatch.setitem(globals(), "PATH", f"{NEWER}:{PATH}")
+
+    return choose
 
 
 def llama(program, file, *options):
@@ -74,7 +99,8 @@ def perplexities(model, file, folder, *options):
 
 
 @pytest.mark.parametrize("case", gguf_files.CASES)
-def test_each_family_has_our_perplexity(case, tmp_path):
+def test_each_family_has_our_perplexity(case, build_for, tmp_path):
+    build_for(case)
     model = gguf_files.make_case(tmp_path, case)["model_name_or_path"]
     theirs, ours = perplexities(model, export(model, tmp_path / "model.gguf"), tmp_path)
     print(f"{case}: {theirs / ours - 1:+.5f}")
@@ -82,7 +108,8 @@ def test_each_family_has_our_perplexity(case, tmp_path):
 
 
 @pytest.mark.parametrize("case", gguf_files.CASES)
-def test_an_adapter_has_the_effect_of_merging_it(case, tmp_path):
+def test_an_adapter_has_the_effect_of_merging_it(case, build_for, tmp_path):
+    build_for(case)
     keys, adapter = gguf_files.make_case(tmp_path, case), tmp_path / "adapter"
     keys |= dict(fine_tuning="lora", learning_rate=1, max_steps=2)
     if "kv_lora_rank" in read_json(keys["model_name_or_path"] / "config.json"):
@@ -201,6 +228,26 @@ def test_sentencepiece_gives_our_tokens(case, has_prefix, tmp_path):
         assert ours["ids"] == pieces.encode(text)
 
 
+@pytest.mark.parametrize("name", ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"])
+def test_roberta_has_transformers_tokens_and_embeddings(name, tmp_path):
+    torch.manual_seed(0)
+    tokenizer, model = transformers.AutoTokenizer.from_pretrained(name), tmp_path / "model"
+    sizes = dict(hidden_size=32, intermediate_size=64, num_attention_heads=2, num_hidden_layers=2)
+    keys = dict(architectures=None, initializer_range=0.2, **sizes)
+    body = transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained(name, **keys))
+    body.eval().save_pretrained(model)
+    tokenizer.save_pretrained(model)
+    file = export(model, tmp_path / "model.gguf")
+    for text in TEXTS:
+        (tmp_path / "text.txt").write_bytes(text.encode())
+        ids = llama("tokenize", file, "-f", tmp_path / "text.txt", "--ids", "--no-escape").stdout
+        assert json.loads(ids) == tokenizer(text)["input_ids"]
+    options = ["-p", TEXTS[1], "--embd-output-format", "array"]
+    [theirs] = json.loads(llama("embedding", file, *options).stdout)
+    wanted = body(**tokenizer(TEXTS[1], return_tensors="pt")).last_hidden_state[0].mean(0)
+    assert np.dot(theirs, (wanted / wanted.norm()).tolist()) > 0.9999
+
+
 @pytest.mark.parametrize(("kind", "least"), [("f16", 0.9999), ("q4_k_m", 0.98)])
 def test_an_embedder_has_our_embeddings(kind, least, tmp_path):
     model, text = (
@@ -269,8 +316,9 @@ def test_llama_cpp_s_files_load_as_the_gguf_package_decodes_them(kind, wide, tmp
         np.testing.assert_equal(ours[f"{module}.weight"], theirs[f"{name}.weight"])
 
 
-def test_a_file_that_joins_delta_net_s_inputs_is_the_same_model(tmp_path):
-    keys = gguf_files.make_case(tmp_path, "qwen3_5_text")
+@pytest.mark.parametrize("case", ["qwen3_5_text", "qwen4_exp_text"])
+def test_a_file_that_joins_layers_with_one_input_is_the_same_model(case, tmp_path):
+    keys = gguf_files.make_case(tmp_path, case)
     model, rows = keys["model_name_or_path"], keys["train_dataset_path"]
     settings, tensors = gguf_files.load(export(model, tmp_path / "apart.gguf"))
     tensors = {name: values for name, (_, values) in tensors.items()}
@@ -278,12 +326,15 @@ def test_a_file_that_joins_delta_net_s_inputs_is_the_same_model(tmp_path):
         for both, parts in [
             ("attn_qkv_gate", ["attn_qkv", "attn_gate"]),
             ("ssm_beta_alpha", ["ssm_beta", "ssm_alpha"]),
-        ]:
+            ("hc_attn_down_inject", ["hc_attn_down", "hc_attn_inject"]),
+            ("hc_ffn_down_inject", ["hc_ffn_down", "hc_ffn_inject"]),
+        ][: 2 if case == "qwen3_5_text" else 4]:
             halves = [tensors.pop(f"blk.{layer}.{part}.weight") for part in parts]
             tensors[f"blk.{layer}.{both}.weight"] = np.vstack(halves)
-    file = gguf.GGUFWriter(tmp_path / "joined.gguf", settings.pop("general.architecture"))
-    del settings["qwen35.full_attention_interval"]
-    settings["qwen35.attention.recurrent_layers"] = [True, False, True, False]
+    architecture = settings.pop("general.architecture")
+    file = gguf.GGUFWriter(tmp_path / "joined.gguf", architecture)
+    del settings[f"{architecture}.full_attention_interval"]
+    settings[f"{architecture}.attention.recurrent_layers"] = [True, False, True, False]
     for key, value in settings.items():
         file.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for name, values in tensors.items():

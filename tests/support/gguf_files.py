@@ -9,9 +9,9 @@ from family_configs import CONFIGS
 from layouts import make_model
 
 TINY = ROOT / "examples/demo/tiny"
-NUMBERS = {4: "<I", 5: "<i", 6: "<f", 7: "<?"}
+NUMBERS = {4: "<I", 5: "<i", 6: "<f", 7: "<?", 10: "<Q"}
 TYPES = {0: ("f32", 1, 4), 1: ("f16", 1, 2), 2: ("q4_0", 32, 18), 8: ("q8_0", 32, 34)}
-TYPES |= {6: ("q5_0", 32, 22), 7: ("q5_1", 32, 24), 39: ("mxfp4", 32, 17)}
+TYPES |= {6: ("q5_0", 32, 22), 7: ("q5_1", 32, 24), 39: ("mxfp4", 32, 17), 26: ("i32", 1, 4)}
 TYPES |= {12: ("q4_k", 256, 144), 13: ("q5_k", 256, 176), 14: ("q6_k", 256, 210)}
 
 
@@ -31,8 +31,8 @@ def fields(data, bits, width):
 
 
 def decode(kind, blocks):
-    if kind in ("f32", "f16"):
-        return blocks.view("<f4" if kind == "f32" else "<f2").astype(np.float32)
+    if plain := dict(f32="<f4", f16="<f2", i32="<i4").get(kind):
+        return blocks.view(plain).astype(np.float32)
     if kind == "q8_0":
         return halves(blocks, 0) * blocks[:, 2:].view(np.int8)
     if kind == "q4_0":
@@ -143,6 +143,12 @@ GEMMA4 = dict(global_head_dim=32, final_logit_softcapping=5.0, rms_norm_eps=1e-3
 TEMPERATURE = dict(original_max_position_embeddings=32, llama_4_scaling_beta=0.3)
 HYBRID = DELTA_NET | dict(linear_num_key_heads=2, linear_num_value_heads=6, partial_rotary_factor=1)
 HYBRID |= SECTIONS | dict(full_attention_interval=3)
+INDEXED = LATENT | dict(index_head_dim=64, index_topk=24, num_mtp_layers=0)
+COMPRESSED = dict(head_dim=32, index_head_dim=64, index_topk=8, qk_rope_head_dim=16, q_lora_rank=32)
+COMPRESSED |= dict(compress_rate_hca=128, hc_mult=4, o_lora_rank=16, rms_norm_eps=1e-3)
+QWEN4 = DELTA_NET | dict(output_gate_type="sigmoid", norm_topk_prob=True, ple_embed_dim=64)
+QWEN4 |= dict(indexer_head_dim=32, indexer_budget=24, indexer_compress_ratio=4, hc_count=4)
+QWEN4 |= dict(rms_norm_eps=1e-6)
 CASES = {
     "llama": {},
     "llama_tied": {},
@@ -179,6 +185,11 @@ CASES = {
     "olmo3": {},
     "lfm2": dict(conv_bias=False, block_ff_dim=96),
     "phi3_long": dict(partial_rotary_factor=0.75, rope_scaling=LONGROPE),
+    "deepseek_v32": INDEXED | dict(rope_scaling=YARN | dict(mscale=1.0, mscale_all_dim=1.0)),
+    "glm_moe_dsa": INDEXED | dict(rope_scaling=None),
+    "deepseek_v4": COMPRESSED,
+    "qwen4_moe_text": QWEN4,
+    "qwen4_exp_text": QWEN4,
     "qwen3_5": SEEING | dict(text_config=TEXT | HYBRID),
     "qwen2_5_vl": SEEING | SECTIONS | dict(rms_norm_eps=1e-6),  # llama.cpp does not read it.
     "qwen3_vl": SEEING | dict(text_config=TEXT | SECTIONS),
@@ -192,9 +203,10 @@ def make_case(folder, case, **changes):
     family, base = (case, {}) if case in CONFIGS else ("llama3", dict(model_type=case))
     keys = make_model(folder, family, **SIZES | base | CASES[case] | changes)
     model, random = keys["model_name_or_path"], np.random.default_rng(0)
-    constant = {name: x for name, x in weights(model).items() if x.size and x.min() == x.max()}
+    reals = {name: x for name, x in weights(model).items() if x.dtype.kind != "i"}
+    constant = {name: x for name, x in reals.items() if x.size and x.min() == x.max()}
     noise = {name: x + random.normal(0, 0.2, x.shape).astype("f4") for name, x in constant.items()}
-    rounded = {name: x.astype("f2").astype("f4") for name, x in (weights(model) | noise).items()}
+    rounded = {name: x.astype("f2").astype("f4") for name, x in (reals | noise).items()}
     edit_tensors(weights_file(model), rounded)
     add_tokenizer(model)
     return keys

@@ -18,8 +18,11 @@ namespace {
 
 // llama.cpp loads factors for these, but multiplies by their weights without them.
 bool is_never_adapted(const GgufPlace& place, const ModelSpec& spec) {
+  if (std::holds_alternative<CompressedAttentionSpec>(spec.layers[0].mixer))
+    return place.is_table() || place.module == "attn_output_a";
   if (std::holds_alternative<LatentAttentionSpec>(spec.layers[0].mixer))
-    return place.module.starts_with("attn_") && place.module != "attn_output";
+    return place.module.starts_with("indexer") ||
+           (place.module.starts_with("attn_") && place.module != "attn_output");
   return place.module == "token_embd" || place.module == "per_layer_model_proj";
 }
 

@@ -41,6 +41,9 @@ GgufModel describe_embedder_for_gguf(Json& metadata, const Model& model,
 PromptFormat add_tokenizer(Json& metadata, const Model& model, const fs::path& folder,
                            const std::optional<std::string>& chat_template);
 
+// The same for an embedder whose table has `count` rows.
+void add_embedder_tokenizer(Json& metadata, const fs::path& folder, int64_t count);
+
 // The type that a tensor has in an export of this `quant_type`.
 GgufType type_in_mix(QuantType mix, const GgufPlace& place, const ModelSpec& spec);
 

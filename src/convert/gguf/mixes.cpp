@@ -57,6 +57,7 @@ GgufType wanted_type(const Mix& mix, const GgufPlace& place, const ModelSpec& sp
 }  // namespace
 
 GgufType type_in_mix(QuantType mix, const GgufPlace& place, const ModelSpec& spec) {
+  if (place.parameter->role == Role::table) return i32;
   const bool is_table = place.is_table();
   if (!is_table && (place.layer == nullptr || place.layer->kind == Linear::Kind::router ||
                     place.shape.size() == 1))

@@ -7,6 +7,7 @@
 
 #include "convert/gguf/export.h"
 #include "core/log.h"
+#include "engine/compiler/evaluate.h"
 #include "models/families/family.h"
 #include "models/vision/spec.h"
 
@@ -49,12 +50,15 @@ class Describer {
     for (const LayerSpec& layer : spec.layers) {
       std::visit([&](const auto& part) { add(part); }, layer.mixer);
       std::visit([&](const auto& part) { add(part); }, layer.feed_forward);
+      if (layer.ngrams) add(*layer.ngrams);
       ++layer_;
     }
     for (const auto& [key, sizes] : by_layer_) add_sizes(key, sizes);
     if (spec.logit_cap != 0) own["final_logit_softcapping"] = spec.logit_cap;
     if (architecture.name == "gemma4") add_gemma4();
     if (const Rotary* rotary = global_ != nullptr ? global_ : local_) add_rope(*rotary);
+    if (spec.streams) add_streams(*spec.streams);
+    if (architecture.name == "deepseek4") add_deepseek4();
     if (architecture.name != "granite") return;
     own.update({{"attention.scale", std::get<AttentionSpec>(spec.layers[0].mixer).scale},
                 {"embedding_scale", spec.embedding_scale},
@@ -95,8 +99,71 @@ class Describer {
          {"embedding_length_per_layer_input", spec_.layer_inputs ? spec_.layer_inputs->width : 0}});
   }
 
-  template <class Part>
-  void add(const Part& /*part*/) {}
+  void add_streams(const StreamsSpec& streams) {
+    own["hyper_connection.count"] = streams.count;
+    if (streams.gate_rank > 0) {
+      own["hyper_connection.low_rank"] = streams.gate_rank;
+    } else {
+      own.update({{"hyper_connection.sinkhorn_iterations", streams.rounds},
+                  {"hyper_connection.epsilon", streams.epsilon}});
+    }
+  }
+
+  // The layers that compress have a RoPE of their own, which is the one that is scaled.
+  void add_deepseek4() {
+    const auto base = [&](const char* kind, const char* key, double usual) {
+      return rope_settings(config_).object(kind).positive("rope_theta",
+                                                          config_.positive(key, usual));
+    };
+    const auto is_hashed = [](const LayerSpec& layer) {
+      return std::get<ExpertsSpec>(layer.feed_forward).router.choice == RouterSpec::Choice::hashed;
+    };
+    const Gating& gating = std::get<ExpertsSpec>(spec_.layers[0].feed_forward).expert.gating;
+    own.update(
+        {{"rope.freq_base", base("main", "rope_theta", 10000)},
+         {"attention.compress_rope_freq_base", base("compress", "compress_rope_theta", 160000)},
+         {"hash_layer_count", std::ranges::count_if(spec_.layers, is_hashed)},
+         {"swiglu_clamp_exp", std::vector<double>(spec_.layers.size(), gating.limit)}});
+    if (!own.contains("attention.indexer.top_k")) add(indexer_of(config_, *global_));
+  }
+
+  // llama.cpp turns the keys of DeepSeek's indexers by a Hadamard matrix of at least this size.
+  void add(const IndexerSpec& indexer, int64_t run = 1) {
+    constexpr int64_t kLeastTurned = 64;
+    if (architecture_.name != "qwen4exp" && indexer.head_size % kLeastTurned != 0)
+      config_.reject("index_head_dim",
+                     fmt::format("llama.cpp needs a multiple of {}", kLeastTurned));
+    own.update({{"attention.indexer.head_count", indexer.heads},
+                {"attention.indexer.key_length", indexer.head_size},
+                {"attention.indexer.top_k", indexer.top_k * run}});
+    if (architecture_.name == "glm-dsa")
+      own["attention.indexer.types"].push_back(indexer.choice != Sharing::takes);
+  }
+
+  void add(const NgramSpec& ngrams) {
+    const int64_t heads = std::ssize(ngrams.head_rows), length = std::ssize(ngrams.multipliers);
+    own["ple.layers"].push_back(layer_);
+    own.update({{"ple.ngram_size", length},
+                {"ple.heads_per_ngram", heads / (length - 1)},
+                {"ple.conv_kernel", ngrams.kernel},
+                {"ple.eos_token_id", ngrams.end_id},
+                {"ple.head_vocab_sizes", ngrams.head_rows},
+                {"embedding_length_per_layer_input", ngrams.width / heads}});
+  }
+
+  void add(const CompressedAttentionSpec& attention) {
+    global_ = &attention.rotary;
+    own.update({{"attention.head_count", attention.heads},
+                {"attention.head_count_kv", 1},
+                {"attention.key_length", attention.head_size},
+                {"attention.value_length", attention.head_size},
+                {"attention.q_lora_rank", attention.query_rank},
+                {"attention.output_group_count", attention.output_groups},
+                {"attention.output_lora_rank", attention.output_rank},
+                {"attention.sliding_window", attention.window}});
+    own["attention.compress_ratios"].push_back(attention.rate);
+    if (attention.indexer) add(*attention.indexer);
+  }
 
   void add(const ShortConvSpec& convolution) {
     own["shortconv.l_cache"] = convolution.kernel;
@@ -105,10 +172,13 @@ class Describer {
 
   void add(const AttentionSpec& attention) {
     own.update({{"attention.head_count", attention.heads},
-
                 {"attention.key_length", attention.head_size},
                 {"attention.value_length", attention.head_size}});
     by_layer_["attention.head_count_kv"].push_back(attention.groups);
+    if (attention.indexer) {
+      add(*attention.indexer, attention.indexed_run);
+      own["attention.compress_ratios"].push_back(attention.indexed_run);
+    }
     if (attention.soft_cap != 0) own["attn_logit_softcapping"] = attention.soft_cap;
     if (attention.temperature) own["attention.temperature_scale"] = attention.temperature->weight;
     if (own.contains("ssm.state_size")) set_once("full_attention_interval", layer_ + 1);
@@ -137,6 +207,7 @@ class Describer {
                 {"attention.value_length", attention.rank},
                 {"attention.key_length_mla", attention.plain_size + rotated},
                 {"attention.value_length_mla", attention.value_size}});
+    if (attention.indexer) add(*attention.indexer);
   }
 
   void add(const DeltaNetSpec& net) {
@@ -145,6 +216,7 @@ class Describer {
                 {"ssm.group_count", net.key_heads},
                 {"ssm.time_step_rank", net.value_heads},
                 {"ssm.inner_size", net.value_heads * net.value_size}});
+    if (spec_.streams) own["attention.compress_ratios"].push_back(0);
   }
 
   void add(const MlpSpec& mlp) { by_layer_["feed_forward_length"].push_back(mlp.width); }
@@ -158,8 +230,10 @@ class Describer {
                 {"expert_used_count", router.active},
                 {"expert_feed_forward_length", experts.expert.width},
                 {"expert_shared_feed_forward_length", experts.shared_width}});
-    if (router.choice != RouterSpec::Choice::corrected) return;
-    own.update({{"expert_gating_func", router.scoring == Scoring::sigmoid ? 2 : 1},
+    if (router.choice == RouterSpec::Choice::scores) return;
+    static const std::map<Scoring, int> kScorings{
+        {Scoring::softmax, 1}, {Scoring::sigmoid, 2}, {Scoring::sqrt_softplus, 4}};
+    own.update({{"expert_gating_func", kScorings.at(router.scoring)},
                 {"expert_shared_count", experts.shared_width / experts.expert.width},
                 {"expert_group_count", router.groups},
                 {"expert_group_used_count", router.kept_groups},
@@ -179,7 +253,9 @@ class Describer {
 
   void add_rope(const Rotary& rotary) {
     Config rope = rope_settings(config_);
-    if (rope.has("full_attention")) rope = rope.object("full_attention");
+    for (const char* scaled : {"full_attention", "compress"}) {
+      if (rope.has(scaled)) rope = rope.object(scaled);
+    }
     const std::vector<double> listed = rope.positives("short_factor");
     const double slowing = listed.empty() ? rope.positive("factor", 1) : listed.back();
     const double base =
@@ -201,9 +277,11 @@ class Describer {
                   {"rope.scaling.factor", rope.positive("factor", 1.0 * context / original)}});
       if (type == "yarn") own["rope.scaling.original_context_length"] = original;
       if (architecture_.name == "gpt-oss") note_truncation(rope.flag("truncate", true));
+      if (architecture_.name == "deepseek32" && rope.number("mscale_all_dim", 0) != 1)
+        rope.reject("mscale_all_dim", "llama.cpp's deepseek32 has 1");
       if (const double weight = rope.number("mscale_all_dim", 0); weight != 0)
         own["rope.scaling.yarn_log_multiplier"] =
-            architecture_.name == "deepseek2" ? weight / 10 : weight;
+            architecture_.name.starts_with("deepseek") ? weight / 10 : weight;
     } else if (type == "longrope" && architecture_.name == "phi3") {
       own.update({{"rope.scaling.original_context_length", original},
                   {"rope.scaling.attn_factor", rotary.gain}});
@@ -262,6 +340,12 @@ bool is_same_layer(LayerSpec own, const LayerSpec& read, const GgufArchitecture&
     const auto& other = std::get<LatentAttentionSpec>(read.mixer);
     forgive(latent->rotary, other.rotary);
     if (is_near(latent->scale, other.scale)) latent->scale = other.scale;
+  } else if (auto* compressed = std::get_if<CompressedAttentionSpec>(&own.mixer)) {
+    forgive(compressed->rotary, std::get<CompressedAttentionSpec>(read.mixer).rotary);
+  }
+  if (own.ngrams && read.ngrams) {  // The file has the stored multipliers, and one table.
+    own.ngrams->multipliers = read.ngrams->multipliers;
+    own.ngrams->shards = read.ngrams->shards;
   }
   return own == read;
 }
@@ -331,6 +415,14 @@ GgufModel describe_for_gguf(Json& metadata, const Model& model) {
   const auto read = std::make_shared<const Json>(read_back(metadata, described));
   if (!is_same_model(spec, describe({read, "the export's "}), architecture))
     name_difference(text, *read, architecture.name);
+  for (const Parameter& parameter : model.network.parameters) {
+    const std::string_view key = gguf_key_of(parameter);
+    if (key.empty()) continue;
+    const std::vector<int64_t> values = to_vector<int64_t>(parameter.value());
+    metadata[fmt::format("{}.{}", architecture.name, key)] =
+        gguf_list(GgufValue::u64,
+                  {reinterpret_cast<const char*>(values.data()), std::span(values).size_bytes()});
+  }
   return described;
 }
 

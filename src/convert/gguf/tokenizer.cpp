@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "convert/gguf/export.h"
+#include "core/base64.h"
 #include "io/gguf/vocabulary.h"
 #include "models/companions.h"
 #include "text/chat_template.h"
@@ -164,6 +165,73 @@ void add_sentencepiece(Json& metadata, const Config& file, const Tokenizer& toke
     metadata["general.name"] = "phi3";
 }
 
+// XLM-RoBERTa's tokenizer, with SentencePiece's own table for normalizing text.
+void add_unigram(Json& metadata, const Config& file, const Tokenizer& tokenizer, int64_t count) {
+  const Config model = file.object("model");
+  model.require("byte_fallback", "false");
+  bool joins_spaces = false, has_prefix = false;
+  for (const char* key : {"normalizer", "pre_tokenizer"}) {
+    for (const Config& stage : stages_of(file.object(key))) {
+      const std::string type = stage.text("type");
+      if (type == "Precompiled") {
+        std::string table;
+        append_from_base64(table, stage.text("precompiled_charsmap", ""));
+        if (!table.empty())
+          metadata["tokenizer.ggml.precompiled_charsmap"] = gguf_list(GgufValue::u8, table);
+      } else if (type == "Metaspace" && stage.text("replacement") == kSpaceMark) {
+        has_prefix = stage.text("prepend_scheme", "always") != "never" &&
+                     stage.flag("add_prefix_space", true);
+      } else if (type == "WhitespaceSplit" ||
+                 (type == "Replace" && stage.object("pattern").text("Regex", "") == " {2,}")) {
+        joins_spaces = true;
+      } else if (type != "Strip") {
+        file.reject(key, "GGUF has no place for it");
+      }
+    }
+  }
+  add_tokens(metadata, tokenizer, count, true);
+  std::vector<double> scores;
+  for (const Json& piece : model.json().at("vocab")) scores.push_back(piece[1].get<double>());
+  scores.resize(count);
+  metadata.update({{"tokenizer.ggml.model", "t5"},
+                   {"tokenizer.ggml.pre", "default"},
+                   {"tokenizer.ggml.scores", scores},
+                   {"tokenizer.ggml.unknown_token_id", model.count("unk_id")},
+                   {"tokenizer.ggml.add_space_prefix", has_prefix},
+                   {"tokenizer.ggml.remove_extra_whitespaces", joins_spaces}});
+}
+
+// llama.cpp marks the pieces that start a word, where WordPiece marks the others.
+void add_word_pieces(Json& metadata, const Config& file, const Tokenizer& tokenizer,
+                     int64_t count) {
+  const std::optional<int32_t> unknown = tokenizer.token_to_id("[UNK]");
+  if (!unknown ||
+      tokenizer.encode_ids("a e", AddSpecial::yes) != tokenizer.encode_ids("A É", AddSpecial::yes))
+    file.reject("normalizer", "llama.cpp runs an uncased WordPiece tokenizer, which this is not");
+  if (tokenizer.size() > count)
+    throw InputError("the tokenizer has {} tokens, but the model has {}", tokenizer.size(), count);
+  Json texts, types;
+  for (int32_t id = 0; id < count; ++id) {
+    const std::string text(tokenizer.id_to_token(id).value_or(fmt::format("[PAD{}]", id)));
+    const bool is_special = tokenizer.is_special(id);
+    texts.push_back(is_special               ? text
+                    : text.starts_with("##") ? text.substr(2)
+                                             : std::string(kSpaceMark) + text);
+    types.push_back(is_special ? GgufToken::control : GgufToken::normal);
+  }
+  metadata.update({{"tokenizer.ggml.model", "bert"},
+                   {"tokenizer.ggml.pre", "default"},
+                   {"tokenizer.ggml.unknown_token_id", *unknown},
+                   {"tokenizer.ggml.token_type", types},
+                   {"tokenizer.ggml.tokens", texts}});
+}
+
+Config declared_in(const fs::path& folder) {
+  const std::string place = folder / "tokenizer.json";
+  return {std::make_shared<const Json>(parse_json(read_tokenizer_json(folder), place)),
+          place + ": "};
+}
+
 // llama-server always sets enable_thinking, so a template's default for it would never apply.
 std::string with_fixed_thinking(std::string source) {
   constexpr std::string_view kDefault = "set enable_thinking = enable_thinking | default(false)";
@@ -186,12 +254,35 @@ std::optional<int32_t> end_of_turn(const ChatTemplate& chat, const Tokenizer& to
 
 }  // namespace
 
+void add_embedder_tokenizer(Json& metadata, const fs::path& folder, int64_t count) {
+  const Tokenizer tokenizer = Tokenizer::load(folder);
+  const Config declared = declared_in(folder);
+  const Config model = declared.object("model");
+  // Early files name no type.
+  if (model.has("merges")) {
+    add_tokens(metadata, tokenizer, count, false);
+    metadata.update({{"tokenizer.ggml.model", "gpt2"},
+                     {"tokenizer.ggml.pre", splitter_of(declared)},
+                     {"tokenizer.ggml.merges", merges_of(declared)}});
+  } else if (model.has("unk_id")) {
+    add_unigram(metadata, declared, tokenizer, count);
+  } else {
+    add_word_pieces(metadata, declared, tokenizer, count);
+  }
+  const std::vector<int32_t> frame = tokenizer.encode_ids("", AddSpecial::yes);
+  if (frame.size() != 2)
+    declared.reject("post_processor", "llama.cpp puts one token before a text and one after it");
+  metadata.update({{"tokenizer.ggml.bos_token_id", frame[0]},
+                   {"tokenizer.ggml.eos_token_id", frame[1]},
+                   {"tokenizer.ggml.seperator_token_id", frame[1]},  // GGUF spells it so.
+                   {"tokenizer.ggml.add_bos_token", true},
+                   {"tokenizer.ggml.add_eos_token", true}});
+}
+
 PromptFormat add_tokenizer(Json& metadata, const Model& model, const fs::path& folder,
                            const std::optional<std::string>& chat_template) {
   const Tokenizer tokenizer = Tokenizer::load(folder);
-  const std::string place = folder / "tokenizer.json";
-  const Config declared(
-      std::make_shared<const Json>(parse_json(read_tokenizer_json(folder), place)), place + ": ");
+  const Config declared = declared_in(folder);
   declared.object("model").require("type", R"("BPE")");
   const bool is_sentencepiece = declared.object("model").flag("byte_fallback", false);
   const std::optional<ChatTemplate> chat =

@@ -1,6 +1,7 @@
 #include "io/gguf/architectures.h"
 
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 namespace proa {
 namespace {
@@ -112,6 +113,88 @@ void add_latent_attention(Json& config, const Config& own, const GgufFile& file)
       shortest_real(static_cast<float>(10 * own.positive("rope.scaling.yarn_log_multiplier", 0.1)));
 }
 
+void add_indexer(Json& config, const Config& own) {
+  config.update({{"index_n_heads", own.size("attention.indexer.head_count")},
+                 {"index_head_dim", own.size("attention.indexer.key_length")},
+                 {"index_topk", own.size("attention.indexer.top_k")}});
+}
+
+void add_sparse_attention(Json& config, const Config& own, const GgufFile& file) {
+  own.require("rope.scaling.yarn_log_multiplier", "0.1");  // llama.cpp misapplies others here.
+  add_latent_attention(config, own, file);
+  add_indexer(config, own);
+}
+
+void add_glm5(Json& config, const Config& own, const GgufFile& file) {
+  own.require("rope.scaling.type", R"("none")");
+  add_sparse_attention(config, own, file);
+  const Json listed = own.json().value("attention.indexer.types", Json());
+  // Without the list, llama.cpp knows GLM-5.2, whose layers share indexers, by its context.
+  const bool shares = own.size("context_length") >= 1 << 20;
+  for (size_t i = 0; i < config["num_hidden_layers"]; ++i) {
+    const bool has_own = listed.is_array()
+                             ? i < listed.size() && (listed[i] == true || listed[i] == 1)
+                             : !shares || i < 3 || i % 4 == 2;
+    config["indexer_types"].push_back(has_own ? "full" : "shared");
+  }
+}
+
+// One number, or a list that has it for each layer.
+double same_in_all_layers(const Config& own, std::string_view key) {
+  if (!own.json().value(key, Json()).is_array()) return own.positive(key);
+  const std::vector<double> all = own.positives(key);
+  if (all.empty() || std::ranges::count(all, all[0]) != std::ssize(all))
+    own.reject(key, "expected the same in each layer");
+  return all[0];
+}
+
+// The keys are those of DeepSeek's own configs.
+void add_deepseek4(Json& config, const Config& own, const GgufFile& /*file*/) {
+  own.require("expert_gating_func", "4");  // The root of the softplus.
+  add_indexer(config, own);
+  config["swiglu_limit"] = same_in_all_layers(own, "swiglu_clamp_exp");
+  if (own.has("swiglu_clamp_shexp") &&
+      config["swiglu_limit"] != same_in_all_layers(own, "swiglu_clamp_shexp"))
+    own.reject("swiglu_clamp_shexp", "expected that of the routed experts");
+  Json rope = config["rope_parameters"];
+  config.erase("rope_parameters");
+  config["rope_theta"] = rope["rope_theta"];
+  for (const char* key : {"rope_theta", "partial_rotary_factor"}) rope.erase(key);
+  if (rope["rope_type"] != "default") config["rope_scaling"] = rope;
+}
+
+// A config gives the heads of n-grams the primes from a base on, and pads their table.
+void add_ngrams(Json& config, const Config& own, const GgufFile& file) {
+  constexpr std::string_view kSizes = "ple.head_vocab_sizes";
+  constexpr int64_t kMostPadding = 1 << 20;
+  const std::vector<double> sizes = own.positives(kSizes);
+  const auto table = file.tensors.find("per_layer_token_embd.weight");
+  const int64_t rows = table == file.tensors.end() ? 0 : table->second.shape[0];
+  const double padding = rows - std::reduce(sizes.begin(), sizes.end());
+  if (sizes.empty() || padding < 0 || padding > kMostPadding)
+    own.reject(kSizes, "expected the rows of tensor per_layer_token_embd.weight");
+  auto multiple = static_cast<int64_t>(padding) + 1;
+  while (rows % multiple != 0 && multiple < kMostPadding) ++multiple;
+  const std::vector<int64_t> layers = own.counts("ple.layers");
+  if (layers.size() != 1) own.reject("ple.layers", "llama.cpp has n-gram embeddings in one layer");
+  config.update({{"ple_layer_ids", Json::array({layers[0] + 1})},
+                 {"ngram_size", own.size("ple.ngram_size")},
+                 {"heads_per_ngram", own.size("ple.heads_per_ngram")},
+                 {"ple_conv_kernel_size", own.size("ple.conv_kernel")},
+                 {"eos_token_id", own.count("ple.eos_token_id")},
+                 {"ngram_vocab_size_base", static_cast<int64_t>(sizes[0])},
+                 {"make_ngram_vocab_size_divisible_by", multiple}});
+}
+
+void add_qwen4(Json& config, const Config& own, const GgufFile& file) {
+  add_delta_net(config, own, file);
+  const std::vector<int64_t> runs = own.counts("attention.compress_ratios");
+  if (runs.empty() || std::ranges::max(runs) < 2)
+    own.reject("attention.compress_ratios", "expected a ratio above 1");
+  config["indexer_compress_ratio"] = std::ranges::max(runs);
+  if (own.is_set("ple.layers")) add_ngrams(config, own, file);
+}
+
 void add_gpt_oss(Json& config, const Config& own, const GgufFile& /*file*/) {
   Json& rope = config["rope_parameters"];
   if (rope["rope_type"] == "yarn") rope["truncate"] = own.flag("rope.scaling.yarn_truncate", false);
@@ -134,6 +217,11 @@ std::vector<GgufArchitecture> make_architectures() {
   constexpr std::string_view kQwen3Experts =
       R"({"num_experts": "$expert_count", "norm_topk_prob": true, "decoder_sparse_step": 1,
           "mlp_only_layers": [], "attention_bias": false})";
+  constexpr std::string_view kLatentAttention =
+      R"({"kv_lora_rank": "$attention.kv_lora_rank", "head_dim": null,
+          "v_head_dim": "$attention.value_length_mla", "qk_rope_head_dim": "$rope.dimension_count",
+          "num_key_value_heads": "$attention.head_count", "rope_interleave": true,
+          "attention_bias": false})";
   const std::map<std::string_view, std::string_view> later_norm{
       {"ffn_norm", "post_attention_norm"}};
   return {
@@ -145,11 +233,26 @@ std::vector<GgufArchitecture> make_architectures() {
        .has_rope_divisors = true},
       {.name = "deepseek2",
        .model_types = {"deepseek_v3", "glm4_moe_lite"},
-       .config = R"({"kv_lora_rank": "$attention.kv_lora_rank", "head_dim": null,
-           "v_head_dim": "$attention.value_length_mla", "qk_rope_head_dim": "$rope.dimension_count",
-           "num_key_value_heads": "$attention.head_count", "rope_interleave": true,
-           "attention_bias": false})",
+       .config = kLatentAttention,
        .finish = add_latent_attention},
+      {.name = "deepseek32",
+       .model_types = {"deepseek_v32"},
+       .config = kLatentAttention,
+       .finish = add_sparse_attention},
+      {.name = "deepseek4",
+       .model_types = {"deepseek_v4"},
+       .config = R"({"qk_rope_head_dim": "$rope.dimension_count", "intermediate_size": null,
+           "q_lora_rank": "$attention.q_lora_rank", "sliding_window": "$attention.sliding_window",
+           "o_groups": "$attention.output_group_count", "n_routed_experts": "$expert_count",
+           "o_lora_rank": "$attention.output_lora_rank", "num_hash_layers": "$hash_layer_count",
+           "compress_ratios": "$attention.compress_ratios", "hc_mult": "$hyper_connection.count",
+           "compress_rope_theta": "$attention.compress_rope_freq_base",
+           "hc_sinkhorn_iters": "$hyper_connection.sinkhorn_iterations",
+           "hc_eps": "$hyper_connection.epsilon", "n_shared_experts": "$expert_shared_count",
+           "routed_scaling_factor": "$expert_weights_scale", "scoring_func": "sqrtsoftplus",
+           "norm_topk_prob": "$expert_weights_norm", "num_nextn_predict_layers": 0})",
+       .finish = add_deepseek4,
+       .needs_head = true},
       {.name = "ernie4_5", .model_types = {"ernie4_5"}, .config = R"({"use_bias": false})"},
       {.name = "ernie4_5-moe",
        .model_types = {"ernie4_5_moe"},
@@ -182,6 +285,10 @@ std::vector<GgufArchitecture> make_architectures() {
        .window_period = 6,
        .has_rope_divisors = true,
        .joins_experts = true},
+      {.name = "glm-dsa",
+       .model_types = {"glm_moe_dsa"},
+       .config = kLatentAttention,
+       .finish = add_glm5},
       {.name = "glm4moe",
        .model_types = {"glm4_moe"},
        .config = R"({"attention_bias": "?attn_q.bias", "use_qk_norm": "?attn_q_norm.weight"})",
@@ -261,6 +368,16 @@ std::vector<GgufArchitecture> make_architectures() {
       {.name = "qwen3vlmoe",
        .model_types = {"qwen3_moe", "qwen3_vl_moe"},
        .config = kQwen3Experts,
+       .has_rope_sections = true},
+      {.name = "qwen4exp",
+       .model_types = {"qwen4_exp_text", "qwen4_moe_text"},
+       .config = R"({"num_experts": "$expert_count", "norm_topk_prob": true,
+           "shared_expert_intermediate_size": "$expert_shared_feed_forward_length",
+           "hc_count": "$hyper_connection.count", "hc_lowrank": "$hyper_connection.low_rank",
+           "indexer_n_heads": "$attention.indexer.head_count", "indexer_kv_heads": 1,
+           "indexer_head_dim": "$attention.indexer.key_length", "output_gate_type": "sigmoid",
+           "indexer_budget": "$attention.indexer.top_k", "ple_embed_dim": "$embedding_length"})",
+       .finish = add_qwen4,
        .has_rope_sections = true},
       {.name = "smollm3",
        .model_types = {"smollm3"},

@@ -24,6 +24,7 @@ enum class GgufType : uint32_t {
   q6_k = 14,
   iq4_nl = 20,
   iq4_xs = 23,
+  i32 = 26,
   bf16 = 30,
   mxfp4 = 39,
 };

@@ -65,6 +65,7 @@ const BlockFormat* block_format(GgufType type) {
   static const std::map<GgufType, BlockFormat> kFormats{{f32, plain_format<float>()},
                                                         {f16, plain_format<Float16>()},
                                                         {bf16, plain_format<BFloat16>()},
+                                                        {i32, plain_format<int32_t>()},
                                                         {q4_0, quantized_format<blocks::Q40>()},
                                                         {q4_1, quantized_format<blocks::Q41>()},
                                                         {q5_0, quantized_format<blocks::Q50>()},

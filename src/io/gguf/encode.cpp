@@ -217,6 +217,7 @@ std::string encode_blocks(GgufType type, std::span<const float> values) {
   switch (type) {
     case GgufType::f32: return encode_all<encode_plain<float>>(format, values);
     case GgufType::f16: return encode_all<encode_plain<Float16>>(format, values);
+    case GgufType::i32: return encode_all<encode_plain<int32_t>>(format, values);
     case GgufType::q4_0: return encode_all<encode_block<blocks::Q40>>(format, values);
     case GgufType::q5_0: return encode_all<encode_block<blocks::Q50>>(format, values);
     case GgufType::q5_1: return encode_all<encode_block<blocks::Q51>>(format, values);

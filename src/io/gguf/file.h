@@ -68,8 +68,11 @@ struct GgufSource {
   std::function<std::vector<float>(int64_t piece)> read;
 };
 
-// Writes a file atomically, in version 3. Numbers in the metadata take 32 bits. A value that is not
-// finite, or too large for its type, is an error.
+// A list for write_gguf() whose elements are of the type u8 or u64, from their bytes.
+Json gguf_list(GgufValue type, std::string_view bytes);
+
+// Writes a file atomically, in version 3. Other numbers in the metadata take 32 bits. A value that
+// is not finite, or too large for its type, is an error.
 void write_gguf(const fs::path& file, const Json& metadata, std::span<const GgufSource> tensors);
 
 }  // namespace proa

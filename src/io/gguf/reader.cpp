@@ -17,8 +17,8 @@ constexpr uint64_t kMostListed = 1 << 24;  // In all of a file's lists.
 std::string name_of_unread(GgufType type) {
   static const std::map<uint32_t, std::string> kNames{
       {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"},
-      {21, "IQ3_S"}, {22, "IQ2_S"}, {24, "I8"},      {25, "I16"},    {26, "I32"},     {27, "I64"},
-      {28, "F64"},   {29, "IQ1_M"}, {34, "TQ1_0"},   {35, "TQ2_0"},  {40, "NVFP4"},   {41, "Q1_0"}};
+      {21, "IQ3_S"}, {22, "IQ2_S"}, {24, "I8"},      {25, "I16"},    {27, "I64"},     {28, "F64"},
+      {29, "IQ1_M"}, {34, "TQ1_0"}, {35, "TQ2_0"},   {40, "NVFP4"},  {41, "Q1_0"}};
   const auto number = static_cast<uint32_t>(type);
   return kNames.contains(number) ? kNames.at(number) : std::to_string(number);
 }

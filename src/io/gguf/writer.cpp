@@ -24,13 +24,21 @@ void put_text(std::string& out, std::string_view value) {
 
 // llama.cpp expects single whole numbers without a sign, and those in lists with one.
 GgufValue type_of(const Json& value, GgufValue whole) {
-  if (value.is_array()) return GgufValue::list;
+  if (value.is_array() || value.is_binary()) return GgufValue::list;
   if (value.is_boolean()) return GgufValue::flag;
   if (value.is_number_float()) return GgufValue::f32;
   return value.is_number() ? whole : GgufValue::text;
 }
 
 void put_value(std::string& out, const Json& value) {
+  if (value.is_binary()) {
+    const Json::binary_t& bytes = value.get_binary();
+    const auto type = static_cast<GgufValue>(bytes.subtype());
+    put(out, type);
+    put<uint64_t>(out, bytes.size() / (type == GgufValue::u64 ? sizeof(uint64_t) : 1));
+    out.append(bytes.begin(), bytes.end());
+    return;
+  }
   switch (type_of(value, GgufValue::u32)) {
     case GgufValue::flag: return put(out, value.get<bool>());
     case GgufValue::f32: return put(out, value.get<float>());
@@ -67,6 +75,10 @@ std::string header_of(const Json& metadata, std::span<const GgufSource> tensors)
 }
 
 }  // namespace
+
+Json gguf_list(GgufValue type, std::string_view bytes) {
+  return Json::binary({bytes.begin(), bytes.end()}, static_cast<uint64_t>(type));
+}
 
 void write_gguf(const fs::path& file, const Json& metadata, std::span<const GgufSource> tensors) {
   AtomicFile output(file);

@@ -38,81 +38,135 @@ void transpose_each(const float* from, int64_t count, int64_t rows, int64_t colu
   });
 }
 
+using GgufNames = std::map<std::string, std::string>;
+
+void add_sparse_attention_names(GgufNames& all) {
+  const GgufNames within{{"q_a_norm", "attn_q_a_norm"},
+                         {"kv_proj", "attn_kv"},
+                         {"kv_norm", "attn_kv_a_norm"},
+                         {"o_a_proj", "attn_output_a"},
+                         {"o_b_proj", "attn_output_b"},
+                         {"indexer.wq_b", "indexer.attn_q_b"},
+                         {"indexer.wk", "indexer.attn_k"},
+                         {"indexer.k_norm", "indexer.k_norm"},
+                         {"indexer.weights_proj", "indexer.proj"},
+                         {"indexer.index_qk_proj", "indexer.qk_proj"},
+                         {"indexer.q_layernorm", "indexer.q_norm"},
+                         {"indexer.k_layernorm", "indexer.k_norm"},
+                         {"compressor.indexer.q_b_proj", "indexer.attn_q_b"},
+                         {"compressor.indexer.scorer.weights_proj", "indexer.proj"}};
+  for (const auto& [ours, theirs] : within) all["self_attn." + ours] = theirs;
+  const GgufNames compressor{{"kv_proj", "kv"},
+                             {"gate_proj", "gate"},
+                             {"kv_norm", "norm"},
+                             {"position_bias", "ape.weight"}};
+  for (const auto& [ours, theirs] : compressor) {
+    all["self_attn.compressor." + ours] = "attn_compressor_" + theirs;
+    all["self_attn.compressor.indexer." + ours] = "indexer_compressor_" + theirs;
+  }
+}
+
+void add_hyper_connection_names(GgufNames& all, const ModuleNames& names) {
+  const GgufNames connections{{names.mixer_connection + ".", "hc_attn_"},
+                              {names.mlp_connection + ".", "hc_ffn_"},
+                              {names.last_connection + ".", "output_hc_"}};
+  GgufNames parts{{"hc_norm", "norm"},
+                  {"input_mix_weight_down", "down"},
+                  {"input_mix_weight_up", "up"},
+                  {"block_inject_weight", "inject"}};
+  for (const std::string part : {"fn", "base", "scale"})
+    parts[part] = parts["hc_" + part] = part + ".weight";
+  for (const auto& [module, prefix] : connections) {
+    for (const auto& [ours, theirs] : parts) all[module + ours] = prefix + theirs;
+  }
+}
+
 // llama.cpp's names, by the name of a module or a parameter within the body or a layer.
-std::map<std::string, std::string_view> gguf_names(const ModuleNames& names) {
+GgufNames gguf_names(const ModuleNames& names) {
   const std::string attention = names.attention + ".";
   const std::string mlp = names.mlp.empty() ? "" : names.mlp + ".";
   const std::vector<std::string>& inputs = names.attention_inputs;
   const bool is_joined = inputs.size() == 1;
   const std::string shared = mlp + names.shared_expert + ".";
   const std::string router = mlp + names.router + ".";
-  return {{names.embedding, "token_embd"},
-          {names.positions, "position_embd"},
-          {names.token_types, "token_types"},
-          {names.embedding_norm, "token_embd_norm"},
-          {names.final_norm, "output_norm"},
-          {"lm_head", "output"},
-          {names.attention_norm, "attn_norm"},
-          {names.attention_post_norm, "post_attention_norm"},
-          {names.mlp_norm, "ffn_norm"},
-          {names.mlp_post_norm, "post_ffw_norm"},
-          {attention + names.attention_output, "attn_output"},
-          {attention + inputs[0], is_joined ? "attn_qkv" : "attn_q"},
-          {is_joined ? "" : attention + inputs[1], "attn_k"},
-          {is_joined ? "" : attention + inputs[2], "attn_v"},
-          {attention + names.query_norm, "attn_q_norm"},
-          {attention + names.key_norm, "attn_k_norm"},
-          {attention + "sinks", "attn_sinks.weight"},
-          {attention + "q_a_proj", "attn_q_a"},
-          {attention + "q_a_layernorm", "attn_q_a_norm"},
-          {attention + "q_b_proj", "attn_q_b"},
-          {attention + "kv_a_proj_with_mqa", "attn_kv_a_mqa"},
-          {attention + "kv_a_layernorm", "attn_kv_a_norm"},
-          {attention + "kv_b_proj", "attn_kv_b"},
-          {"linear_attn.in_proj_qkvz", "ssm_in"},
-          {"linear_attn.in_proj_ba", "ssm_ba"},
-          {"linear_attn.in_proj_qkv", "attn_qkv"},
-          {"linear_attn.in_proj_z", "attn_gate"},
-          {"linear_attn.in_proj_a", "ssm_alpha"},
-          {"linear_attn.in_proj_b", "ssm_beta"},
-          {"linear_attn.conv1d", "ssm_conv1d"},
-          {"linear_attn.dt_bias", "ssm_dt.bias"},
-          {"linear_attn.A_log", "ssm_a"},
-          {"linear_attn.norm", "ssm_norm"},
-          {"linear_attn.out_proj", "ssm_out"},
-          {"conv.conv", "shortconv.conv"},
-          {"conv.in_proj", "shortconv.in_proj"},
-          {"conv.out_proj", "shortconv.out_proj"},
-          {"embed_tokens_per_layer", "per_layer_token_embd"},
-          {"per_layer_model_projection", "per_layer_model_proj"},
-          {"per_layer_projection_norm", "per_layer_proj_norm"},
-          {"per_layer_input_gate", "inp_gate"},
-          {"per_layer_projection", "proj"},
-          {"post_per_layer_input_norm", "post_norm"},
-          {names.layer_scale, "layer_output_scale.weight"},
-          {"pre_feedforward_layernorm", "ffn_norm"},
-          {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
-          {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
-          {"post_feedforward_layernorm_2", "post_ffw_norm_2"},
-          {"router.proj", "ffn_gate_inp"},
-          {"router.scale", "ffn_gate_inp.scale"},
-          {"router.per_expert_scale", "ffn_down_exps.scale"},
-          {"experts.gate_up_proj", "ffn_gate_up_exps.weight"},
-          {"experts.down_proj", "ffn_down_exps.weight"},
-          {mlp + names.gate, "ffn_gate"},
-          {mlp + names.up, "ffn_up"},
-          {mlp + names.down, "ffn_down"},
-          {mlp + names.router, "ffn_gate_inp"},
-          {router + "e_score_correction_bias", "exp_probs_b.bias"},
-          {router + "moe_statics.e_score_correction_bias", "exp_probs_b.bias"},
-          {mlp + "experts.gate_up_proj", "ffn_gate_up_exps.weight"},
-          {mlp + "experts.gate_up_proj_bias", "ffn_gate_up_exps.bias"},
-          {mlp + "experts.down_proj", "ffn_down_exps.weight"},
-          {mlp + "experts.down_proj_bias", "ffn_down_exps.bias"},
-          {shared + names.gate, "ffn_gate_shexp"},
-          {shared + names.up, "ffn_up_shexp"},
-          {shared + names.down, "ffn_down_shexp"},
-          {mlp + "shared_expert_gate", "ffn_gate_inp_shexp"}};
+  GgufNames all{{names.embedding, "token_embd"},
+                {names.positions, "position_embd"},
+                {names.token_types, "token_types"},
+                {names.embedding_norm, "token_embd_norm"},
+                {names.final_norm, "output_norm"},
+                {"lm_head", "output"},
+                {names.attention_norm, "attn_norm"},
+                {names.attention_post_norm, "post_attention_norm"},
+                {names.mlp_norm, "ffn_norm"},
+                {names.mlp_post_norm, "post_ffw_norm"},
+                {attention + names.attention_output, "attn_output"},
+                {attention + inputs[0], is_joined ? "attn_qkv" : "attn_q"},
+                {is_joined ? "" : attention + inputs[1], "attn_k"},
+                {is_joined ? "" : attention + inputs[2], "attn_v"},
+                {attention + names.query_norm, "attn_q_norm"},
+                {attention + names.key_norm, "attn_k_norm"},
+                {attention + "sinks", "attn_sinks.weight"},
+                {attention + "q_a_proj", "attn_q_a"},
+                {attention + "q_a_layernorm", "attn_q_a_norm"},
+                {attention + "q_b_proj", "attn_q_b"},
+                {attention + "kv_a_proj_with_mqa", "attn_kv_a_mqa"},
+                {attention + "kv_a_layernorm", "attn_kv_a_norm"},
+                {attention + "kv_b_proj", "attn_kv_b"},
+                {"linear_attn.in_proj_qkvz", "ssm_in"},
+                {"linear_attn.in_proj_ba", "ssm_ba"},
+                {"linear_attn.in_proj_qkv", "attn_qkv"},
+                {"linear_attn.in_proj_z", "attn_gate"},
+                {"linear_attn.in_proj_a", "ssm_alpha"},
+                {"linear_attn.in_proj_b", "ssm_beta"},
+                {"linear_attn.conv1d", "ssm_conv1d"},
+                {"linear_attn.dt_bias", "ssm_dt.bias"},
+                {"linear_attn.A_log", "ssm_a"},
+                {"linear_attn.norm", "ssm_norm"},
+                {"linear_attn.out_proj", "ssm_out"},
+                {"conv.conv", "shortconv.conv"},
+                {"conv.in_proj", "shortconv.in_proj"},
+                {"conv.out_proj", "shortconv.out_proj"},
+                {"embed_tokens_per_layer", "per_layer_token_embd"},
+                {"per_layer_model_projection", "per_layer_model_proj"},
+                {"per_layer_projection_norm", "per_layer_proj_norm"},
+                {"per_layer_input_gate", "inp_gate"},
+                {"per_layer_projection", "proj"},
+                {"post_per_layer_input_norm", "post_norm"},
+                {"ple.ple_embedding.ngram_embedding", "per_layer_token_embd"},
+                {"ple.key_proj", "ple_key"},
+                {"ple.value_proj", "ple_value"},
+                {"ple.norm_key", "ple_norm_key"},
+                {"ple.norm_query", "ple_norm_query"},
+                {"ple.norm_conv", "ple_norm_conv"},
+                {"ple.conv1d", "ple_conv1d"},
+                {names.layer_scale, "layer_output_scale.weight"},
+                {"pre_feedforward_layernorm", "ffn_norm"},
+                {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
+                {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
+                {"post_feedforward_layernorm_2", "post_ffw_norm_2"},
+                {"router.proj", "ffn_gate_inp"},
+                {"router.scale", "ffn_gate_inp.scale"},
+                {"router.per_expert_scale", "ffn_down_exps.scale"},
+                {"experts.gate_up_proj", "ffn_gate_up_exps.weight"},
+                {"experts.down_proj", "ffn_down_exps.weight"},
+                {mlp + names.gate, "ffn_gate"},
+                {mlp + names.up, "ffn_up"},
+                {mlp + names.down, "ffn_down"},
+                {mlp + names.router, "ffn_gate_inp"},
+                {router + "tid2eid", "ffn_gate_tid2eid.weight"},
+                {router + "e_score_correction_bias", "exp_probs_b.bias"},
+                {router + "moe_statics.e_score_correction_bias", "exp_probs_b.bias"},
+                {mlp + "experts.gate_up_proj", "ffn_gate_up_exps.weight"},
+                {mlp + "experts.gate_up_proj_bias", "ffn_gate_up_exps.bias"},
+                {mlp + "experts.down_proj", "ffn_down_exps.weight"},
+                {mlp + "experts.down_proj_bias", "ffn_down_exps.bias"},
+                {shared + names.gate, "ffn_gate_shexp"},
+                {shared + names.up, "ffn_up_shexp"},
+                {shared + names.down, "ffn_down_shexp"},
+                {mlp + "shared_expert_gate", "ffn_gate_inp_shexp"}};
+  add_sparse_attention_names(all);
+  add_hyper_connection_names(all, names);
+  return all;
 }
 
 class Placer {
@@ -121,7 +175,8 @@ class Placer {
       : spec_(network.spec()), architecture_(architecture), names_(gguf_names(spec_.names)) {
     for (const Linear& layer : network.linears) layers_[layer.weight] = &layer;
     for (const Parameter& parameter : network.parameters) {
-      if (!parameter.in_mtp_head && part_of(spec_, parameter.name) == ModelPart::language)
+      if (!parameter.in_mtp_head && part_of(spec_, parameter.name) == ModelPart::language &&
+          gguf_key_of(parameter).empty())
         place(parameter);
     }
   }
@@ -147,10 +202,15 @@ class Placer {
       throw InputError("llama.cpp's {} has no place for tensor {}", architecture_.name,
                        parameter.name);
     }
-    const std::string full = std::string(found->second) + name.substr(dot);
+    const std::string full = found->second + name.substr(dot);
     const size_t end = std::min(full.find_last_of('.'), full.size());
     ending_ = full.substr(end);
     GgufPlace whole = whole_of(parameter, full.substr(0, end));
+    if (whole.is_table()) prefix_.clear();
+    if (whole.module == "position_embd") {  // llama.cpp counts positions from 0.
+      const int64_t first = spec_.first_position();
+      return add_rows(whole, whole.module, runs_of(first, whole.outputs - first));
+    }
     if (layer == nullptr) return add(whole);
     if (whole.module == "ffn_gate_up_exps" && !architecture_.joins_experts)
       return split_experts(whole, std::get<ExpertsSpec>(layer->feed_forward));
@@ -163,13 +223,14 @@ class Placer {
     if (parameter.in_by_out) std::swap(place.shape.end()[-1], place.shape.end()[-2]);
     const bool is_stack = place.is_stack = module.ends_with("_exps") && place.shape.size() > 1;
     if (!is_stack && (place.layer == nullptr || module == "ffn_gate_inp_shexp")) {
-      if (place.shape.size() > 1) std::erase(place.shape, 1);
+      if (place.shape.size() > 1 && parameter.role != Role::table) std::erase(place.shape, 1);
     }
     place.experts = is_stack ? place.shape[0] : 1;
     place.outputs = place.shape[is_stack ? 1 : 0];
     place.inputs = element_count(place.shape) / place.experts / place.outputs;
     place.rows = runs_of(0, place.outputs);
-    if (spec_.norm == NormKind::rms_from_one && module.ends_with("_norm") && module != "ssm_norm")
+    if (spec_.norm == NormKind::rms_from_one && module.find("_norm") != std::string::npos &&
+        module != "ssm_norm")
       place.values = GgufPlace::Values::plus_one;
     return place;
   }
@@ -202,6 +263,11 @@ class Placer {
   }
 
   void arrange(GgufPlace& place, const AttentionSpec& attention) {
+    if (place.module == "indexer.qk_proj") {
+      const int64_t keys = attention.indexer->head_size, queries = place.outputs - keys;
+      add_rows(place, "indexer.q_proj", runs_of(0, queries));
+      return add_rows(place, "indexer.k_proj", runs_of(queries, keys));
+    }
     if (architecture_.rotates_neighbours && (place.module == "attn_q" || place.module == "attn_k"))
       swap_axes(place.rows, 0, 2, attention.head_size / 2, 1);
     add(place);
@@ -257,7 +323,7 @@ class Placer {
 
   const ModelSpec& spec_;
   const GgufArchitecture& architecture_;
-  std::map<std::string, std::string_view> names_;
+  GgufNames names_;
   std::map<const Parameter*, const Linear*> layers_;
   std::string prefix_, ending_;  // Of the name of the tensor that is being placed.
 };
@@ -308,6 +374,17 @@ void GgufPlace::scatter(const GgufTensor& tensor, int64_t expert, float* matrix)
 
 std::vector<GgufPlace> gguf_places(const Network& network, const GgufArchitecture& architecture) {
   return Placer(network, architecture).places;
+}
+
+std::string_view gguf_key_of(const Parameter& parameter) {
+  static const std::map<std::string_view, std::string_view> kKeys{
+      {".layer_multipliers", "ple.layer_multipliers"},
+      {".ngram_heads_offsets", "ple.head_offsets"},
+      {".ngram_heads_vocab_sizes", "ple.head_vocab_sizes"}};
+  for (const auto& [ending, key] : kKeys) {
+    if (parameter.name.ends_with(ending)) return key;
+  }
+  return "";
 }
 
 std::vector<std::span<const GgufPlace>> by_parameter(std::span<const GgufPlace> places) {

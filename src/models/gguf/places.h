@@ -40,7 +40,11 @@ struct GgufPlace {
 // InputError for a parameter that the architecture lacks.
 std::vector<GgufPlace> gguf_places(const Network& network, const GgufArchitecture& architecture);
 
-// The same, by parameter.
+// The architecture's key in the metadata, for a parameter that lies there as a list and has no
+// place. Empty for the others.
+std::string_view gguf_key_of(const Parameter& parameter);
+
+// Groups places by their parameter.
 std::vector<std::span<const GgufPlace>> by_parameter(std::span<const GgufPlace> places);
 
 // Decodes a parameter from the tensors at its places.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <mutex>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "core/error.h"
@@ -56,7 +57,10 @@ std::vector<GgufPlace> checked_places(const GgufFile& file, const Network& netwo
 // Some files have two layers that read the same input as one tensor. This cuts those apart.
 GgufFile with_layers_apart(GgufFile file, std::span<const GgufPlace> places) {
   static const std::map<std::string, std::array<std::string, 2>> kJoined{
-      {"attn_qkv", {"attn_qkv_gate", "attn_gate"}}, {"ssm_beta", {"ssm_beta_alpha", "ssm_alpha"}}};
+      {"attn_qkv", {"attn_qkv_gate", "attn_gate"}},
+      {"ssm_beta", {"ssm_beta_alpha", "ssm_alpha"}},
+      {"hc_attn_down", {"hc_attn_down_inject", "hc_attn_inject"}},
+      {"hc_ffn_down", {"hc_ffn_down_inject", "hc_ffn_inject"}}};
   for (const GgufPlace& place : places) {
     if (!kJoined.contains(place.module)) continue;
     const auto& [both, other] = kJoined.at(place.module);
@@ -84,6 +88,10 @@ class Unpacker {
         file_(with_layers_apart(file, places_)) {
     check_tensors();
     for (const Places places : by_parameter(places_)) plan(places);
+    for (const Parameter& parameter : network_.parameters) {
+      if (const std::string_view key = gguf_key_of(parameter); !key.empty())
+        plan_list(parameter, fmt::format("{}.{}", architecture_of(file).name, key));
+    }
   }
 
   int64_t size() const { return size_; }
@@ -110,12 +118,15 @@ class Unpacker {
 
   const GgufTensor& at(const GgufPlace& place) const { return file_.tensors.at(place.name); }
 
-  // The layers after the last are MTP heads. One that takes earlier keys may still have its own.
+  // The layers after the last are MTP heads. One that takes earlier keys, or an earlier
+  // indexer's choice, may still have its own.
   bool is_spare(const std::string& name) const {
     if (!name.starts_with("blk.")) return false;
     const std::vector<LayerSpec>& layers = network_.spec().layers;
     const size_t layer = std::strtoull(&name[4], nullptr, 10);
     if (layer >= layers.size()) return true;
+    if (const auto* latent = std::get_if<LatentAttentionSpec>(&layers[layer].mixer))
+      return latent->indexer && latent->indexer->choice == Sharing::takes;
     const auto* attention = std::get_if<AttentionSpec>(&layers[layer].mixer);
     return attention != nullptr && attention->keys_and_values == Sharing::takes;
   }
@@ -167,14 +178,26 @@ class Unpacker {
         are(GgufType::mxfp4))
       return plan_mxfp4(places);
     const GgufTensor& tensor = at(first);
-    if (is_layer && !parameter.in_by_out && tensor.format().run > 0 && are(tensor.type) &&
-        (places.size() == 1 || first.is_stack))
+    if (parameter.role == Role::table && are(GgufType::i32)) return plan_copy(places, DType::i32);
+    if ((is_layer || first.is_table()) && !parameter.in_by_out && tensor.format().run > 0 &&
+        are(tensor.type) && (places.size() == 1 || first.is_stack))
       return plan_blocks(places);
     if (!parameter.in_by_out && (are(GgufType::f16) || are(GgufType::bf16)))
       return plan_copy(places, are(GgufType::f16) ? DType::f16 : DType::bf16);
     const int64_t offset = reserve(parameter.name, {DType::f32, parameter.shape});
     jobs_.emplace_back([=, this](char* memory) {
       read_gguf_parameter(file_, places, reinterpret_cast<float*>(memory + offset));
+    });
+  }
+
+  void plan_list(const Parameter& parameter, const std::string& key) {
+    const Json list = file_.metadata.json().value(key, Json());
+    if (!list.is_array() || std::ssize(list) != parameter.shape[0] ||
+        !std::ranges::all_of(list, [](const Json& each) { return each.is_number_integer(); }))
+      file_.metadata.reject(key, fmt::format("expected {} whole numbers", parameter.shape[0]));
+    const int64_t offset = reserve(parameter.name, {DType::i64, parameter.shape});
+    jobs_.emplace_back([offset, values = list.get<std::vector<int64_t>>()](char* memory) {
+      std::ranges::copy(values, reinterpret_cast<int64_t*>(memory + offset));
     });
   }
 

@@ -54,7 +54,7 @@ export function tryCard(run) {
 }
 
 export function exportCard(run) {
-  const formats = run.input === "prompt" ? ["safetensors", "gguf:q8_0", "gguf:q4_k", "onnx"] : ["safetensors", "onnx"];
+  const formats = run.input === "prompt" ? ["safetensors", "gguf:q8_0", "gguf:q4_k_m", "onnx"] : ["safetensors", "onnx"];
   const choice = select(formats.map((format) => [format, t(`format.${format}`)]));
   const outcome = h("div.stack", { id: "exported" });
   const write = async () => {

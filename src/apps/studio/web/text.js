@@ -212,7 +212,7 @@ const TEXTS = {
   "format": ["Format", "格式"],
   "format.safetensors": ["Hugging Face (safetensors)", "Hugging Face（safetensors）"],
   "format.gguf:q8_0": ["GGUF for llama.cpp, 8 bits", "GGUF（llama.cpp），8 位"],
-  "format.gguf:q4_k": ["GGUF for llama.cpp, 4 bits", "GGUF（llama.cpp），4 位"],
+  "format.gguf:q4_k_m": ["GGUF for llama.cpp, 4 bits", "GGUF（llama.cpp），4 位"],
   "format.onnx": ["ONNX", "ONNX"],
   "file": ["File", "文件"],
   "size": ["Size", "大小"],
