@@ -68,7 +68,9 @@ Recipe layout_of(const DeploymentOptions& options) {
         given, ranks);
   }
   recipe.nproc = ranks;
-  if (ranks > 1) check_layout(layout_of(recipe), source_of(options).spec());
+  const std::string fault =
+      ranks > 1 ? layout_fault(layout_of(recipe), source_of(options).spec()) : "";
+  if (!fault.empty()) throw InputError("{}; choose a size that does", fault);
   return recipe;
 }
 

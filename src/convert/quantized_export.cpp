@@ -118,6 +118,12 @@ class Quantizer {
     // don't.
     if (model_.source.task() != Task::text_generation)
       kept.insert(kept.end(), {"pooler.dense", "proj_out"});
+    // transformers looks up a module by its own name for it, which may not be the file's.
+    std::map<std::string_view, std::string> module_names;
+    for (const auto& [name, entry] : model_.stored.entries()) {
+      if (name != entry.name && name != kHeadName)
+        module_names[entry.name] = name.substr(0, name.rfind('.'));
+    }
     TensorSources tensors;
     for (const SavedTensor& tensor : files_.tensors) {
       if (const auto found = replacements_.find(tensor.name); found != replacements_.end()) {
@@ -125,9 +131,11 @@ class Quantizer {
         continue;
       }
       tensors.push_back(tensor);
-      if (tensor.type.shape.size() == 2 && tensor.name.ends_with(".weight") &&
-          tensor.name != kHeadName)
-        kept.push_back(tensor.name.substr(0, tensor.name.rfind('.')));
+      if (tensor.type.shape.size() != 2 || !tensor.name.ends_with(".weight") ||
+          tensor.name == kHeadName)
+        continue;
+      kept.push_back(tensor.name.substr(0, tensor.name.rfind('.')));
+      if (module_names.contains(tensor.name)) kept.push_back(module_names.at(tensor.name));
     }
     write_model_weights(folder, tensors, std::llround(recipe_.export_size * 1e9));
     require_finite(read_model_weights(folder), model_.source.name);
@@ -155,6 +163,8 @@ class Quantizer {
     if ((layer.kind != Linear::Kind::module && !is_stack) || weight.in_by_out ||
         weight.in_mtp_head || weight.in_head)
       return false;
+    // transformers loses the scales of a module whose own name ends so.
+    if (layer.name.ends_with("weight")) return false;
     const Shape& shape = model_.stored.entries_of(weight)[0]->shape;
     if (shape.size() != 2) return false;
     if (recipe_.quant_type == QuantType::fp8) return fills_blocks(layer, kInputRun);

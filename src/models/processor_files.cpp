@@ -75,7 +75,8 @@ void read_size(const Config& settings, ImageProcessor& processor) {
 
 void read_settings(const Config& settings, ImageProcessor& processor) {
   settings.require("do_resize", "true");
-  settings.require("do_pan_and_scan", "false");
+  if (settings.is_set("do_pan_and_scan"))
+    processor.fault = "the model's do_pan_and_scan is not implemented; set it to false";
   require_side(settings, "patch_size", processor.patch);
   read_size(settings, processor);
   read_pixel_settings(settings, processor);
@@ -180,7 +181,9 @@ ModelSpec with_processor(ModelSpec spec, const ModelSource& source) {
   if (const std::optional<Config> settings = settings_of(kImageSection)) {
     read_settings(*settings, processor);
   } else {
-    processor.missing_file = source.folder / kOwnProcessorFile;
+    processor.fault =
+        fmt::format("{} is missing, which says how the model takes an image; copy it there",
+                    (source.folder / kOwnProcessorFile).string());
   }
   if (const std::optional<Config> settings = settings_of(kVideoSection);
       settings && processor.video)

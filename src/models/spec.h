@@ -292,6 +292,8 @@ struct StorageSpec {
   std::vector<std::pair<std::string, std::string>> module_renames;
   // Parts of the names of tensors that are not parameters. These are kept, unread.
   std::vector<std::string> unread{".rotary_emb.inv_freq"};
+  // Modules that lie beside the body, such as a vision tower, whether or not they are loaded.
+  std::vector<std::string> beside_body;
   QuantFormat linears = QuantFormat::none;
   QuantFormat experts = QuantFormat::none;
   Packer packer = Packer::none;

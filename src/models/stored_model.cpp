@@ -24,15 +24,17 @@ std::string transformers_name(std::string name, const ModelSpec& spec) {
   }
   name.erase(0, 1);
   if (name == kHeadName) return name;
-  std::string beside = std::string(kVisionRoot) + name;
-  return part_of(spec, beside) == ModelPart::language ? body + name : beside;
+  const auto holds_it = [&](const std::string& module) { return name.starts_with(module + "."); };
+  return (std::ranges::any_of(spec.storage.beside_body, holds_it) ? std::string(kVisionRoot)
+                                                                  : body) +
+         name;
 }
 
 // Whether a tensor lies outside the body of a classifier or an embedder.
 bool is_head_tensor(const std::string& name, const ModelSpec& spec, bool has_prefix) {
   if (predicts_tokens(spec.head.task)) return false;
   if (name.starts_with("score.") || name.starts_with("classifier.")) return true;
-  return has_prefix && !spec.vision && !name.starts_with(spec.names.body);
+  return has_prefix && spec.storage.beside_body.empty() && !name.starts_with(spec.names.body);
 }
 
 std::string without_ending(const std::string& name, std::string_view ending) {
@@ -137,7 +139,7 @@ StoredModel::StoredModel(TensorMap tensors, const ModelSpec& spec, fs::path fold
     if (skips_head && name == kHeadName) continue;
     // A body that was saved alone, or under early names, is saved as its new class has it.
     if (!predicts_tokens(spec.head.task) && entry.quant_format == QuantFormat::none &&
-        (!spec.is_causal || name.ends_with(entry.name)))
+        spec.storage.beside_body.empty() && (!spec.is_causal || name.ends_with(entry.name)))
       entry.name = name;
     const auto [known, is_new] = entries_.emplace(name, entry);
     if (is_new) continue;

@@ -3,6 +3,7 @@
 #include "prune/config.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
@@ -57,7 +58,14 @@ class PrunedConfig {
         json_(given_.json()) {
     const ModelSpec spec = describe(config);
     for (const int64_t index : layers) layers_.push_back(resized(spec.layers[index], sizes));
-    fits_tables_ = !spec.layer_inputs || layers.size() == spec.layers.size();
+    // Per-layer embeddings have columns for every layer, and transformers cannot run a hybrid model
+    // that has lost all its attention.
+    const auto attends = [](const LayerSpec& layer) {
+      return std::holds_alternative<AttentionSpec>(layer.mixer);
+    };
+    is_possible_ =
+        (!spec.layer_inputs || layers.size() == spec.layers.size()) &&
+        std::ranges::any_of(layers_, attends) == std::ranges::any_of(spec.layers, attends);
     set_sizes(sizes);
     set_mixers();
     set_feed_forwards();
@@ -67,7 +75,7 @@ class PrunedConfig {
 
   bool is_right() const {
     try {
-      return fits_tables_ && describe({std::make_shared<const Json>(json()), ""}).layers == layers_;
+      return is_possible_ && describe({std::make_shared<const Json>(json()), ""}).layers == layers_;
     } catch (const InputError&) {
       return false;
     }
@@ -149,6 +157,17 @@ class PrunedConfig {
       json_[key] = Json::array();
       for (const int64_t index : layers) json_[key].push_back(given_.json()[key][index]);
     }
+    if (const char* key = "per_layer_config"; given_.is_set(key)) {
+      json_[key] = Json::object();
+      for (const auto& [number, settings] : given_.json()[key].items()) {
+        const auto place = std::ranges::find(layers, std::strtoll(number.c_str(), nullptr, 10));
+        if (place != layers.end()) json_[key][std::to_string(place - layers.begin())] = settings;
+      }
+    }
+    if (const char* key = "num_kv_shared_layers"; given_.has(key))
+      json_[key] =
+          layers.end() - std::ranges::lower_bound(
+                             layers, given_.count("num_hidden_layers", 0) - given_.count(key));
     if (const char* key = "max_window_layers"; given_.has(key))
       json_[key] = std::ranges::lower_bound(layers, given_.count(key)) - layers.begin();
     for (const char* key : {"num_nextn_predict_layers", "num_mtp_layers"}) {
@@ -158,8 +177,8 @@ class PrunedConfig {
   }
 
   Json whole_;
-  bool is_nested_;    // The layers' settings are in text_config.
-  bool fits_tables_;  // Per-layer embeddings have columns for every layer.
+  bool is_nested_;  // The layers' settings are in text_config.
+  bool is_possible_;
   Config given_;
   Json json_;
   std::vector<LayerSpec> layers_;

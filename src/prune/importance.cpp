@@ -45,12 +45,15 @@ Shape choose_layers(const Model& model, GatedModel& gated, const PrunedSizes& si
   if (!is_current[0]) loss = gated.loss({kept}, rows);
   while (std::ssize(kept) > sizes.layers) {
     show_status(fmt::format("choosing layers: {} more to drop", std::ssize(kept) - sizes.layers));
-    // Some model can always be described, since the last layer can go.
     Shape by_harm = kept;
     std::ranges::stable_sort(by_harm, {}, [&](int64_t layer) { return harm[layer]; });
-    const int64_t best = *std::ranges::find_if(by_harm, [&](int64_t layer) {
-      return layer == kept.back() || can_describe(model.config, without(layer), sizes);
-    });
+    const auto found = std::ranges::find_if(
+        by_harm, [&](int64_t layer) { return can_describe(model.config, without(layer), sizes); });
+    if (found == by_harm.end())
+      throw InputError(
+          "keep_layers: config.json cannot describe fewer than {} of these layers; raise it",
+          kept.size());
+    const int64_t best = *found;
     if (is_current[best]) {
       kept = without(best);
       loss += harm[best];

@@ -96,7 +96,14 @@ PrunedSizes sizes_for(const Config& config, const KeptShares& shares) {
   if ((spec.vision && !spec.vision->processor.is_optional) || spec.encoder)
     throw InputError("a {} model reads images or sound; only models for text are pruned", family);
   PrunedSizes sizes{share_of(std::ssize(spec.layers), shares.layers)};
-  const Shape first_layers = identity_axes(sizes.layers);
+  // A family may need its last layer, as Gemma 4 does.
+  Shape some_layers = identity_axes(sizes.layers);
+  if (!can_describe(config, some_layers, sizes)) some_layers.back() = std::ssize(spec.layers) - 1;
+  if (sizes.layers < std::ssize(spec.layers) && !can_describe(config, some_layers, sizes))
+    throw InputError(
+        "keep_layers: the config.json of this {} model cannot describe {} of its layers; raise or "
+        "remove the key",
+        family, sizes.layers);
   bool drops_any = sizes.layers < std::ssize(spec.layers);
   const auto add = [&](Units::Kind kind, std::string_view key, double share, auto count_for) {
     if (share == 1) return;
@@ -104,7 +111,7 @@ PrunedSizes sizes_for(const Config& config, const KeptShares& shares) {
     if (kept.count == count_for(spec, 1).count) return;
     sizes.units[kind] = kept;
     drops_any = true;
-    if (can_describe(config, first_layers, sizes)) return;
+    if (can_describe(config, some_layers, sizes)) return;
     throw InputError("{}: the config.json of a {} model cannot describe fewer; remove the key", key,
                      family);
   };

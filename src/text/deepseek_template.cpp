@@ -18,8 +18,12 @@ constexpr std::string_view kDeepSeekStart = R"jinja(
   {{- content if content is string else content | map(attribute='text') | join -}}
 {%- endmacro -%}
 {%- macro reply(message, shows_thoughts) -%}
-  {{- (message.reasoning_content or '') + '</think>' if shows_thoughts -}}
-  {{- text_of(message) -}}
+  {%- set thoughts, text = message.reasoning_content or '', text_of(message) -%}
+  {%- if not thoughts and '</think>' in text -%}
+    {%- set thoughts, text = text.split('</think>', 1) -%}
+    {%- set thoughts, text = thoughts.split('<think>', 1)[-1] | trim, text.lstrip('\n') -%}
+  {%- endif -%}
+  {{- (thoughts + '</think>' if shows_thoughts else '') + text -}}
   {%- for call in message.tool_calls or [] -%}
     {%- set function = call.function or call -%}
     {{- '\n\n<｜DSML｜' + block + '>' if loop.first -}}

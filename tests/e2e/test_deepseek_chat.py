@@ -32,6 +32,19 @@ def test_a_saved_model_renders_as_the_makers_script(family, thinks, tmp_path):
 
 
 @pytest.mark.parametrize("family", SCRIPTS)
+def test_thoughts_may_lie_in_a_replys_text(family, tmp_path):
+    cases = cases_of(family, thinks=True)
+    rows = [conversation(case["seed"]) for case in cases]
+    for message in (
+        each for row in rows for each in row["messages"] if "reasoning_content" in each
+    ):
+        thoughts = message.pop("reasoning_content")
+        message["content"] = f"<think>\n{thoughts}\n</think>\n\n{message['content']}"
+    found, _ = run_tokenize(model_of(family, tmp_path, SCRIPT), rows)
+    assert [row["text"] for row in found] == [case["text"] for case in cases]
+
+
+@pytest.mark.parametrize("family", SCRIPTS)
 def test_each_reply_is_trained_with_its_thoughts(family, tmp_path):
     rows = [row for row in map(conversation, range(8)) if not row.pop("add_generation_prompt")]
     keys = dict(train_dataset_path=write_rows(tmp_path / "rows.jsonl", rows), max_seq_len=8192)

@@ -102,6 +102,7 @@ def test_a_classifier_is_measured_on_the_evaluation_data(tmp_path):
     ("model", "keys", "message"),
     [
         ("models/llama", {}, "nothing would be dropped"),
+        ("models/gemma4_text", dict(keep_layers=0.75), "cannot describe 3 of its layers"),
         ("models/llama", dict(keep_layers=0.9), "nothing would be dropped"),
         ("models/llama", dict(keep_layers=0), "keep_layers"),
         ("models/llama", dict(keep_mlp=1.5), "keep_mlp"),

@@ -34,6 +34,10 @@ def main():
     torch.save(state, FOLDER / "views_protocol4.bin", pickle_protocol=4)
     dense = {name: each.detach().contiguous().clone() for name, each in tensors.items()}
     save_file(dense, FOLDER / "views.safetensors")
+    weight = torch.nn.Parameter(tensors["offset"].clone())
+    weight.note = 1  # As transformers marks its parameters.
+    wrapped = dict(model={"module._orig_mod.offset": weight}, loss=torch.ones(()))
+    torch.save(wrapped | dict(optimizer=dict(state={0: torch.ones(2)})), FOLDER / "wrapped.bin")
     torch.save(torch.nn.Linear(1, 1), FOLDER / "module.bin")
 
     root = FOLDER / "torch"

@@ -68,10 +68,7 @@ ImageSize size_before_tiles(ImageSize size, int32_t longer) {
 
 void refuse_unreadable(const ImageProcessor& processor, ImageSize size, double elongation,
                        std::string_view name) {
-  if (!processor.missing_file.empty()) {
-    throw InputError("{}: {} is missing, which says how the model takes an image; copy it there",
-                     name, processor.missing_file);
-  }
+  if (!processor.fault.empty()) throw InputError("{}: {}", name, processor.fault);
   if (std::max(elongation, 1 / elongation) > kMostElongation) {
     throw InputError("{}: the image has {} x {} pixels; one side may be at most {} times the other",
                      name, size.width, size.height, kMostElongation);
@@ -146,7 +143,7 @@ std::string ImageProcessor::key() const {
                      raises_short_side, tile, splits, is_optional, fmt::join(marks.opening, ","),
                      fmt::join(marks.closing, ","), marks.margin, marks.row_break, marks.last_break,
                      clips.token, clips.least_pixels, clips.most_pixels, clips.positions_per_second,
-                     clips.opening, clips.closing, clips.fault + missing_file);
+                     clips.opening, clips.closing, clips.fault + fault);
 }
 
 }  // namespace proa

@@ -67,7 +67,7 @@ struct ImageProcessor {
   // The model is also used for text alone. Its template then takes plain strings, and a job without
   // images leaves its tower unread.
   bool is_optional = false;
-  std::string missing_file;  // If set, the model lacks these settings, and can take no image.
+  std::string fault;  // If set, it is why the model can take no image. Text still works.
 
   int32_t cell() const { return patch * merge; }
   int32_t placeholder() const { return marks.placeholder.value_or(token); }

@@ -184,6 +184,8 @@ void place_images(const RowValue& row, Conversation* conversation) {
   std::vector<RowValue> images, videos;
   if (!listed.is_empty()) images = listed.one_or_more();
   if (!clips.is_empty()) videos = has_one_video ? std::vector{clips} : clips.one_or_more();
+  if (!videos.empty() && row["fps"].is_set())
+    row["fps"].reject(R"(none here; write each video as {"video": FRAMES, "fps": RATE})");
   if (conversation != nullptr) return conversation->place_media(images, videos);
   for (const RowValue* list : {&listed, &clips}) {
     if (!list->is_empty()) list->reject("none, as only a conversation can show an image");

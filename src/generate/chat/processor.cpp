@@ -186,7 +186,10 @@ Json ChatProcessor::for_template(const Json& messages) const {
 
 Expansion ChatProcessor::expansion_for(const ShownFiles& shown) const {
   const auto& [place, bytes] = shown.files.at(0);
-  if (!image_processor_) throw InputError("{}: {} is not a vision-language model", place, name);
+  if (!image_processor_)
+    throw InputError(
+        "{}: {} is not a vision-language model, or runs on several ranks, which read no images",
+        place, name);
   const std::optional<double>& rate = shown.frames_per_second;
   return expansion_of(
       {place, image_size(bytes, place), rate ? std::ssize(shown.files) : 0, rate.value_or(0)},

@@ -129,6 +129,18 @@ std::string newest_commit(HubClient& client, const RepositoryId& id, ModelParts 
                    id.repository);
 }
 
+void refuse_folder_of_gguf(const fs::path& folder) {
+  std::error_code unreadable;
+  fs::path gguf;
+  for (const fs::path& file : fs::directory_iterator(folder, unreadable)) {
+    if (file.extension() == ".json") return;
+    if (file.extension() == ".gguf") gguf = file;
+  }
+  if (!gguf.empty())
+    throw InputError("{}: it has no config.json; name a GGUF file itself, such as {}",
+                     folder.string(), gguf.string());
+}
+
 fs::path download(const HubCache& cache, const RepositoryId& id, ModelParts parts,
                   HubClient::Retry retry) {
   HubClient client(id.repository);
@@ -161,7 +173,10 @@ std::optional<fs::path> find_cached_model(const std::string& id) {
 
 fs::path resolve_model(const std::string& folder_or_id, ModelParts parts) {
   std::error_code unreadable;
-  if (fs::is_directory(folder_or_id, unreadable)) return folder_or_id;
+  if (fs::is_directory(folder_or_id, unreadable)) {
+    refuse_folder_of_gguf(folder_or_id);
+    return folder_or_id;
+  }
   if (names_gguf_file(folder_or_id)) return resolve_gguf(folder_or_id);
   if (fs::exists(folder_or_id, unreadable)) {
     throw InputError("{}: this is a file; name the folder that holds config.json", folder_or_id);

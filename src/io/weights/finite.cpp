@@ -33,7 +33,10 @@ bool is_finite(const StoredTensor& tensor) {
 
 void require_finite(const TensorMap& tensors, std::string_view origin) {
   for (const auto& [name, tensor] : tensors) {
-    if (!is_finite(tensor))
+    // A layer that Gemma 4 does not clamp has infinite bounds.
+    const bool is_bound =
+        tensor.type.shape.empty() && (name.ends_with("_min") || name.ends_with("_max"));
+    if (!is_bound && !is_finite(tensor))
       throw InputError("{}: tensor {} is not finite; export an earlier checkpoint", origin, name);
     tensor.file->release(tensor.bytes);
   }

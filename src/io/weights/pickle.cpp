@@ -69,7 +69,9 @@ constexpr auto kPlainGlobals = std::to_array<std::pair<std::string_view, std::st
     {"numpy", " ndarray dtype "},
     {"numpy.core.multiarray", " _reconstruct "},
     {"numpy._core.multiarray", " _reconstruct "},
-    {"torch._utils", " _rebuild_tensor _rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_parameter "},
+    {"torch._utils",
+     " _rebuild_tensor _rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_parameter "
+     "_rebuild_parameter_with_state "},
     {"torch.storage", " UntypedStorage "},
     {"torch",
      " Size BoolStorage ByteStorage CharStorage ShortStorage IntStorage LongStorage HalfStorage "

@@ -67,6 +67,26 @@ std::string latin1_bytes(std::string_view text) {
   return bytes;
 }
 
+// A training loop's checkpoint has the weights under a key, beside the optimizer's state.
+const PickleValue& weights_in(const PickleValue& root) {
+  for (size_t i = 0; root.kind == PickleValue::Kind::dict && i < root.items.size(); i += 2) {
+    constexpr std::array kKeys{"state_dict", "model_state_dict", "model", "module"};
+    if (std::ranges::count(kKeys, root.items[i]->text) > 0 &&
+        root.items[i + 1]->kind == PickleValue::Kind::dict)
+      return *root.items[i + 1];
+  }
+  return root;
+}
+
+// DistributedDataParallel and torch.compile put their own names into a model's.
+std::string without_wrappers(std::string name) {
+  constexpr std::string_view kCompiled = "_orig_mod.";
+  constexpr std::string_view kParallel = "module.";
+  for (size_t at = 0; (at = name.find(kCompiled)) != std::string::npos;)
+    name.erase(at, kCompiled.size());
+  return name.substr(name.starts_with(kParallel) ? kParallel.size() : 0);
+}
+
 class PickledFile {
  public:
   explicit PickledFile(const fs::path& file)
@@ -121,9 +141,10 @@ class PickledFile {
     return tensors_in(contents.root());
   }
 
-  TensorMap tensors_in(const PickleValue& dict) {
+  TensorMap tensors_in(const PickleValue& root) {
+    const PickleValue& dict = weights_in(root);
     for (size_t i = 0; dict.kind == Kind::dict && i < dict.items.size(); i += 2) {
-      name_ = name_in(*dict.items[i]);
+      name_ = without_wrappers(std::string(name_in(*dict.items[i])));
       if (name_ == "UnpackBigParamInfor@@") {
         throw InputError("{}: Paddle cut its large tensors into slices; save it with protocol=4",
                          path_);

@@ -98,9 +98,8 @@ VisionSpec plain_tower(const Config& config, const Config& vision, const std::st
 }  // namespace
 
 ModelSpec without_tower(ModelSpec spec) {
-  std::vector<std::string> modules = spec.vision->aligners;
-  modules.push_back(spec.vision->tower);
-  for (const std::string& module : modules) spec.storage.unread.push_back("." + module + ".");
+  for (const std::string& module : spec.storage.beside_body)
+    spec.storage.unread.push_back("." + module + ".");
   for (Rotary* rotary : rotaries_of(spec)) rotary->axes.clear();
   spec.vision.reset();
   return spec;
@@ -230,6 +229,9 @@ ModelSpec with_vision(ModelSpec spec, VisionSpec vision, const std::string& deco
   spec.names.body = fmt::format("{}{}.", kVisionRoot, decoder);
   spec.storage.renames.insert(spec.storage.renames.begin(),
                               {{".model.", "."}, {"." + decoder + ".", "."}});
+  std::vector<std::string>& beside = spec.storage.beside_body;
+  beside.insert(beside.end(), vision.aligners.begin(), vision.aligners.end());
+  beside.push_back(vision.tower);
   vision.has_mrope = std::ranges::any_of(rotaries_of(spec),
                                          [](const Rotary* each) { return !each->axes.empty(); });
   spec.vision = std::make_shared<const VisionSpec>(std::move(vision));

@@ -38,6 +38,13 @@ TEST(Pickle, GivesPyTorchsViewsInEachFormat) {
   }
 }
 
+TEST(Pickle, FindsTheWeightsInATrainingLoopsCheckpoint) {
+  const TensorMap expected = read_safetensors(fixture("model_files/views.safetensors"));
+  const TensorMap tensors = read_pickled_weights(fixture("model_files/wrapped.bin"));
+  EXPECT_EQ(tensors.size(), 1);
+  EXPECT_EQ(tensors.at("offset").bytes, expected.at("offset").bytes);
+}
+
 TEST(Pickle, GivesPaddlesArrays) {
   const std::array<float, 6> wide{-2, -1, 0, 1, 2, 3};
   const std::array<uint16_t, 6> narrow{0xC000, 0xBF80, 0, 0x3F80, 0x4000, 0x4040};

@@ -62,6 +62,7 @@ ModelSpec family::gemma4(const Config& given) {
   spec.tied_head = config.flag("tie_word_embeddings", true);
   spec.names.body = "model.language_model.";
   spec.storage.unread.insert(spec.storage.unread.end(), {".audio_tower.", ".embed_audio."});
+  spec.storage.beside_body = {"audio_tower", "embed_audio", "vision_tower", "embed_vision"};
   if (!config.has("vision_config")) return spec;
 
   const Config settings = config.object("vision_config").with_defaults(R"({"hidden_size": 768,
