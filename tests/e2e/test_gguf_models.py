@@ -169,7 +169,6 @@ def test_a_large_table_stays_quantized(tmp_path):
             assert server.ask("/v1/completions", dict(prompt="the", max_tokens=2))[0] == 200
             status = Path(f"/proc/{server.process.pid}/status").read_text()
         peaks.append(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10)
-    print(peaks)
     assert peaks[0] - peaks[1] < 4 * rows * width
 
 
@@ -198,10 +197,25 @@ def test_the_cache_is_small_and_never_stale(quantized, tmp_path, monkeypatch):
     assert len(list(cache.iterdir())) == 5
 
 
-def test_several_ranks_take_a_file(quantized):
+@pytest.mark.parametrize(
+    "method",
+    [dict(fine_tuning="full"), dict(fine_tuning="lora", add_special_tokens="<new>")],
+    ids=["full", "new tokens"],
+)
+def test_a_quantized_table_trains_as_its_values(method, quantized, tmp_path):
+    keys, file = quantized
+    for name, model in [("ours", file), ("wanted", export(file, tmp_path / "back"))]:
+        own = dict(model_name_or_path=model, output_dir=tmp_path / name)
+        succeed("train", **SGD | keys | method | own)
+    losses = [eval_loss(tmp_path / n, keys["train_dataset_path"]) for n in ("ours", "wanted")]
+    assert losses[0] == pytest.approx(losses[1], 1e-5)
+
+
+@pytest.mark.parametrize("layout", ["tensor", "pipeline", "zero3"])
+def test_several_ranks_take_a_file(layout, quantized):
     keys, file = quantized
     rows = keys["train_dataset_path"]
-    assert eval_loss(file, rows, **LAYOUTS["tensor"]) == pytest.approx(eval_loss(file, rows), 1e-5)
+    assert eval_loss(file, rows, **LAYOUTS[layout]) == pytest.approx(eval_loss(file, rows), 1e-5)
 
 
 def test_a_file_that_cannot_run_is_refused_by_its_cause(tmp_path):

@@ -1,5 +1,8 @@
 #include "io/gguf/architectures.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
