@@ -37,7 +37,7 @@ std::vector<WordSplitter> make_splitters() {
       {{"llama-bpe", "llama3", "llama-v3", "lfm2", "glm4"}, {llama3(digits)}, true},
       {{"tekken", "pixtral"}, {by_case("", digit)}, true},
       {{"gpt-4o", "llama4"}, {by_case(endings + "?", digits)}},
-      {{"deepseek-v3"},
+      {{"deepseek-v3", "joyai-llm"},
        {digits, "[一-龥぀-ゟ゠-ヿ]+",
         R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*)" +
             spaces}}};
