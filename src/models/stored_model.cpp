@@ -97,7 +97,7 @@ void drop_empty_biases(std::map<std::string, StoredModel::Entry>& entries, const
 
 std::vector<const TensorMap::value_type*> tensors_beside(const StoredModel::Entry& entry) {
   if (entry.packed) return entry.packed->beside;
-  std::vector parts{entry.scales, entry.unpacked_shape};
+  std::vector parts{entry.scales, entry.unread};
   std::erase(parts, nullptr);
   return parts;
 }
@@ -173,8 +173,7 @@ StoredModel::Entry StoredModel::entry_for(const TensorMap::value_type& tensor) c
                                           without_ending(name, "blocks") + "scales",
                                           name.substr(0, name.rfind(".shard_")) + ".weight_scale"});
   if (entry.scales == nullptr) return entry;
-  entry.unpacked_shape =
-      first_present(tensors_, {module + "activation_scale", module + "input_scale"});
+  entry.unread = first_present(tensors_, {module + "activation_scale", module + "input_scale"});
   if (has_blocks) {
     entry.name = without_ending(name, "_blocks");
     entry.in_by_out = true;

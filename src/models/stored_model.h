@@ -21,8 +21,9 @@ class StoredModel {
     const TensorMap::value_type* data = nullptr;
     const TensorMap::value_type* scales = nullptr;
     QuantFormat quant_format = QuantFormat::none;
-    bool in_by_out = false;                                 // Its codes are those of the transpose.
-    const TensorMap::value_type* unpacked_shape = nullptr;  // Packed integers have a third tensor.
+    bool in_by_out = false;  // Its codes are those of the transpose.
+    // A third tensor, which is kept unread: the shape of packed integers, or an input's FP8 scale.
+    const TensorMap::value_type* unread = nullptr;
     std::shared_ptr<const PackedWeight> packed;  // If set, the codes are repacked as they are read.
   };
   using Entries = std::vector<const Entry*>;
