@@ -3,6 +3,7 @@
 #include "api/padded_batch.h"
 #include "convert/export.h"
 #include "engine/ops/ops.h"
+#include "io/gguf/folder.h"
 #include "io/programs/tracing.h"
 #include "models/companions.h"
 #include "proa/files.h"
@@ -67,6 +68,7 @@ void write_program(const fs::path& file, const Exportable& model, int64_t length
 }  // namespace
 
 fs::path find_program(const fs::path& model) {
+  if (names_gguf_file(model)) return {};
   std::error_code unknown;
   const fs::path file = fs::is_directory(model, unknown) ? model / "model.proa" : model;
   return fs::is_regular_file(file, unknown) || model.extension() == ".proa" ? file : fs::path();

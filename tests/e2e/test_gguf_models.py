@@ -157,6 +157,10 @@ def test_lora_trains_on_a_file_as_on_its_values(quantized, tmp_path):
         assert eval_loss(model, rows) == pytest.approx(eval_loss(tmp_path / "wanted", rows), 1e-5)
 
 
+def test_a_file_is_not_taken_for_a_saved_program(quantized, tmp_path):
+    assert export(quantized[1], tmp_path / "model.proa", program_length=4).is_file()
+
+
 def test_a_large_table_stays_quantized(tmp_path):
     rows, width = 60_000, 256
     keys = gguf_files.make_case(tmp_path, "llama_tied", vocab_size=rows, hidden_size=width)
