@@ -65,7 +65,7 @@ Tensor next_token_loss(const Network& network, const PaddedBatch& batch, const T
   const Tensor next = roll(batch.by_token(own), -1, 0);
   const Tensor row_end = reshape(slice(batch.tokens.mask, 1, 1, 2), {-1});
   const Tensor classes = where(less(iota(next.extent(0)) + 1, row_end), next, -1);
-  const Tensor scores = network.log_probs(states, classes);
+  const Tensor scores = network.log_probs(states, classes, 0, batch.tokens.noise);
   Tensor loss = -sum(scores) / sum(not_equal(classes, -1));
   for (const Tensor& layer_loss : auxiliary.balance_losses)
     loss = loss + layer_loss * (balance / labels.extent(0));

@@ -21,7 +21,8 @@ MicroBatch micro_batch_of(const ForwardPass& pass) {
   MicroBatch batch{.input_ids = pass.tokens.ids, .hidden_states = pass.states};
   if (batch.input_ids) batch.rows = floor_divide(pass.batch.sequences(), 2);
   const bool has_vocabulary = predicts_tokens(head.task);
-  batch.logits = has_vocabulary ? pass.network.logits(pass.states) : pass.logits();
+  batch.logits =
+      has_vocabulary ? pass.network.logits(pass.states, pass.tokens.noise) : pass.logits();
   if (has_vocabulary || head.task == Task::token_classification) {
     batch.labels = pass.batch.targets();
     batch.mask = not_equal(batch.labels, kIgnoreLabel);

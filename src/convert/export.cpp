@@ -6,6 +6,7 @@ namespace proa {
 
 ModelSource as_exported(ModelSource source) {
   if (source.adapter.empty()) source.quant_format = QuantFormat::none;
+  source.merges_tables = true;
   return source;
 }
 

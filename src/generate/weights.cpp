@@ -16,7 +16,8 @@ std::set<const Parameter*> rounded_by_products(const Network& network) {
   for (const Parameter* table : network.token_tables()) add(table);
   for (const Linear& layer : network.linears) {
     if (layer.kind != Linear::Kind::router) add(layer.weight);
-    if (layer.lora) found.insert({layer.lora->a, layer.lora->b});
+    if (const auto& lora = layer.lora)
+      found.insert({lora->a, lora->b, lora->initial_a, lora->initial_b});
   }
   return found;
 }

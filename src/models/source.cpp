@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/log.h"
+#include "core/strings.h"
 #include "io/hub/hub_cache.h"
 #include "models/adapter.h"
 #include "models/families/registry.h"
@@ -44,7 +45,7 @@ fs::path fetch_if_usable(const std::string& model, ModelParts parts, std::string
 }
 
 void set_recorded_base(ModelSource& source, ModelParts parts, std::string_view job) {
-  const fs::path file = source.adapter / kAdapterConfigFile;
+  const fs::path file = source.adapters().front() / kAdapterConfigFile;
   const Config config = Config::read(file);
   std::string model = config.text("base_model_name_or_path");
   const std::string revision = config.text("revision", "");
@@ -72,13 +73,20 @@ ModelSource locate_model(const std::string& model, const std::string& adapter, M
   if (model.empty() && adapter.empty())
     throw InputError("no model is given; set model_name_or_path");
   ModelSource source;
-  if (!adapter.empty()) source.adapter = resolve_model(adapter, parts);
+  std::error_code unreadable;
+  for (const std::string& name :
+       fs::is_directory(adapter, unreadable) ? std::vector{adapter} : split_list(adapter)) {
+    if (!source.adapter.empty())
+      source.merged_adapters.push_back(name_for_adapters(source.adapter));
+    source.adapter = resolve_model(name, parts);
+  }
   if (!model.empty()) {
     const fs::path folder = fetch_if_usable(model, parts, job);
     const bool has_adapter = fs::exists(folder / kAdapterConfigFile);
-    if (has_adapter && !adapter.empty() && !fs::equivalent(folder, source.adapter)) {
-      throw InputError("{} is an adapter, and so is lora_path; merge the first with proa export",
-                       model);
+    if (has_adapter && !source.adapter.empty() && !fs::equivalent(folder, source.adapter)) {
+      throw InputError(
+          "{} is an adapter, and so is lora_path; list both in lora_path, with a comma between",
+          model);
     }
     if (has_adapter) source.adapter = folder;
     // As in transformers, an adapter that lies in a whole model's folder is applied to that model.
@@ -88,10 +96,19 @@ ModelSource locate_model(const std::string& model, const std::string& adapter, M
   }
   if (source.folder.empty()) set_recorded_base(source, parts, job);
   if (!source.adapter.empty()) {
+    const std::vector<fs::path> earlier = recorded_merges(source.adapters().front());
+    source.merged_adapters.insert(source.merged_adapters.begin(), earlier.begin(), earlier.end());
     read_base_record(source);
     read_head_record(source);
   }
   return source;
+}
+
+void merge_as_it_loads(ModelSource& source) {
+  if (source.adapter.empty()) return;
+  source.merged_adapters.emplace_back(name_for_adapters(source.adapter));
+  source.adapter.clear();
+  source.new_tokens = {};
 }
 
 bool is_recorded_base(const std::string& model, const fs::path& adapter) {
@@ -144,6 +161,8 @@ ModelSpec ModelSource::base_spec() const {
 ModelSpec ModelSource::spec() const {
   ModelSpec result = base_spec();
   result.vocabulary = std::max(result.vocabulary, added_tokens().end);
+  for (const fs::path& merged : merged_adapters)
+    result.vocabulary = std::max(result.vocabulary, with_adapter(merged).added_tokens().end);
   return result;
 }
 
@@ -161,9 +180,30 @@ ModelSource ModelSource::without_adapter() const {
   return base;
 }
 
+ModelSource ModelSource::with_adapter(const fs::path& other) const {
+  ModelSource source{.name = name, .revision = revision, .folder = folder, .adapter = other};
+  read_base_record(source);
+  return source;
+}
+
+std::vector<fs::path> ModelSource::adapters() const {
+  std::vector<fs::path> all = merged_adapters;
+  if (!adapter.empty()) all.push_back(adapter);
+  return all;
+}
+
+bool ModelSource::edits_like(const ModelSource& other) const {
+  return quant_format == other.quant_format && new_tokens == other.new_tokens &&
+         merged_adapters == other.merged_adapters;
+}
+
 fs::path ModelSource::tokenizer_folder() const {
   if (extended_tokenizer) return *extended_tokenizer;
-  return !adapter.empty() && has_tokenizer_json(adapter) ? adapter : folder;
+  fs::path latest = folder;
+  for (const fs::path& each : adapters()) {
+    if (has_tokenizer_json(each)) latest = each;
+  }
+  return latest;
 }
 
 }  // namespace proa

@@ -19,12 +19,14 @@ struct ModelSource {
   fs::path adapter;            // Empty without one.
   bool is_base_named = false;  // The user named the base, so it need not be the adapter's own.
 
-  // An adapter records the next three, because it fits only the base that they give.
+  // An adapter records the next four, because it fits only the base that they give.
+  std::vector<fs::path> merged_adapters;  // They are added into the weights in turn, before it.
   QuantFormat quant_format = QuantFormat::none;  // Of the linear layers.
   TokenRange new_tokens;
   std::optional<HeadChoice> head;  // If unset, the head is the one that config.json declares.
 
   bool fp8 = false;
+  bool merges_tables = false;  // The adapter's changes to the token tables are added into those.
   std::shared_ptr<const fs::path> extended_tokenizer;  // If set, replaces the model's tokenizer.
   int64_t most_image_pixels = 0;   // If set, it lowers the limit of the model's preprocessing.
   int64_t least_image_pixels = 0;  // If set, it raises the lower limit.
@@ -54,15 +56,29 @@ struct ModelSource {
   // The base alone, with the same vocabulary.
   ModelSource without_adapter() const;
 
-  // The tokens that the model has beyond those of its base.
+  // The base with only this adapter, as that records it.
+  ModelSource with_adapter(const fs::path& other) const;
+
+  // The merged adapters, and then any other.
+  std::vector<fs::path> adapters() const;
+
+  // Whether both make the same changes to the base's weights as they load.
+  bool edits_like(const ModelSource& other) const;
+
+  // The tokens that the model has beyond those of its base and of merged adapters.
   TokenRange added_tokens() const;
 };
 
-// Finds, or downloads, a model and an optional adapter. `model` may itself be an adapter, or be
-// empty; the base is then the one that the adapter names. No weights are downloaded for a config
-// that Proa refuses, nor, if a `job` is named, for a model that fails require_generation(job).
+// Finds, or downloads, a model and an optional adapter, or several with commas, of which all but
+// the last are merged. `model` may itself be an adapter, or be
+// empty; the base is then the one that the first adapter names. No weights are downloaded for a
+// config that Proa refuses, nor, if a `job` is named, for a model that fails
+// require_generation(job).
 ModelSource locate_model(const std::string& model, const std::string& adapter, ModelParts parts,
                          std::string_view job = {});
+
+// Has the source's adapter merged like those before it, which leaves room for another.
+void merge_as_it_loads(ModelSource& source);
 
 // Whether a folder or Hub id holds a model, or an adapter for one, that does not generate text. It
 // fetches as little as it can.

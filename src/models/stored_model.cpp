@@ -12,7 +12,6 @@
 #include "models/vision/spec.h"
 
 namespace proa {
-namespace {
 
 std::string transformers_name(std::string name, const ModelSpec& spec) {
   const std::string& body = spec.names.body;
@@ -26,6 +25,8 @@ std::string transformers_name(std::string name, const ModelSpec& spec) {
   std::string beside = std::string(kVisionRoot) + name;
   return part_of(spec, beside) == ModelPart::language ? body + name : beside;
 }
+
+namespace {
 
 // Whether a tensor lies outside the body of a classifier or an embedder.
 bool is_head_tensor(const std::string& name, const ModelSpec& spec, bool has_prefix) {

@@ -70,6 +70,9 @@ class StoredModel {
   std::map<std::string, Entry> entries_;
 };
 
+// Returns a parameter's name, from that of its tensor in any checkpoint of the family.
+std::string transformers_name(std::string name, const ModelSpec& spec);
+
 // Returns the tensors that go with an entry's codes, such as their scales.
 std::vector<const TensorMap::value_type*> tensors_beside(const StoredModel::Entry& entry);
 

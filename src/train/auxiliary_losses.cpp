@@ -73,8 +73,8 @@ Tensor AuxiliaryLosses::trace(const Tokens& tokens, const Tensor& targets, Tenso
   for (int64_t depth = 0; depth < weights_.depths; ++depth) {
     const auto [ahead, labels] = looking_ahead(tokens, targets, depth + 1);
     states = network_.run_mtp_head(depth, states, ahead, nullptr, &outputs);
-    prediction = prediction + -sum(network_.log_probs(states, labels)) * shares[per_label + depth] /
-                                  weights_.depths;
+    prediction = prediction + -sum(network_.log_probs(states, labels, 0, ahead.noise)) *
+                                  shares[per_label + depth] / weights_.depths;
   }
   const Tensors losses{prediction, total_of(outputs.balance_losses) * shares[per_row],
                        total_of(outputs.indexer_losses) * shares[per_token]};

@@ -13,8 +13,7 @@ FrozenModel::FrozenModel(const ModelSource& source, Weights weights, const Model
   if (source.folder == trained.source.folder && weights != Weights::random) {
     share_weights(trained, model_);
     // A quantized student's teacher reads the same files, but holds other weights.
-    const bool is_edited_alike = source.quant_format == trained.source.quant_format &&
-                                 source.new_tokens == trained.source.new_tokens;
+    const bool is_edited_alike = source.edits_like(trained.source);
     for (const Parameter& parameter : trained.network.parameters) {
       if (!parameter.state && parameter.replacement == nullptr &&
           (is_edited_alike || !parameter.is_edited))

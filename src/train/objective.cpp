@@ -11,7 +11,7 @@ namespace objectives {
 }  // namespace objectives
 
 Tensor ForwardPass::log_probs() const {
-  return network.log_probs(states, batch.targets(), most_labelled);
+  return network.log_probs(states, batch.targets(), most_labelled, tokens.noise);
 }
 
 void MeanLoss::begin(Rows rows, Purpose /*purpose*/) {

@@ -67,16 +67,26 @@ bool may_join_adapter(const Job& job, const Model& model, const Parameter& table
 }  // namespace
 
 void train_untrained_tokens(Job& job, Model& model, const Dataset& data) {
-  const Network& network = model.network;
+  Network& network = model.network;
   const std::vector<bool> is_label = data.label_set(network.spec().vocabulary);
-  for (const Parameter* table : {&network.embedding(), &network.lm_head()}) {
-    if (table->state || (table->replacement != nullptr && table->replacement->trainable)) continue;
-    const std::vector<int32_t> ids = untrained_rows(table->value(), is_label);
+  for (Table& layer : network.tables) {
+    const Parameter* table = layer.weight;
+    if (table->state || (table->replacement != nullptr && table->replacement->trainable) ||
+        layer.lora)
+      continue;
+    std::vector<int32_t> ids = untrained_rows(table->value(), is_label);
+    if (layer.rows) {
+      const std::set<int32_t> trained(layer.rows->ids.begin(), layer.rows->ids.end());
+      std::erase_if(ids, [&](int32_t id) { return trained.contains(id); });
+    }
     if (ids.empty()) continue;
     const std::string message = fmt::format(
         "the data trains {} token(s) whose rows in {} are untrained (near zero, or copies): {}",
         ids.size(), table->name, describe_tokens(job, ids));
-    if (may_join_adapter(job, model, *table)) {
+    if (layer.rows && layer.rows->values->trainable && job.source.adapter.empty()) {
+      inform("{}; the adapter holds and trains those rows too", message);
+      train_rows(model, layer, ids);
+    } else if (!layer.rows && may_join_adapter(job, model, *table)) {
       inform("{}; the adapter holds and trains that table, unless frozen_modules names it",
              message);
       for (const std::string& module : copy_modules(model, {module_of(table->name)}))

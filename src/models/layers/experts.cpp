@@ -42,18 +42,20 @@ class Pool {
   Tensor run(const Tensor& x, const Routing& routing, const Forward& pass) const {
     const int64_t tokens = x.extent(0);
     const int64_t chunks = std::min(pass.tokens.expert_chunks, tokens);
-    if (chunks == 1) return mix(x, routing);
+    if (chunks == 1) return mix(x, routing, pass.tokens.noise);
     Shape sizes;
     for (int64_t i = 0; i < chunks; ++i) sizes.push_back((tokens + i) / chunks);
     Tensors parts = split(x, 0, sizes);
     const Tensors experts = split(routing.experts, 0, sizes);
     const Tensors weights = split(routing.weights, 0, sizes);
-    for (int64_t i = 0; i < chunks; ++i) parts[i] = mix(parts[i], {experts[i], weights[i]});
+    const Tensors noise = pass.tokens.noise ? split(pass.tokens.noise, 0, sizes) : Tensors(chunks);
+    for (int64_t i = 0; i < chunks; ++i)
+      parts[i] = mix(parts[i], {experts[i], weights[i]}, noise[i]);
     return concat(parts, 0);
   }
 
  private:
-  Tensor mix(const Tensor& x, const Routing& routing) const {
+  Tensor mix(const Tensor& x, const Routing& routing, const Tensor& noise) const {
     const int64_t count = spec_.router.experts;
     const bool has_others = spec_.image_width > 0;
     const Tensor experts = reshape(routing.experts, {-1});
@@ -61,13 +63,13 @@ class Pool {
     const Tensor sorted = gather(experts, order);
     const Tensor tokens = quotient(order, spec_.router.active);
     const Tensor weights = gather(reshape(routing.weights, {-1, 1}), order);
-    if (!has_others) return mix(x, tokens, weights, {offsets, sorted});
+    if (!has_others) return mix(x, tokens, weights, {offsets, sorted, tokens, x.extent(0), noise});
     // Another pool's copies sort last, where the products skip them. They belong to a spare token,
     // which takes whatever is left in their rows, forward and backward.
     const int64_t spare = x.extent(0);
     return slice(mix(concat({x, zeros({x.dtype(), {1, x.extent(1)}})}, 0),
                      where(less(sorted, count), tokens, spare), weights,
-                     {slice(offsets, 0, 0, count + 1), sorted}),
+                     {slice(offsets, 0, 0, count + 1), sorted, tokens, spare, noise}),
                  0, 0, spare);
   }
 

@@ -71,8 +71,7 @@ Router::Router(const RouterSpec& spec, const Scope& mlp, Parameter* biases, int6
 
 Routing Router::operator()(const Tensor& x, Forward& pass, const Tensor& is_own) const {
   const Tensor input = spec_.learned_scales ? norm_(x) / std::sqrt(x.extent(1)) : x;
-  Tensor scores =
-      score(spec_.scoring, (*logits_)(input, spec_.learned_scales ? pass.tokens.noise : Tensor()));
+  Tensor scores = score(spec_.scoring, (*logits_)(input, pass.tokens.noise));
   // An expert that is switched off has no share of a softmax, and is never chosen.
   const Tensor gates = pass.gates_of(experts_);
   if (gates) scores = scores * gates;

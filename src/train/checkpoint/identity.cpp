@@ -21,6 +21,7 @@ const std::map<std::string_view, std::string_view> kDescriptions{
     {"adapter_checksum", "the checksum of lora_target and lora_path"},
     {"adapter_fingerprint", "the fingerprint of lora_path"},
     {kWholeModules, "the modules that the adapter holds whole"},
+    {kTrainedRows, "the rows that are trained for new tokens"},
     {"frozen_model_fingerprint", "the fingerprint of the teacher or reference"},
     {"global_batch_size", "the global batch size"},
     {"image_preprocessing", "the images' preprocessing"},
@@ -178,6 +179,11 @@ Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& da
     Digest adapter;
     adapter.add(model.lora_parameters);
     identity[kWholeModules] = fmt::format("{}", fmt::join(model.lora->whole_modules, ","));
+    // Earlier runs with new tokens lack this entry, and hold their tables whole.
+    if (!model.source.new_tokens.empty() && model.source.adapter.empty() &&
+        std::ranges::any_of(model.network.tables,
+                            [](const Table& each) { return each.rows.has_value(); }))
+      identity[kTrainedRows] = "only theirs";
     identity["lora_rank"] = std::to_string(model.lora->rank);
     identity["lora_alpha"] = fmt::format("{}", model.lora->alpha);
     identity["lora_dropout"] = fmt::format("{}", model.lora->dropout);

@@ -16,6 +16,8 @@ using Identity = std::map<std::string, std::string>;
 
 // The entry that lists the modules which an adapter holds whole.
 inline constexpr const char* kWholeModules = "adapter_whole_modules";
+// The entry of a run whose new tokens train only their own rows.
+inline constexpr const char* kTrainedRows = "new_token_rows";
 
 // The identity of a run that trains this model on this data.
 Identity identity_of(const Recipe& recipe, const Model& model, const Dataset& data);

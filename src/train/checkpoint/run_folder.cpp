@@ -153,8 +153,10 @@ void RunFolder::inspect(const ModelSource& source) {
   };
   // A tokenizer in the folder itself is spared, but one in a checkpoint would be pruned.
   const fs::path tokenizer = recipe_.tokenizer_name_or_path;
-  for (const fs::path& input : {source.folder, source.adapter,
-                                fs::exists(tokenizer / kStateFile) ? tokenizer : fs::path()}) {
+  std::vector<fs::path> inputs = source.adapters();
+  inputs.push_back(source.folder);
+  if (fs::exists(tokenizer / kStateFile)) inputs.push_back(tokenizer);
+  for (const fs::path& input : inputs) {
     if (!input.empty() && is_run_output(input, folder_)) {
       throw InputError(
           "output_dir: {} holds the model that the run starts from; choose another folder",

@@ -48,7 +48,10 @@ Term divergence_of_tokens(const Recipe& recipe, const ForwardPass& pass,
   const Tensor is_labelled = less(-1, pass.batch.targets());
   const Tensor labelled_first =
       group_rows(where(is_labelled, zeros(pass.batch.targets().type()), 1), 2).order;
-  const Tensor head = pass.network.lm_head().as_float();
+  const Table::Operands ours =
+      pass.network.tables.back().as_product(pass.states, pass.tokens.noise);
+  const Table::Operands theirs = teacher.tables.back().as_product(teachers_states, {});
+  const Tensor head = cast(ours.matrix, DType::f32);
   const Tensor own_head = stop_gradient(head);
   const int64_t vocabulary = std::min(head.extent(0), teacher.lm_head().shape[0]);
   // Rounding to int8 would take the gradient of all the unlikely tokens for zero.
@@ -64,11 +67,11 @@ Term divergence_of_tokens(const Recipe& recipe, const ForwardPass& pass,
   Tensor head_gradient;
   for (int64_t first = 0; first < count; first += chunk) {
     const Tensor places = slice(labelled_first, 0, first, std::min(first + chunk, count));
-    const Tensor states = gather(pass.states, places);
+    const Tensor states = gather(ours.inputs, places);
     const Tensor own_states = stop_gradient(states);
     const Tensor each =
         divergence(recipe, logits(pass.network, own_states, own_head),
-                   logits(teacher, gather(teachers_states, places), teacher.lm_head().as_float()));
+                   logits(teacher, gather(theirs.inputs, places), cast(theirs.matrix, DType::f32)));
     const Tensor total = sum(where(less(-1, gather(pass.batch.targets(), places)), each, 0));
     term.value = term.value + total;
     const Tensors gradients = grad(total, {own_states, own_head});
