@@ -6,6 +6,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/distributed/comm/launch.h"
 #include "generate/weights.h"
+#include "models/adapter.h"
 #include "models/layouts.h"
 #include "models/sharding.h"
 
@@ -49,6 +50,16 @@ Request with_defaults(Request request, const GenerationDefaults& given) {
   return request;
 }
 
+// Gives a model the weights of the first one that has edited the base alike, or else of the first.
+void share_with_earlier(std::deque<Model>& models, size_t index) {
+  if (index == 0) return;
+  Model& model = models[index];
+  const Model& alike = *std::ranges::find_if(
+      models, [&](const Model& each) { return each.source.edits_like(model.source); });
+  share_weights(models[0], model);
+  if (&alike != &model) share_weights(alike, model);
+}
+
 }  // namespace
 
 ModelSource source_of(const DeploymentOptions& options) {
@@ -89,11 +100,15 @@ Deployment::Deployment(const DeploymentOptions& options)
     add_model(adapter.substr(0, equals),
               locate_model(source.folder, adapter.substr(equals + 1), ModelParts::all), options);
   }
+  const std::vector<VariantMixture> mixtures =
+      options.sequences > 1 ? add_mixtures() : std::vector<VariantMixture>();
+  place_models();
   const bool speculates = !options.speculate.empty();
   if (speculates && options.speculate != kFromHistory && options.speculate != kFromMtpHead)
     load_draft(options.speculate);
 
-  RunnerOptions runner{.draft = draft_ ? &draft_->network : nullptr,
+  RunnerOptions runner{.mixtures = mixtures,
+                       .draft = draft_ ? &draft_->network : nullptr,
                        .predicts = options.speculate == kFromMtpHead,
                        .device = compiling_.device,
                        .precision = compiling_.precision,
@@ -101,7 +116,7 @@ Deployment::Deployment(const DeploymentOptions& options)
                        .cache_tokens = options.cache_tokens,
                        .world = group_.mesh.world,
                        .heads = group_.tensor};
-  for (const Model& model : models_) runner.variants.push_back(&model.network);
+  for (size_t i = 0; i < processors_.size(); ++i) runner.variants.push_back(&models_[i].network);
   scheduler_ = std::make_unique<Scheduler>(
       runner,
       SchedulerOptions{options.sequences, options.chunk, speculates ? options.draft_tokens : 0});
@@ -129,15 +144,49 @@ void Deployment::add_model(const std::string& name, const ModelSource& source,
   for (const Parameter& parameter : model.network.parameters) {
     if (predicts && !parameter.is_stored() && parameter.replacement == nullptr) refuse_prediction();
   }
-  parallelize(model, nullptr, group_);
-  if (models_.size() > 1) share_weights(models_[0], model);
-  if (group_.size() > 1) load_frozen_pieces(model);
-  place_weights(model, compiling_);
+  // Loading DoRA reads the weights, so a quantized base would be held once for each adapter.
+  if (group_.size() == 1) share_with_earlier(models_, models_.size() - 1);
   ChatProcessor& processor = processors_.emplace_back(
       name, static_cast<int32_t>(processors_.size()), model, options.chat_template);
   processor.set_defaults(with_defaults(processor.text_request({}), options.defaults),
                          options.thinks);
   check(processor.text_request({}).sampling);
+}
+
+// Models whose adapters only add low-rank terms to the same weights get a mixture.
+std::vector<VariantMixture> Deployment::add_mixtures() {
+  std::vector<std::vector<int32_t>> groups;
+  for (int32_t i = 0; i < models_.size(); ++i) {
+    if (!can_mix(models_[i], group_.experts != nullptr && group_.experts->size > 1)) continue;
+    const auto group = std::ranges::find_if(groups, [&](const std::vector<int32_t>& members) {
+      return models_[members[0]].source.edits_like(models_[i].source);
+    });
+    (group == groups.end() ? groups.emplace_back() : *group).push_back(i);
+  }
+  std::vector<VariantMixture> mixtures;
+  for (const std::vector<int32_t>& group : groups) {
+    std::vector<const Model*> members;
+    int64_t mtp_heads = 0;
+    for (const int32_t index : group) {
+      members.push_back(&models_[index]);
+      mtp_heads = std::max(mtp_heads, models_[index].network.mtp_heads());
+    }
+    if (members.size() < 2) continue;
+    Model& model =
+        models_.emplace_back(members[0]->source.without_adapter(), Weights::stored, mtp_heads);
+    mixtures.push_back({&model.network, group, mix_adapters(model, members)});
+  }
+  return mixtures;
+}
+
+void Deployment::place_models() {
+  for (size_t i = 0; i < models_.size(); ++i) {
+    Model& model = models_[i];
+    parallelize(model, nullptr, group_);
+    share_with_earlier(models_, i);
+    if (group_.size() > 1) load_frozen_pieces(model);
+    place_weights(model, compiling_);
+  }
 }
 
 void Deployment::load_draft(const std::string& name) {

@@ -36,13 +36,15 @@ class Deployment {
  private:
   void add_model(const std::string& name, const ModelSource& source,
                  const DeploymentOptions& options);
+  std::vector<VariantMixture> add_mixtures();
+  void place_models();
   void load_draft(const std::string& name);
 
   Recipe layout_;
   std::unique_ptr<MpiSession> mpi_;
   ProcessGroup group_;
   CompileOptions compiling_;  // The device and the precision.
-  std::deque<Model> models_;
+  std::deque<Model> models_;  // That of each processor, and then the mixtures of their adapters.
   std::deque<ChatProcessor> processors_;
   std::unique_ptr<Model> draft_;
   std::unique_ptr<Scheduler> scheduler_;

@@ -43,7 +43,7 @@ void draft_with_network(Runner& runner, std::span<Draft> drafts) {
   const auto fits = [&](const BatchSlot& slot) {
     return spec.longest_row == 0 || slot.start + std::ssize(slot.ids) <= spec.longest_row;
   };
-  Pass pass{{}, draft_model != nullptr ? Pass::Runs::draft : Pass::Runs::mtp_head, variant};
+  Pass pass{{}, draft_model != nullptr ? Pass::Runs::draft : Pass::Runs::mtp_head};
   pass.is_long = drafts[0].table->is_long;
   pass.needs_logits = spec.vocabulary > model.vocabulary;
   std::vector<Draft*> owners;
@@ -54,7 +54,8 @@ void draft_with_network(Runner& runner, std::span<Draft> drafts) {
                    .pages = draft.table->pages,
                    .start = static_cast<int32_t>(draft.start),
                    .first_state = static_cast<int32_t>(draft.first_state),
-                   .window_pages = draft.table->window_pages};
+                   .window_pages = draft.table->window_pages,
+                   .variant = draft.table->variant};
     std::ranges::replace_if(slot.ids, [&](int32_t id) { return id >= spec.vocabulary; }, 0);
     if (!fits(slot)) continue;
     pass.batch_slots.push_back(std::move(slot));

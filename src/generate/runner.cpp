@@ -47,11 +47,10 @@ int64_t rounded_count(int64_t count) {
 }
 
 std::string to_message(const Pass& pass) {
-  std::vector<int32_t> words{static_cast<int32_t>(pass.runs), pass.variant, pass.outputs,
-                             pass.is_long};
+  std::vector<int32_t> words{static_cast<int32_t>(pass.runs), pass.outputs, pass.is_long};
   for (const BatchSlot& slot : pass.batch_slots) {
-    words.insert(words.end(),
-                 {slot.start, slot.old_state_slot, slot.new_state_slot, slot.first_state});
+    words.insert(words.end(), {slot.start, slot.old_state_slot, slot.new_state_slot,
+                               slot.first_state, slot.variant});
     for (const std::vector<int32_t>* list : {&slot.ids, &slot.pages, &slot.window_pages}) {
       words.push_back(static_cast<int32_t>(list->size()));
       words.insert(words.end(), list->begin(), list->end());
@@ -63,11 +62,12 @@ std::string to_message(const Pass& pass) {
 Pass from_message(std::string_view message) {
   std::vector<int32_t> words(message.size() / sizeof(int32_t));
   std::memcpy(words.data(), message.data(), message.size());
-  Pass pass{{}, static_cast<Pass::Runs>(words[0]), words[1], words[2], false, words[3] != 0};
-  for (auto next = words.begin() + 4; next != words.end();) {
+  Pass pass{{}, static_cast<Pass::Runs>(words[0]), words[1], false, words[2] != 0};
+  for (auto next = words.begin() + 3; next != words.end();) {
     BatchSlot& slot =
         pass.batch_slots.emplace_back(BatchSlot{{}, {}, next[0], next[1], next[2], next[3]});
-    next += 4;
+    slot.variant = next[4];
+    next += 5;
     for (std::vector<int32_t>* list : {&slot.ids, &slot.pages, &slot.window_pages}) {
       list->assign(next + 1, next + 1 + *next);
       next += 1 + *next;
@@ -167,7 +167,30 @@ void Runner::copy_page(std::array<int32_t, 2> from, std::array<int32_t, 2> to) {
 }
 
 const Network& Runner::network_for(const Size& size) const {
-  return size.runs == Pass::Runs::draft ? *options_.draft : *options_.variants.at(size.variant);
+  if (size.runs == Pass::Runs::draft) return *options_.draft;
+  const int64_t mixture = size.variant - std::ssize(options_.variants);
+  return mixture < 0 ? *options_.variants[size.variant] : *options_.mixtures.at(mixture).network;
+}
+
+int32_t Runner::batch_kind(int32_t variant) const {
+  for (size_t i = 0; i < options_.mixtures.size(); ++i) {
+    if (std::ranges::binary_search(options_.mixtures[i].members, variant))
+      return static_cast<int32_t>(options_.variants.size() + i);
+  }
+  return variant;
+}
+
+// Slots of padding go to the last sequence's adapter, so that no other's factors are read for them.
+void Runner::share_out(const Pass& pass, const Size& size) const {
+  const VariantMixture& mixture = options_.mixtures.at(size.variant - options_.variants.size());
+  const std::vector<BatchSlot>& slots = pass.batch_slots;
+  const std::span<float> shares = mixture.shares.data<float>();
+  std::ranges::fill(shares, 1);
+  for (size_t i = 0; i < mixture.members.size(); ++i) {
+    const auto first = std::ranges::lower_bound(slots, mixture.members[i], {}, &BatchSlot::variant);
+    if (first == slots.end()) break;
+    shares[i] = static_cast<float>(first - slots.begin()) / static_cast<float>(size.batch_slots);
+  }
 }
 
 Runner::Size Runner::size_of(const Pass& pass) const {
@@ -184,7 +207,9 @@ Runner::Size Runner::size_of(const Pass& pass) const {
   }
   length = rounded_count(length);
   const int64_t table = ceil_div(std::max(last_start + length, kShortestView), layout().page_size);
-  const int64_t variant = pass.runs == Pass::Runs::draft ? 0 : pass.variant;
+  int32_t variant = pass.batch_slots.front().variant;
+  if (variant != pass.batch_slots.back().variant) variant = batch_kind(variant);
+  if (pass.runs == Pass::Runs::draft) variant = 0;
   return {pass.runs,
           variant,
           rounded_count(std::ssize(pass.batch_slots)),
@@ -322,6 +347,7 @@ Logits Runner::compute(const Pass& pass) {
     own(old_slots)[0] = slot.old_state_slot;
     own(new_slots)[0] = slot.new_state_slot;
   }
+  if (size.variant >= std::ssize(options_.variants)) share_out(pass, size);
   if (size.images != Images::none) place_images(pass, size, step.places);
   if (size.has_media)
     std::ranges::copy(pass.batch_slots[0].media, step.media.data<float>().begin());

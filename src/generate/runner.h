@@ -26,15 +26,16 @@ struct BatchSlot {
   Draw draw;
   std::span<const float> media;       // The encoder's input, in a sequence's first pass.
   std::vector<int32_t> window_pages;  // If the layout has such.
+  int32_t variant = 0;                // An index into RunnerOptions::variants.
 };
 
-// One forward pass over a batch of sequences.
+// One forward pass over a batch of sequences. If their variants differ, they are members of one
+// mixture, and sorted.
 struct Pass {
   enum class Runs : int32_t { model, draft, mtp_head };
 
   std::vector<BatchSlot> batch_slots;
   Runs runs = Runs::model;
-  int32_t variant = 0;
   int32_t outputs = 1;       // Logits are made for this many of each slot's last tokens.
   bool needs_logits = true;  // If not, a device that samples sends back only the tokens.
   bool is_long = false;      // As in BlockTable.
@@ -58,11 +59,19 @@ struct Logits {
   }
 };
 
+// A network that runs several variants in one pass, each token with its own variant's adapter.
+struct VariantMixture {
+  const Network* network;
+  std::vector<int32_t> members;  // Rising, in the order of its adapters.
+  Variable shares;               // As in Lora.
+};
+
 // The networks that a Runner runs, and where and how it runs them.
 struct RunnerOptions {
   std::vector<const Network*> variants;  // One model, as it is or with each adapter.
-  const Network* draft = nullptr;        // A smaller model for speculative decoding.
-  bool predicts = false;                 // Keeps each pass's final states for the MTP head.
+  std::vector<VariantMixture> mixtures;
+  const Network* draft = nullptr;  // A smaller model for speculative decoding.
+  bool predicts = false;           // Keeps each pass's final states for the MTP head.
   Device* device = &cpu();
   DType precision = DType::f32;  // As in CompileOptions.
   DType cache_dtype = DType::f32;
@@ -93,6 +102,9 @@ class Runner {
   // Runs a pass, on all ranks if there are several.
   Logits run(const Pass& pass);
 
+  // A number that is the same for all variants that may share a pass.
+  int32_t batch_kind(int32_t variant) const;
+
   // Makes one page of the cache a copy of another. Each is a page, and then a window page.
   void copy_page(std::array<int32_t, 2> from, std::array<int32_t, 2> to);
 
@@ -121,7 +133,8 @@ class Runner {
 
   struct Size {
     Pass::Runs runs;
-    int64_t variant, batch_slots, length, pages, outputs;
+    int64_t variant;  // Past the variants, it counts the mixtures.
+    int64_t batch_slots, length, pages, outputs;
     Images images = Images::none;
     bool has_media = false;
     bool is_long = false;
@@ -146,6 +159,7 @@ class Runner {
   Step& step_for(const Size& size);
   Updates trace(const Step& step, Cache& cache);
   void place_images(const Pass& pass, const Size& size, const Variable& places);
+  void share_out(const Pass& pass, const Size& size) const;
   Logits compute(const Pass& pass);
 
   RunnerOptions options_;

@@ -98,7 +98,10 @@ void Scheduler::step() {
   admit();
   std::map<std::pair<int32_t, bool>, Batch> decoding;  // By what a pass has only one of.
   for (Sequence& sequence : running_) {
-    if (sequence.is_decoding) decoding[{sequence.variant, sequence.is_long}].push_back(&sequence);
+    if (!sequence.is_decoding) continue;
+    Batch& batch = decoding[{runner_.batch_kind(sequence.variant), sequence.is_long}];
+    batch.insert(std::ranges::upper_bound(batch, sequence.variant, {}, &Sequence::variant),
+                 &sequence);
   }
   const auto prefilling = std::ranges::find(running_, false, &Sequence::is_decoding);
   if (options_.fills_batch_first && prefilling != running_.end()) decoding.clear();
@@ -201,7 +204,7 @@ void Scheduler::admit() {
 }
 
 Pass Scheduler::pass_for(const Batch& batch) {
-  Pass pass{.variant = batch[0]->variant, .needs_logits = false, .is_long = batch[0]->is_long};
+  Pass pass{.needs_logits = false, .is_long = batch[0]->is_long};
   for (Sequence* sequence : batch) {
     const auto first = sequence->ids.begin() + sequence->computed;
     const int64_t rest = sequence->ids.end() - first;
@@ -213,6 +216,7 @@ Pass Scheduler::pass_for(const Batch& batch) {
                   sequence->pages,
                   static_cast<int32_t>(sequence->computed)});
     const Request& request = sequence->request;
+    slot.variant = sequence->variant;
     slot.images = sequence->images;
     if (sequence->media && slot.start == 0) slot.media = *sequence->media;
     slot.draw = {&request.sampling, request.seed,

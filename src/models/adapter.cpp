@@ -1,10 +1,8 @@
 #include "models/adapter.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/strings.h"
-#include "text/tokenizer/pattern.h"
 
 namespace proa {
 namespace {
@@ -35,30 +33,6 @@ bool selects(const std::vector<std::string>& targets, const std::string& target,
   };
   return is_named(layer.name, target) ||
          (std::ranges::count(parts, target) > 0 && std::ranges::all_of(parts, is_target));
-}
-
-double setting_for(const Linear& layer, const LoraSettings::Exceptions& exceptions, double usual) {
-  const std::string& name = layer.kind == module ? layer.name : layer.weight->name;
-  for (const auto& [pattern, value] : exceptions) {
-    std::vector<ByteRange> matches;
-    try {
-      pipeline::Pattern::regex("\\A(?:.*\\.)?(?:" + pattern + ")\\z").find_all(name, matches);
-    } catch (const InputError&) {
-      throw InputError(
-          "{}: rank_pattern or alpha_pattern has \"{}\", which is not a regular expression",
-          kAdapterConfigFile, pattern);
-    }
-    if (!matches.empty()) return value;
-  }
-  return usual;
-}
-
-// PEFT wraps the experts' module once for each adapted stack, the first innermost.
-std::string prefix_for(const Linear& layer, const Linear* next, const ModelSpec& spec) {
-  if (layer.kind != stack) return adapter_prefix(peft_name(layer, spec));
-  const std::string experts = layer.name.substr(0, layer.name.rfind('.'));
-  const bool is_wrapped = next != nullptr && next->name.starts_with(experts + ".");
-  return adapter_prefix(is_wrapped ? experts + ".base_layer" : experts);
 }
 
 // The outermost module around a parameter whose name has one of the endings, if any.
@@ -127,46 +101,27 @@ std::string adapter_prefix(std::string_view module) {
 }
 
 void reject_target(const Network& network, std::string_view key, std::string_view target) {
-  const std::vector<std::string> all = short_names(network);
+  std::vector<std::string> all = short_names(network);
+  for (const Table& layer : network.tables)
+    all.push_back(layer.name.substr(layer.name.rfind('.') + 1));
   throw InputError("{}: \"{}\" is not a layer that LoRA can adapt in this model; expected {}", key,
                    target, list_choices(std::vector<std::string_view>(all.begin(), all.end())));
 }
 
-void attach_adapter(Model& model, LoraSettings settings, const std::vector<Linear*>& layers) {
-  for (size_t i = 0; i < layers.size(); ++i) {
-    Linear& layer = *layers[i];
-    if (layer.kind != module && settings.dropout > 0) {
-      throw InputError(
-          "lora_dropout: PEFT has no dropout for experts or routers, such as {}; set it to 0, or "
-          "leave them out of lora_target",
-          layer.name);
-    }
-    const std::string prefix =
-        prefix_for(layer, i + 1 < layers.size() ? layers[i + 1] : nullptr, model.network.spec());
-    const auto factor = [&](std::string_view name, Shape shape, Initial initial) {
-      if (layer.kind == stack) shape.insert(shape.begin(), layer.weight->shape[0]);
-      if (layer.convolution) {
-        const Shape& kernel = layer.weight->shape;
-        shape = name == kFirstFactor ? Shape{shape[0], kernel[1], kernel[2], kernel[3]}
-                                     : Shape{shape[0], shape[1], 1, 1};
-      }
-      return &model.lora_parameters.emplace_back(
-          Parameter{.name = prefix + std::string(name),
-                    .shape = std::move(shape),
-                    .initial = initial,
-                    .role = layer.weight->role,
-                    .in_mtp_head = layer.weight->in_mtp_head,
-                    .block = layer.weight->block,
-                    .outputs = layer.convolution ? std::nullopt : std::optional(Outputs())});
-    };
-    const auto rank = static_cast<int64_t>(setting_for(layer, settings.ranks, settings.rank));
-    const double alpha = setting_for(layer, settings.alphas, settings.alpha);
-    layer.lora = {factor(kFirstFactor, {rank, layer.inputs()},
-                         {Initial::Law::uniform, 1 / std::sqrt(layer.inputs())}),
-                  factor(kSecondFactor, {layer.outputs(), rank}, {}),
-                  alpha / (settings.rank_stabilized ? std::sqrt(rank) : rank), settings.dropout};
-  }
-  model.lora = std::move(settings);
+bool is_module(const Linear& layer) {
+  return layer.kind == module || layer.is_table();
+}
+
+std::array<std::string_view, 2> factor_names(const Linear& layer) {
+  if (layer.kind == embedding) return {kFirstTableFactor, kSecondTableFactor};
+  return {kFirstFactor, kSecondFactor};
+}
+
+std::vector<Linear*> layers_of(Network& network) {
+  std::vector<Linear*> layers;
+  for (Linear& layer : network.linears) layers.push_back(&layer);
+  for (Table& layer : network.tables) layers.push_back(&layer);
+  return layers;
 }
 
 void add_adapter(Model& model, LoraSettings settings) {
@@ -187,26 +142,30 @@ void add_adapter(Model& model, LoraSettings settings) {
     settings.whole_modules.push_back(is_in_body ? module_of(each.name)
                                                 : each.name.substr(0, each.name.find('.')));
   }
-  settings.whole_modules = copy_modules(model, settings.whole_modules);
-  std::vector<Linear*> open;
-  for (Linear& layer : model.network.linears) {
-    if (!settings.left_out.contains(part_of(model.network.spec(), layer.name)))
-      open.push_back(&layer);
-  }
   std::vector<std::string>& targets = settings.targets;
+  const auto is_targeted = [&](const Linear& layer) {
+    return std::ranges::any_of(
+        targets, [&](const std::string& target) { return selects(targets, target, layer); });
+  };
+  // As in PEFT, tied tables are adapted apart.
+  const std::deque<Table>& tables = model.network.tables;
+  if (tables.size() == 2 && model.network.spec().tied_head &&
+      std::ranges::any_of(tables, is_targeted))
+    model.network.untie_head();
+  settings.whole_modules = copy_modules(model, settings.whole_modules);
+  const std::vector<Linear*> all = layers_of(model.network);
+  std::vector<Linear*> open = all;
+  std::erase_if(open, [&](const Linear* layer) {
+    return settings.left_out.contains(part_of(model.network.spec(), layer->name));
+  });
   if (targets.empty()) targets = short_names(model.network, settings.left_out);
   for (const std::string& target : targets) {
-    const auto is_selected = [&](const Linear& layer) { return selects(targets, target, layer); };
-    if (std::ranges::any_of(open, is_selected, [](const Linear* layer) -> auto& { return *layer; }))
-      continue;
-    if (std::ranges::none_of(model.network.linears, is_selected))
-      reject_target(model.network, "lora_target", target);
+    const auto is_selected = [&](const Linear* layer) { return selects(targets, target, *layer); };
+    if (std::ranges::any_of(open, is_selected)) continue;
+    if (std::ranges::none_of(all, is_selected)) reject_target(model.network, "lora_target", target);
     throw InputError("lora_target: \"{}\" is only in a part that is frozen; remove one", target);
   }
-  std::erase_if(open, [&](const Linear* layer) {
-    return std::ranges::none_of(
-        targets, [&](const std::string& target) { return selects(targets, target, *layer); });
-  });
+  std::erase_if(open, [&](const Linear* layer) { return !is_targeted(*layer); });
   attach_adapter(model, std::move(settings), open);
 }
 

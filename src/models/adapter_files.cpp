@@ -3,11 +3,13 @@
 #include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <numbers>
 #include <set>
 
 #include "engine/compiler/evaluate.h"
 #include "engine/ops/movement.h"
-#include "models/adapter.h"
+#include "models/adapter_names.h"
+#include "models/adapter_tables.h"
 #include "models/quantize.h"
 #include "models/stored.h"
 
@@ -16,7 +18,11 @@ namespace {
 
 // Our part of adapter_config.json, which is there only if the base is changed as it loads.
 constexpr const char* kBaseRecord = "proa_base";
+// A record with merged adapters has the second version, which earlier releases refuse.
 constexpr int kBaseRecordVersion = 1;
+constexpr int kVersionWithMerges = 2;
+// PEFT loads no adapter on experts or routers whose lora_dropout is above 0, so this key holds it.
+constexpr const char* kOwnDropout = "proa_lora_dropout";
 
 // PEFT holds a stack's factors as matrices: A as [experts * rank, in], B as [out, rank * experts].
 bool has_experts_last(const Parameter& factor) {
@@ -35,6 +41,33 @@ Tensor for_file(const Parameter& factor) {
                  shape_in_file(factor));
 }
 
+// PiSSA's initial factors are not saved by themselves.
+bool is_saved(const Parameter& parameter) {
+  return parameter.name.starts_with(kAdapterRoot);
+}
+
+// A PiSSA adapter is saved as plain LoRA of twice the rank, which takes off the initial update and
+// adds the trained one. Returns what is saved for each of its factors.
+std::map<const Parameter*, std::function<Tensor()>> doubled_factors(const Network& network) {
+  std::map<const Parameter*, std::function<Tensor()>> doubled;
+  for (const Linear& layer : network.linears) {
+    if (!layer.lora || layer.lora->initial_a == nullptr) continue;
+    doubled[layer.lora->a] = [&lora = *layer.lora] { return lora.first(); };
+    doubled[layer.lora->b] = [&lora = *layer.lora] { return lora.second(); };
+  }
+  return doubled;
+}
+
+int64_t axis_of_rank(const Parameter& factor) {
+  return factor.name.ends_with(kFirstFactor) ? 0 : 1;
+}
+
+Parameter with_twice_the_rank(const Parameter& factor) {
+  Parameter wider{.name = factor.name, .shape = factor.shape};
+  wider.shape[axis_of_rank(factor)] *= 2;
+  return wider;
+}
+
 Tensor from_file(const Parameter& factor, const TensorMap& tensors, const fs::path& file) {
   const auto found = tensors.find(factor.name);
   if (found == tensors.end()) {
@@ -50,82 +83,94 @@ Tensor from_file(const Parameter& factor, const TensorMap& tensors, const fs::pa
   return constant(stack.type(), bytes_of(stack));
 }
 
+// The alpha that keeps the scale.
+double alpha_at_twice_the_rank(const LoraSettings& settings, double alpha) {
+  return alpha * (settings.rank_stabilized ? std::numbers::sqrt2 : 2);
+}
+
 void refuse_other_maths(const Config& config) {
   if (config.text("peft_type", "LORA") != "LORA") config.reject("peft_type", "Proa supports LORA");
   if (config.text("bias", "none") != "none") config.reject("bias", "Proa supports none");
-  for (const char* key : {"use_dora", "use_qalora", "use_bdlora", "lora_bias", "layer_replication",
-                          "trainable_token_indices", "alora_invocation_tokens", "arrow_config"}) {
+  for (const char* key : {"use_qalora", "use_bdlora", "lora_bias", "layer_replication",
+                          "alora_invocation_tokens", "arrow_config", "kasa_config"}) {
     if (config.is_set(key))
       config.reject(key, "that is not implemented; merge the adapter with PEFT");
   }
-  // The other methods also change the base weights when PEFT loads the adapter.
-  static const std::set<std::string> harmless{"gaussian", "eva", "orthogonal"};
+  // The other methods also change the base weights when PEFT loads the adapter. With pissa_niter_N
+  // that change is random, and so cannot be made again.
+  static const std::set<std::string> known{"gaussian", "eva", "orthogonal", "pissa"};
   const Json method = config.json().value("init_lora_weights", Json());
-  if (method.is_string() && !harmless.contains(method.get<std::string>())) {
+  if (method.is_string() && !known.contains(method.get<std::string>())) {
     config.reject("init_lora_weights", "convert the adapter to plain LoRA with PEFT");
   }
 }
 
-// An adapter that was made under transformers 4 has the checkpoint's names, and one that was made
-// for a body without a head lacks the body's prefix.
-void rename_factors(TensorMap& tensors, const Network& network) {
-  const std::string& body = network.spec().names.body;
-  for (const Linear& layer : network.linears) {
-    const std::string bare = layer.name.substr(layer.name.starts_with(body) ? body.size() : 0);
-    for (const std::string_view factor : {kFirstFactor, kSecondFactor}) {
-      auto tensor = tensors.extract(adapter_prefix(layer.name).append(factor));
-      if (!tensor && network.spec().head.task == Task::embedding)
-        tensor = tensors.extract(adapter_prefix(bare).append(factor));
-      if (!tensor) continue;
-      tensor.key() = adapter_prefix(peft_name(layer, network.spec())).append(factor);
-      tensors.insert(std::move(tensor));
-    }
-  }
-}
-
-// A list of targets is checked against the tensors. With a pattern, a filter or renamed modules,
-// and in MTP heads, the tensors decide.
-std::vector<std::string> module_targets(const Config& config, const TensorMap& tensors,
-                                        const Network& network) {
+// A list of targets is checked against the tensors, unless a filter narrows it or the modules have
+// been renamed. As in PEFT, some of its names may select nothing.
+std::vector<std::string> listed_targets(const Config& config, bool is_renamed) {
   const bool is_listed = config.json().value("target_modules", Json()).is_array() &&
-                         config.is_set("target_modules") && !config.is_set("layers_to_transform") &&
-                         !config.is_set("exclude_modules") &&
-                         network.spec().storage.module_renames.empty();
-  std::vector<std::string> targets;
-  if (is_listed) targets = config.texts("target_modules");
-  for (const Linear& layer : network.linears) {
-    if ((!is_listed || layer.weight->in_mtp_head) && layer.kind == Linear::Kind::module &&
-        tensors.contains(adapter_prefix(peft_name(layer, network.spec())).append(kFirstFactor))) {
-      targets.push_back(layer.name);
-    }
-  }
-  return targets;
+                         !config.is_set("layers_to_transform") &&
+                         !config.is_set("exclude_modules") && !is_renamed;
+  return is_listed ? config.texts("target_modules") : std::vector<std::string>();
 }
 
-// PEFT builds no MTP heads, so only their full names select them.
-std::vector<Linear*> targeted_layers(Network& network, const std::vector<std::string>& modules,
-                                     const std::vector<std::string>& weights,
-                                     const fs::path& config_file) {
+// Returns the layers to adapt, and sets `targets` to names that select them. PEFT builds no MTP
+// heads, and a text model's class no tower, so there the tensors decide.
+std::vector<Linear*> targeted_layers(Network& network, const Config& config,
+                                     const TensorMap& tensors, const StackFactors& stacks,
+                                     std::vector<std::string>& targets) {
+  const ModelSpec& spec = network.spec();
+  const std::vector<std::string> listed = std::exchange(targets, {});
+  const std::vector<std::string> weights = config.texts("target_parameters");
+  std::map<std::string_view, std::string> in_full;  // A target may be a full name in another class.
+  for (const auto* names : {&listed, &weights}) {
+    for (const std::string& name : *names) in_full[name] = transformers_name(name, spec);
+  }
   std::set<std::string_view> used;
   std::vector<Linear*> layers;
-  for (Linear& layer : network.linears) {
-    if (layer.kind == Linear::Kind::fixed) continue;
-    const bool is_module = layer.kind == Linear::Kind::module;
-    const std::string& name = is_module ? layer.name : layer.weight->name;
-    for (const std::string& target : is_module ? modules : weights) {
-      if (layer.weight->in_mtp_head ? name != target : !is_named(name, target)) continue;
-      used.insert(target);
-      if (layer.is_adaptable() && (layers.empty() || layers.back() != &layer))
-        layers.push_back(&layer);
+  for (Linear* layer : layers_of(network)) {
+    if (layer->kind == Linear::Kind::fixed) continue;
+    const std::string& name = is_module(*layer) ? layer->name : layer->weight->name;
+    const bool is_in_mtp_head = layer->weight->in_mtp_head;
+    const std::string* target = nullptr;
+    for (const std::string& each : is_module(*layer) ? listed : weights) {
+      if (name != in_full[each] && (is_in_mtp_head || !is_named(name, each))) continue;
+      used.insert(each);
+      target = &each;
     }
+    const bool has_factor =
+        tensors.contains(adapter_prefix(peft_name(*layer, spec)).append(factor_names(*layer)[0]));
+    const bool follows_tensors =
+        layer->kind != Linear::Kind::stack &&
+        (is_module(*layer) ? listed.empty() || is_in_mtp_head || layer->is_table() ||
+                                 part_of(spec, name) != ModelPart::language
+                           : target == nullptr);
+    if (follows_tensors ? !has_factor : target == nullptr && !stacks.contains(layer)) continue;
+    if (!layer->is_table() && !layer->is_adaptable()) continue;
+    layers.push_back(layer);
+    const std::string& own = target != nullptr ? *target : name;
+    if (is_module(*layer) && std::ranges::count(targets, own) == 0) targets.push_back(own);
   }
-  for (const auto& [key, targets] :
-       {std::pair("target_modules", &modules), std::pair("target_parameters", &weights)}) {
-    for (const std::string& target : *targets) {
-      if (!used.contains(target)) reject_target(network, config_file.string() + ": " + key, target);
-    }
+  for (const auto& [key, names] :
+       {std::pair("target_modules", &listed), std::pair("target_parameters", &weights)}) {
+    const auto is_used = [&](const std::string& name) { return used.contains(name); };
+    if (!names->empty() && std::ranges::none_of(*names, is_used) &&
+        (names == &weights || weights.empty()))
+      reject_target(network, fmt::format("{}: {}", kAdapterConfigFile, key), names->front());
   }
+  std::ranges::stable_sort(targets, {}, [&](const std::string& target) {
+    return std::ranges::find(listed, target) - listed.begin();
+  });
   return layers;
+}
+
+// Joined gate and up projections have twice the rank, at the same scale.
+void widen_joined_stacks(LoraSettings& settings, const Config& config) {
+  for (const char* key : {"rank_pattern", "alpha_pattern"}) {
+    if (config.is_set(key)) config.reject(key, "that is not implemented for single experts");
+  }
+  settings.ranks = {{"experts.gate_up_proj", 2 * settings.rank}};
+  settings.alphas = {{"experts.gate_up_proj", alpha_at_twice_the_rank(settings, settings.alpha)}};
 }
 
 template <class Read>
@@ -154,63 +199,53 @@ void add_targets(Json& json, const Model& model) {
   json["target_modules"] = Json::array();
   for (const Linear& layer : layers) {
     if (!layer.lora) continue;
-    const bool is_module = layer.kind == Linear::Kind::module;
     // PEFT takes a gate_proj that it cannot find for an old name of the experts', at twice the
     // rank.
-    if (is_module && layer.weight->in_mtp_head) continue;
-    json[is_module ? "target_modules" : "target_parameters"].push_back(
-        is_module ? peft_name(layer, model.network.spec()) : layer.weight->name);
+    if (is_module(layer) && layer.weight->in_mtp_head) continue;
+    json[is_module(layer) ? "target_modules" : "target_parameters"].push_back(
+        is_module(layer) ? peft_name(layer, model.network.spec()) : layer.weight->name);
+  }
+  for (const Table& table : model.network.tables) {
+    if (table.lora) json["target_modules"].push_back(table.name);
   }
 }
 
-std::array<std::string, 2> table_names(const ModelSpec& spec) {
-  return {spec.names.body + spec.names.embedding + ".weight", spec.names.lm_head};
+// The settings that the saved factors go with.
+LoraSettings as_saved(LoraSettings settings) {
+  if (!settings.pissa_iterations) return settings;
+  settings.rank *= 2;
+  settings.alpha = alpha_at_twice_the_rank(settings, settings.alpha);
+  for (auto& [pattern, rank] : settings.ranks) rank *= 2;
+  for (auto& [pattern, alpha] : settings.alphas) alpha = alpha_at_twice_the_rank(settings, alpha);
+  return settings;
 }
 
-// PEFT also saves the tables unasked, if they have grown. Its copies of tied tables are trained
-// apart, unless it is told otherwise.
-std::vector<std::string> load_whole_modules(Model& model, const Config& config,
-                                            TensorMap& tensors) {
-  std::vector<std::string> endings = config.texts("modules_to_save");
-  const bool trains_apart = !endings.empty() && !config.flag("ensure_weight_tying", false);
-  std::vector<TensorMap::iterator> tables;
-  for (const std::string& name : table_names(model.network.spec())) {
-    const auto found = tensors.find(std::string(kAdapterRoot) + name);
-    if (found == tensors.end()) continue;
-    tables.push_back(found);
-    endings.push_back(module_of(name));
-    // With these it may write its wrapper's two members as well, which it never reads.
-    for (const char* member : {"modules_to_save.weight", "original_module.weight"}) {
-      tensors.erase(adapter_prefix(module_of(name)) + member);
-    }
-  }
-  if (model.network.spec().tied_head && !tables.empty()) {
-    if (tables.size() == 2 ? tables[0]->second.bytes != tables[1]->second.bytes : trains_apart) {
-      model.network.untie_head();
-    } else if (tables.size() == 2) {
-      tables[1]->second.file->release(tables[1]->second.bytes);
-      tensors.erase(tables[1]);
-    }
-  }
-  return copy_modules(model, endings);
+Config base_record_of(const fs::path& folder) {
+  Config record = Config::read_if_present(folder / kAdapterConfigFile).object(kBaseRecord);
+  if (!record.json().empty() && record.size("version") > kVersionWithMerges)
+    record.reject("version", "upgrade Proa");
+  return record;
 }
 
 void add_base_record(Json& json, const ModelSource& source) {
-  if (source.quant_format == QuantFormat::none && source.new_tokens.empty()) return;
-  json[kBaseRecord] = {{"version", kBaseRecordVersion},
-                       {"weight_quantize_algo", name_of(source.quant_format)},
-                       {"block_size", kQuantizedBlock},
-                       {"first_new_token", source.new_tokens.begin},
-                       {"new_tokens", source.new_tokens.end - source.new_tokens.begin}};
+  if (source.quant_format == QuantFormat::none && source.new_tokens.empty() &&
+      source.merged_adapters.empty())
+    return;
+  json[kBaseRecord] = {
+      {"version", source.merged_adapters.empty() ? kBaseRecordVersion : kVersionWithMerges},
+      {"weight_quantize_algo", name_of(source.quant_format)},
+      {"block_size", kQuantizedBlock},
+      {"first_new_token", source.new_tokens.begin},
+      {"new_tokens", source.new_tokens.end - source.new_tokens.begin}};
+  for (const fs::path& folder : source.merged_adapters)
+    json[kBaseRecord]["merged_adapters"].push_back(folder.string());
 }
 
 }  // namespace
 
 void read_base_record(ModelSource& source) {
-  const Config record =
-      Config::read_if_present(source.adapter / kAdapterConfigFile).object(kBaseRecord);
+  const Config record = base_record_of(source.adapter);
   if (record.json().empty()) return;
-  if (record.size("version") != kBaseRecordVersion) record.reject("version", "upgrade Proa");
   record.require("block_size", std::to_string(kQuantizedBlock));
   source.quant_format = record.choice("weight_quantize_algo", record.text("weight_quantize_algo"),
                                       load_time_formats());
@@ -220,42 +255,53 @@ void read_base_record(ModelSource& source) {
     record.reject("first_new_token", "expected 1 or more");
 }
 
-int64_t adapted_vocabulary(const ModelSpec& spec, const fs::path& folder) {
-  if (!fs::exists(adapter_weights_file(folder))) return 0;
-  const TensorMap tensors = read_weights_file(adapter_weights_file(folder));
-  for (const std::string& name : table_names(spec)) {
-    const auto found = tensors.find(std::string(kAdapterRoot) + name);
-    if (found != tensors.end() && found->second.type.shape.size() == 2)
-      return found->second.type.shape[0];
+std::vector<fs::path> recorded_merges(const fs::path& folder) {
+  const std::vector<std::string> names = base_record_of(folder).texts("merged_adapters");
+  for (const std::string& name : names) {
+    if (fs::exists(fs::path(name) / kAdapterConfigFile)) continue;
+    throw InputError(
+        "{} was trained after {} had been merged, which is no longer there; list both in lora_path",
+        folder.string(), name);
   }
-  return 0;
+  return {names.begin(), names.end()};
 }
 
 void load_adapter(Model& model, const fs::path& folder) {
-  const fs::path config_file = folder / kAdapterConfigFile;
+  Network& network = model.network;
   const fs::path weights_file = adapter_weights_file(folder);
-  const Config config = Config::read(config_file);
+  const Config config = Config::read(folder / kAdapterConfigFile);
   refuse_other_maths(config);
-  TensorMap tensors = read_weights_file(weights_file);
-  rename_factors(tensors, model.network);
-  const double dropout = config.number("lora_dropout", 0);
-  if (dropout < 0 || dropout >= 1) config.reject("lora_dropout", "expected at least 0 and below 1");
-  const LoraSettings settings{
-      .rank = config.size("r", 8),
-      .alpha = config.number("lora_alpha", 8),
-      .dropout = dropout,
-      .rank_stabilized = config.flag("use_rslora", false),
-      .targets = module_targets(config, tensors, model.network),
-      .ranks = exceptions_in(config.object("rank_pattern"), &Config::size),
-      .alphas = exceptions_in(config.object("alpha_pattern"), &Config::number),
-      .whole_modules = load_whole_modules(model, config, tensors)};
-  attach_adapter(model, settings,
-                 targeted_layers(model.network, settings.targets, config.texts("target_parameters"),
-                                 config_file));
-  for (Parameter& factor : model.lora_parameters) {
-    factor.stored = from_file(factor, tensors, weights_file);
-    factor.file_bytes = tensors.extract(factor.name).mapped().bytes;
-  }
+  TensorMap tensors = read_adapter_tensors(folder, network.spec());
+  const bool is_renamed =
+      rename_for(network, tensors) || !network.spec().storage.module_renames.empty();
+  const char* dropout_key = config.has(kOwnDropout) ? kOwnDropout : "lora_dropout";
+  const double dropout = config.number(dropout_key, 0);
+  if (dropout < 0 || dropout >= 1) config.reject(dropout_key, "expected at least 0 and below 1");
+  const bool is_pissa = config.json().value("init_lora_weights", Json()) == "pissa";
+  LoraSettings settings{.rank = config.size("r", 8),
+                        .alpha = config.number("lora_alpha", 8),
+                        .dropout = dropout,
+                        .rank_stabilized = config.flag("use_rslora", false),
+                        .ranks = exceptions_in(config.object("rank_pattern"), &Config::size),
+                        .alphas = exceptions_in(config.object("alpha_pattern"), &Config::number),
+                        .whole_modules = load_whole_modules(model, config, tensors),
+                        .dora = config.flag("use_dora", false),
+                        .pissa_iterations = is_pissa ? std::optional(-1) : std::nullopt};
+  const StackFactors stacks = take_expert_factors(network, settings.rank, tensors);
+  if (!stacks.empty()) widen_joined_stacks(settings, config);
+  settings.targets = listed_targets(config, is_renamed || !stacks.empty());
+  const std::vector<Linear*> layers =
+      targeted_layers(network, config, tensors, stacks, settings.targets);
+  const auto take = [&](Parameter& parameter) {
+    parameter.stored = from_file(parameter, tensors, weights_file);
+    parameter.file_bytes = tensors.extract(parameter.name).mapped().bytes;
+  };
+  std::ranges::for_each(model.lora_parameters, take);
+  attach_adapter(model, settings, layers, [&](const Linear& layer, Parameter& factor) {
+    if (!stacks.contains(&layer)) return take(factor);
+    factor.stored = stacks.at(&layer)[axis_of_rank(factor)];
+  });
+  tie_factors(network);
   if (!tensors.empty()) {
     throw InputError("{}: tensor {} adapts no layer that Proa can adapt in this model",
                      weights_file.string(), tensors.begin()->first);
@@ -266,25 +312,32 @@ void load_adapter(Model& model, const fs::path& folder) {
 void restore_adapter(const Model& model, const fs::path& folder) {
   const fs::path file = adapter_weights_file(folder);
   const TensorMap tensors = read_weights_file(file);
+  const auto doubled = doubled_factors(model.network);
   for (const Parameter& factor : model.lora_parameters) {
-    assign({{factor.state, cast(from_file(factor, tensors, file), DType::f32)}});
+    if (!is_saved(factor)) continue;
+    const int64_t axis = axis_of_rank(factor);
+    const Tensor value = doubled.contains(&factor)
+                             ? slice(from_file(with_twice_the_rank(factor), tensors, file), axis, 0,
+                                     factor.shape[axis])
+                             : from_file(factor, tensors, file);
+    assign({{factor.state, cast(value, DType::f32)}});
   }
 }
 
 ModelFiles adapter_files(const Model& model) {
   std::vector<SavedTensor> tensors;
+  const auto doubled = doubled_factors(model.network);
   for (const Parameter& factor : model.lora_parameters) {
-    tensors.push_back(source_of(factor.name, {DType::f32, shape_in_file(factor)},
-                                [&factor] { return for_file(factor); }));
+    if (doubled.contains(&factor)) {
+      tensors.push_back(source_of(factor.name, {DType::f32, with_twice_the_rank(factor).shape},
+                                  doubled.at(&factor)));
+    } else if (is_saved(factor)) {
+      tensors.push_back(source_of(factor.name, {DType::f32, shape_in_file(factor)},
+                                  [&factor] { return for_file(factor); }));
+    }
   }
   const ModelSpec& spec = model.network.spec();
-  const bool holds_tied_tables = spec.tied_head && model.network.lm_head().replacement != nullptr;
-  if (holds_tied_tables) {
-    const Parameter& head = model.network.lm_head();
-    tensors.push_back(source_of(std::string(kAdapterRoot) + spec.names.lm_head,
-                                {DType::f32, head.shape}, [&head] { return head.value(); }));
-  }
-  const LoraSettings& lora = *model.lora;
+  const LoraSettings lora = as_saved(*model.lora);
   Json json{{"peft_type", "LORA"},
             {"task_type", peft_task_type(spec.head.task)},
             {"base_model_name_or_path", model.source.name},
@@ -299,7 +352,10 @@ ModelFiles adapter_files(const Model& model) {
   for (const auto& [pattern, alpha] : lora.alphas) json["alpha_pattern"][pattern] = number(alpha);
   add_targets(json, model);
   if (!lora.whole_modules.empty()) json["modules_to_save"] = lora.whole_modules;
-  if (holds_tied_tables) json["ensure_weight_tying"] = true;
+  if (lora.dora) json["use_dora"] = true;
+  if (lora.dropout > 0 && json.contains("target_parameters"))
+    json.update({{"lora_dropout", 0.0}, {kOwnDropout, lora.dropout}});
+  describe_tables(model.network, json, tensors);
   if (!model.source.revision.empty()) json["revision"] = model.source.revision;
   add_base_record(json, model.source);
   const std::string base = model.stored.tensors().empty() ? "" : model.fingerprint();

@@ -43,8 +43,9 @@ int64_t mtp_heads_for(const ModelSource& source, const Config& config, int64_t w
                   "multi-token prediction is implemented for DeepSeek-V3, V3.2 and GLM-4.5; set "
                   "num_nextn_predict_layers=0");
   }
-  return source.adapter.empty() ? wanted
-                                : std::max(wanted, adapted_mtp_heads(spec, source.adapter));
+  for (const fs::path& adapter : source.adapters())
+    wanted = std::max(wanted, adapted_mtp_heads(spec, adapter));
+  return wanted;
 }
 
 // Whether the checkpoint has anything of the layer that a parameter is in.
@@ -64,6 +65,13 @@ void check_table(const Parameter& table, const StoredModel::Entry& entry) {
   }
 }
 
+// LoRA+ gives these the higher rate, as PEFT does.
+bool is_in_second_group(const Parameter& parameter) {
+  return std::ranges::any_of(
+      std::array{kSecondFactor, kSecondTableFactor, kMagnitude},
+      [&](std::string_view ending) { return parameter.name.ends_with(ending); });
+}
+
 Tensor untouched(const TensorType& type) {
   return constant(type, std::make_shared<Buffer>(type.bytes()));
 }
@@ -76,12 +84,11 @@ Model::Model(ModelSource where, Weights weights, int64_t mtp_heads)
       stored(open_weights(source, weights)),
       network(spec_for(source, stored), mtp_heads_for(source, config, mtp_heads)) {
   if (weights == Weights::stored) bind_stored();
-  if (weights == Weights::stored && !source.adapter.empty()) check_base(*this);
+  if (weights == Weights::stored) check_base(*this);
   if (weights == Weights::assumed) assume_stored();
   if (source.quant_format != QuantFormat::none) quantize_linears();
   for (Linear& layer : network.linears) layer.fp8 = source.fp8 && !layer.weight->in_head;
-  network.add_tokens(source.added_tokens());
-  if (!source.adapter.empty()) load_adapter(*this, source.adapter);
+  apply_adapters(weights);
   for (Parameter& parameter : network.parameters) {
     if (parameter.is_stored()) continue;
     if (parameter.in_head && lora && parameter.replacement == nullptr) {
@@ -93,6 +100,32 @@ Model::Model(ModelSource where, Weights weights, int64_t mtp_heads)
   if (weights == Weights::stored && network.spec().storage.rounds_inputs &&
       predicts_tokens(network.spec().head.task))
     quantize_head();
+}
+
+void Model::apply_adapters(Weights weights) {
+  for (const fs::path& folder : source.merged_adapters) {
+    source.require_generation("merging adapters in turn");
+    const ModelSource own = source.with_adapter(folder);
+    if (source.quant_format != QuantFormat::none || own.quant_format != QuantFormat::none) {
+      throw InputError(
+          "{} cannot be merged into a base that is quantized as it loads; merge it first with proa "
+          "export",
+          folder.string());
+    }
+    if (weights == Weights::random)
+      throw InputError("continue_training is false, so there is nothing to merge adapters into");
+    network.add_tokens(own.added_tokens());
+    load_adapter(*this, folder);
+    merge_adapter(*this);
+  }
+  network.add_tokens(source.added_tokens());
+  if (!source.adapter.empty()) load_adapter(*this, source.adapter);
+  if (source.merges_tables) merge_tables(*this);
+}
+
+Tensor Model::computed(const Tensor& value) const {
+  return stored.entries().empty() ? untouched(value.type())
+                                  : constant(value.type(), bytes_of(value));
 }
 
 DType Model::declared_dtype(DType fallback) const {
@@ -200,7 +233,7 @@ void Model::make_trainable(const Tuning& tuning) {
   for (Parameter& parameter : lora ? lora_parameters : network.parameters) {
     const bool is_open = (parameter.in_mtp_head || !tuning.only_mtp_heads) &&
                          !(tuning.is_frozen && tuning.is_frozen(parameter));
-    if (parameter.name.ends_with(kSecondFactor)) parameter.rate_factor = tuning.lora_b_rate;
+    if (is_in_second_group(parameter)) parameter.rate_factor = tuning.lora_b_rate;
     parameter.trainable = is_open && (parameter.role == Role::weight ||
                                       (parameter.role == Role::indexer && tuning.indexers));
     const bool is_balanced = is_open && parameter.role == Role::balancing && tuning.router_biases;
@@ -238,8 +271,7 @@ ModelFiles Model::files(bool exact) const {
 void share_weights(const Model& first, Model& model) {
   std::map<std::string_view, const Parameter*> by_name;
   for (const Parameter& parameter : first.network.parameters) by_name[parameter.name] = &parameter;
-  const bool is_edited_alike = first.source.quant_format == model.source.quant_format &&
-                               first.source.new_tokens == model.source.new_tokens;
+  const bool is_edited_alike = first.source.edits_like(model.source);
   if (first.network.quantized_head && model.network.quantized_head)
     model.network.quantized_head = first.network.quantized_head;
   for (Parameter& own : model.network.parameters) {

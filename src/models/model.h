@@ -27,6 +27,11 @@ struct LoraSettings {
   Exceptions ranks, alphas;
   std::vector<std::string> whole_modules;  // The endings of PEFT's modules_to_save.
   std::set<ModelPart> left_out;            // No target selects their layers.
+  bool dora = false;
+  // PiSSA: the factors start as the weight's largest singular components. They are found in this
+  // many subspace iterations from the seed, or by a full SVD if it is negative.
+  std::optional<int64_t> pissa_iterations;
+  uint64_t seed = 0;
 };
 
 // Where a model's weights come from.
@@ -70,8 +75,11 @@ class Model {
   // without quantization if any weight has changed, or if it is to be `decoded`.
   ModelFiles merged_files(bool exact, bool decoded = false) const;
 
-  // A hash of config.json and all stored weights, without the adapter.
+  // A hash of config.json and all stored weights, without the adapter. Merged adapters count.
   std::string fingerprint() const;
+
+  // A tensor's value as a constant. Without stored weights it is only planned for.
+  Tensor computed(const Tensor& value) const;
 
   // The type that config.json names.
   DType declared_dtype(DType fallback) const;
@@ -89,6 +97,7 @@ class Model {
   void assume_stored();
   void quantize_linears();
   void quantize_head();
+  void apply_adapters(Weights weights);
 };
 
 // Makes a model share the first model's copy of each stored weight that neither has changed. Both

@@ -48,6 +48,14 @@ Network::Network(ModelSpec spec, int64_t mtp_heads) : spec_(std::move(spec)) {
   } else {
     lm_head_ = root.matrix(kHeadName, embedding_->shape);
   }
+  const auto add_table = [&](Parameter* weight, const std::string& name, Linear::Kind kind) {
+    if (weight == nullptr) return;
+    const std::string module = name.substr(0, name.rfind('.'));
+    tables.push_back({{module, weight, nullptr, kind}, {}, kind == Linear::Kind::embedding});
+  };
+  add_table(embedding_, spec_.names.body + spec_.names.embedding + ".weight",
+            Linear::Kind::embedding);
+  add_table(lm_head_, spec_.names.lm_head, Linear::Kind::head);
   const Scope layers = Scope(*this, spec_, spec_.names.body) / spec_.names.layers;
   for (auto i = static_cast<int>(blocks_.size()); i < blocks_.size() + mtp_heads; ++i)
     add_mtp_head((layers / std::to_string(i)).as_mtp_head(), i);
@@ -117,6 +125,12 @@ void Network::untie_head() {
   lm_head_ = &parameters.emplace_back(*embedding_);
   lm_head_->name = kHeadName;
   lm_head_->is_edited = true;
+  lm_head_->block.reset();
+  // Ranks place the two apart, so each needs a leaf of its own. The bytes stay shared.
+  if (const Tensor& shared = embedding_->stored; shared && shared.node().op == nullptr)
+    lm_head_->stored = constant(shared.type(), shared.node().values[0]);
+  if (lm_head_->state) lm_head_->state = Variable(lm_head_->state.type());
+  tables.back().weight = lm_head_;
   std::erase_if(lm_head_->aliases,
                 [&](const std::string& alias) { return alias == kHeadName || !is_of_head(alias); });
   std::erase_if(embedding_->aliases, is_of_head);
@@ -131,7 +145,8 @@ Tensor Network::noise_for(const Tokens& tokens) const {
 }
 
 Tensor Network::embed(const Tensor& ids) const {
-  return look_up_tokens(*embedding_, ids, spec_) * spec_.embedding_scale;
+  const auto frozen_id = spec_.freezes_padding_row ? spec_.padding_id : std::nullopt;
+  return tables.front().look_up(ids, frozen_id) * spec_.embedding_scale;
 }
 
 Tensor Network::embed_inputs(Forward& pass) const {
@@ -196,16 +211,18 @@ Tensor Network::operator()(const Tokens& tokens, CacheAccess* cache,
   return tokens.pool ? tokens.pool(states) : states;
 }
 
-Tensor Network::logits(const Tensor& states) const {
+Tensor Network::logits(const Tensor& states, const Tensor& noise) const {
   const bool is_trained =
       lm_head_->state || lm_head_->user_state || lm_head_->replacement != nullptr;
   const Parameter& head = quantized_head && !is_trained ? *quantized_head : *lm_head_;
-  return soft_cap(product(states, head), spec_.logit_cap);
+  return soft_cap(tables.back().adapted_logits(product(states, head), states, noise),
+                  spec_.logit_cap);
 }
 
-Tensor Network::log_probs(const Tensor& states, const Tensor& targets,
-                          int64_t most_labelled) const {
-  return linear_log_prob(states, lm_head_->value(), targets, most_labelled, spec_.logit_cap);
+Tensor Network::log_probs(const Tensor& states, const Tensor& targets, int64_t most_labelled,
+                          const Tensor& noise) const {
+  const auto [inputs, matrix] = tables.back().as_product(states, noise);
+  return linear_log_prob(inputs, matrix, targets, most_labelled, spec_.logit_cap);
 }
 
 Tensor Network::outputs(const Tensor& states, const Tokens& tokens) const {

@@ -8,6 +8,7 @@
 #include "models/encoder.h"
 #include "models/heads/head.h"
 #include "models/layers/layer_inputs.h"
+#include "nn/table.h"
 
 namespace proa {
 
@@ -39,11 +40,13 @@ class Network : public Modules {
   // The head of a classifier or an embedder, on the states that the body gave for these tokens.
   Tensor outputs(const Tensor& states, const Tokens& tokens) const;
 
-  // The head of a model that predicts tokens: [states, vocabulary].
-  Tensor logits(const Tensor& states) const;
+  // The head of a model that predicts tokens: [states, vocabulary]. `noise` is the tokens', for the
+  // dropout of an adapter on the head.
+  Tensor logits(const Tensor& states, const Tensor& noise = {}) const;
 
   // The log-probability of each state's target by that head, as linear_log_prob() gives it.
-  Tensor log_probs(const Tensor& states, const Tensor& targets, int64_t most_labelled = 0) const;
+  Tensor log_probs(const Tensor& states, const Tensor& targets, int64_t most_labelled = 0,
+                   const Tensor& noise = {}) const;
 
   // Runs the MTP head of a depth, from 0. It returns states that predict one token further on than
   // `states` do. `tokens` are those that `states` predict.
@@ -82,6 +85,9 @@ class Network : public Modules {
 
   int64_t mtp_heads() const { return std::ssize(mtp_heads_); }
   const ModelSpec& spec() const { return spec_; }
+
+  // The layers of token_tables(): the embedding, and then the head.
+  std::deque<Table> tables;
 
   // An 8-bit copy of the head, which generation reads in its place.
   std::optional<Parameter> quantized_head;

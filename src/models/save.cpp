@@ -203,6 +203,8 @@ Json config_of(const Model& model, bool as_float, bool dequantized) {
 }  // namespace
 
 ModelFiles Model::merged_files(bool exact, bool decoded) const {
+  if (std::ranges::any_of(network.tables, &Table::is_adapted))
+    throw Error("a model with adapted token tables must be opened with merges_tables to be merged");
   Writer writer(*this, exact, decoded);
   return {std::string(kWeightsFile), std::move(writer.tensors),
           [json = config_of(*this, exact || stored.entries().empty(), writer.dequantizes)](

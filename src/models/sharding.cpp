@@ -83,7 +83,12 @@ class Annotator {
         group_(group),
         pipeline_(group.pipeline(std::ssize(spec_.layers))) {
     for (const Linear& layer : model.network.linears) learn(layer, style_of(layer));
-    for (const Parameter* table : model.network.token_tables()) facts_[table] = {shard(0)};
+    for (const Table& table : model.network.tables) {
+      facts_[table.weight] = {shard(0)};
+      if (!table.lora) continue;
+      facts_[table.has_turned_factors ? table.lora->a : table.lora->b] = {
+          shard(table.has_turned_factors ? 1 : 0)};
+    }
     for (const Parameter& parameter : model.network.parameters) {
       if (parameter.replacement != nullptr) facts_[parameter.replacement] = facts_[&parameter];
     }
@@ -134,7 +139,7 @@ class Annotator {
  private:
   void learn(const Linear& layer, Style style) {
     const bool is_stack = layer.kind == Linear::Kind::stack;
-    const int64_t first = is_stack ? 1 : 0;
+    int64_t first = is_stack ? 1 : 0;
     const Shape parts = layer.weight->outputs ? layer.weight->outputs->projections : Shape();
     const auto learn_of = [&](const Parameter* parameter, int64_t outputs, int64_t inputs) {
       Facts& facts = facts_[parameter] = {kReplicate, is_stack && parameter != layer.bias};
@@ -145,8 +150,11 @@ class Annotator {
     learn_of(layer.weight, turned, 1 - turned);
     if (layer.bias != nullptr) learn_of(layer.bias, 0, -1);
     if (!layer.lora) return;
-    learn_of(layer.lora->a, -1, 1);
-    learn_of(layer.lora->b, 0, -1);
+    const Lora& lora = *layer.lora;
+    if (lora.shares) first = 1;
+    for (const Parameter* factor : {lora.a, lora.initial_a}) learn_of(factor, -1, 1);
+    for (const Parameter* factor : {lora.b, lora.initial_b, lora.magnitude})
+      learn_of(factor, 0, -1);
   }
 
   // Codes are [out, in], and their inputs split only between blocks.
@@ -164,9 +172,13 @@ class Annotator {
   Shape stages_of(const Parameter& parameter) const {
     const Network& network = model_.network;
     const int last = pipeline_.stages - 1;
-    const Parameter& embedding = network.embedding();
-    if ((spec_.tied_head || network.mtp_heads() > 0) &&
-        (&parameter == &embedding || &parameter == embedding.replacement))
+    const auto reads = [own = &parameter](const Table& table) {
+      return own == table.weight || own == table.weight->replacement ||
+             (table.lora && (own == table.lora->a || own == table.lora->b)) ||
+             (table.rows && own == table.rows->values);
+    };
+    const auto readers = std::ranges::count_if(network.tables, reads);
+    if (readers == 2 || (network.mtp_heads() > 0 && reads(network.tables.front())))
       return {0, last};
     return {parameter.block ? pipeline_.stage_of(*parameter.block) : last};
   }

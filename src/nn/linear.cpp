@@ -43,17 +43,110 @@ Tensor exact_product(const Tensor& x, const Parameter& weight) {
 Tensor convolve(const Linear& layer, const Tensor& x, const Tensor& noise) {
   Tensor y = convolution(x, layer.weight->value(), *layer.convolution);
   if (!layer.lora) return y;
-  const auto& [a, b, scale, rate] = *layer.lora;
+  const Lora& lora = *layer.lora;
   const Tensor kept =
-      reshape(dropout(reshape(x, {x.extent(0), -1}), rate, noise, layer.name), x.shape());
-  const Tensor thin = convolution(kept, a->value(), *layer.convolution) * scale;
+      reshape(dropout(reshape(x, {x.extent(0), -1}), lora.dropout, noise, layer.name), x.shape());
+  const Tensor thin = convolution(kept, lora.a->value(), *layer.convolution) * lora.scale;
   return y + reshape(linear(reshape(thin, {-1, thin.extent(-1)}),
-                            reshape(b->value(), {layer.outputs(), -1})),
+                            reshape(lora.b->value(), {layer.outputs(), -1})),
                      y.shape());
 }
 
 Tensor swap_first_axes(const Tensor& x) {
   return permute(x, {1, 0, 2});
+}
+
+// The product with the weight that the adapter starts from.
+Tensor base_product(const Linear& layer, const Tensor& x) {
+  const Parameter& weight = *layer.weight;
+  Tensor y = layer.kind == Linear::Kind::router ? exact_product(x, weight)
+             : layer.fp8                        ? fp8_product(x, weight, iota(2) * x.extent(0))
+                                                : product(x, weight);
+  if (!layer.lora || layer.lora->initial_a == nullptr) return y;
+  const Lora& lora = *layer.lora;
+  return y + product(product(x, *lora.initial_a) * -lora.scale, *lora.initial_b);
+}
+
+// The update of each row by its group's factors.
+Tensor grouped_update(const Lora& lora, const Tensor& x, const Tensor& offsets) {
+  return product(product(x, *lora.a, offsets) * lora.scale, *lora.b, offsets);
+}
+
+Tensor adapter_of_each_row(const Lora& lora, int64_t rows) {
+  return group_of_each_row(lora.offsets(rows), rows);
+}
+
+// Multiplies y [rows, ...] by DoRA's gains, if the layer has any.
+Tensor amplified(const Linear& layer, const Tensor& y) {
+  if (!layer.lora || !layer.lora->stored_gains) return y;
+  const Lora& lora = *layer.lora;
+  if (!lora.shares)
+    return y * reshape(layer.gains(), Shape(y.shape().begin() + 1, y.shape().end()));
+  return y * reshape(gather(lora.stored_gains, adapter_of_each_row(lora, y.extent(0))), y.shape());
+}
+
+Tensor adapted_product(const Linear& layer, const Tensor& x, const Tensor& noise) {
+  const Lora& lora = *layer.lora;
+  if (lora.shares) {
+    const Tensor update = grouped_update(lora, x, lora.offsets(x.extent(0)));
+    return amplified(layer, update + base_product(layer, x));
+  }
+  // The thin product comes first, so that the two wide ones are neighbours and can be joined.
+  const Tensor thin =
+      dropout_linear(x, lora.a->value(), lora.dropout, noise, layer.name) * lora.scale;
+  const Tensor y = base_product(layer, x);
+  const Tensor update = product(thin, *lora.b);
+  if (lora.magnitude == nullptr || lora.dropout == 0 || !noise) return amplified(layer, y + update);
+  // As in PEFT, all that DoRA adds to the base's result is made from the dropped input.
+  const Tensor kept = base_product(layer, dropout(x, lora.dropout, noise, layer.name));
+  return y - kept + amplified(layer, kept + update);
+}
+
+// The update by heads, or its transpose, of x [tokens, heads, width] with several adapters. Each
+// token takes a copy of its factors, since one product cannot be grouped by both head and adapter.
+Tensor mixed_update_by_heads(const Lora& lora, const Tensor& x, bool transposed) {
+  const int64_t tokens = x.extent(0);
+  const int64_t count = tokens * x.extent(1);
+  const int64_t rank = lora.b->shape.back();
+  const Tensor adapters = adapter_of_each_row(lora, tokens);
+  const auto own = [&](const Parameter* factor, const Shape& shape) {
+    const Tensor all = reshape(factor->value(), {factor->shape[0], -1});
+    return reshape(cast(gather(all, adapters), DType::f32), shape);
+  };
+  const Tensor a = own(lora.a, {tokens, rank, -1});
+  const Tensor b = own(lora.b, {count, -1, rank});
+  const Shape by_heads{tokens, x.extent(1), -1};
+  if (transposed) return matmul(reshape(matmul(reshape(x, {count, 1, -1}), b), by_heads), a);
+  return reshape(linear(reshape(linear(x, a), {count, 1, rank}), b), by_heads);
+}
+
+// A product by heads with one update's factors, or with their transposes.
+Tensor update_by_heads(const Tensor& heads, const Parameter& a, const Parameter& b, double scale,
+                       bool transposed) {
+  return transposed ? matmul(product_by_heads(heads, b, false) * scale, a.value())
+                    : product_by_heads(linear(heads, a.value()) * scale, b, true);
+}
+
+// x [tokens, heads, width] times each head's share of the adapted weight, or of its transpose.
+Tensor adapted_by_heads(const Linear& layer, const Tensor& x, bool transposed) {
+  const Tensor heads = swap_first_axes(x);
+  Tensor y = product_by_heads(heads, *layer.weight, !transposed);
+  if (!layer.lora) return swap_first_axes(y);
+  const Lora& lora = *layer.lora;
+  if (lora.shares) return swap_first_axes(y) + mixed_update_by_heads(lora, x, transposed);
+  if (lora.initial_a != nullptr)
+    y = y + update_by_heads(heads, *lora.initial_a, *lora.initial_b, -lora.scale, transposed);
+  return swap_first_axes(y + update_by_heads(heads, *lora.a, *lora.b, lora.scale, transposed));
+}
+
+// With several adapters, an expert's rows fall into a group for each. Rows that belong to no expert
+// stay last.
+Tensor offsets_by_adapter(const Lora& lora, const ExpertRows& rows) {
+  const int64_t adapters = lora.shares.extent(0) - 1;
+  const int64_t groups = lora.a->shape[0];
+  const Tensor own = gather(adapter_of_each_row(lora, rows.token_count), rows.tokens);
+  return slice(group_rows(rows.experts * adapters + own, groups + adapters).offsets, 0, 0,
+               groups + 1);
 }
 
 }  // namespace
@@ -84,13 +177,7 @@ int64_t Linear::outputs() const {
 Tensor Linear::operator()(const Tensor& x, const Tensor& noise) const {
   if (convolution) return convolve(*this, x, noise);
   if (on_input) on_input(x);
-  // The thin product comes first, so that the two wide ones are neighbours and can be joined.
-  Tensor thin;
-  if (lora) thin = dropout_linear(x, lora->a->value(), lora->dropout, noise, name) * lora->scale;
-  Tensor y = kind == Kind::router ? exact_product(x, *weight)
-             : fp8                ? fp8_product(x, *weight, iota(2) * x.extent(0))
-                                  : product(x, *weight);
-  if (lora) y = y + product(thin, *lora->b);
+  Tensor y = lora ? adapted_product(*this, x, noise) : base_product(*this, x);
   return bias != nullptr ? y + cast(bias->value(), y.dtype()) : y;
 }
 
@@ -100,35 +187,46 @@ Tensor Linear::operator()(const Tensor& x, const ExpertRows& rows) const {
   if (bias != nullptr) start = cast(gather(bias->value(), rows.experts), x.dtype());
   const auto add = [&](const Tensor& term) { return start ? start + term : term; };
   if (lora) {
-    start = add(product(product(x, *lora->a, rows.offsets) * lora->scale, *lora->b, rows.offsets));
+    // Each of a token's experts has a mask of its own.
+    const Tensor noise = rows.noise && lora->dropout > 0
+                             ? gather(rows.noise, rows.tokens) + cast(rows.experts, DType::i64)
+                             : Tensor();
+    start = add(grouped_update(*lora, dropout(x, lora->dropout, noise, name),
+                               lora->shares ? offsets_by_adapter(*lora, rows) : rows.offsets));
   }
   return add(fp8 ? fp8_product(x, *weight, rows.offsets) : product(x, *weight, rows.offsets));
 }
 
 Tensor Linear::by_heads(const Tensor& x) const {
-  const Tensor heads = swap_first_axes(x);
-  Tensor y = product_by_heads(heads, *weight, true);
-  if (lora) y = y + product_by_heads(linear(heads, lora->a->value()) * lora->scale, *lora->b, true);
-  return swap_first_axes(y);
+  return amplified(*this, adapted_by_heads(*this, x, false));
 }
 
 Tensor Linear::from_heads(const Tensor& y) const {
-  const Tensor heads = swap_first_axes(y);
-  Tensor x = product_by_heads(heads, *weight, false);
-  if (lora)
-    x = x + matmul(product_by_heads(heads, *lora->b, false) * lora->scale, lora->a->value());
-  return swap_first_axes(x);
+  return adapted_by_heads(*this, amplified(*this, y), true);
+}
+
+// A row's squared length is |w|^2 + 2 b (a w) + b (a a^T) b, which needs no copy of the weight. As
+// in the paper, it has no gradient.
+Tensor Linear::gains() const {
+  if (lora->stored_gains && !lora->a->state && !lora->a->user_state) return lora->stored_gains;
+  const Tensor a = stop_gradient(lora->first());
+  const Tensor b = stop_gradient(lora->second()) * lora->scale;
+  const Tensor terms = transpose(product(a, *weight)) * 2 + exact_matmul(b, exact_linear(a, a));
+  const Tensor squares = maximum(lora->squared_norms + sum(b * terms, {1}), 1e-30);
+  return lora->magnitude->as_float() / stop_gradient(sqrt(squares));
 }
 
 Tensor Linear::update(std::optional<int64_t> expert) const {
-  const auto factor = [&](const Parameter* all) {
-    if (convolution) return reshape(cast(all->value(), DType::f32), {all->shape[0], -1});
-    if (!expert) return cast(all->value(), DType::f32);
-    const Tensor own = slice(all->value(), 0, *expert, *expert + 1);
-    return cast(reshape(own, {own.extent(1), own.extent(2)}), DType::f32);
+  const auto factor = [&](const Tensor& all) {
+    if (convolution) return reshape(all, {all.extent(0), -1});
+    if (!expert) return all;
+    return reshape(slice(all, 0, *expert, *expert + 1), {all.extent(1), all.extent(2)});
   };
-  const Tensor sum = matmul(factor(lora->b) * lora->scale, factor(lora->a));
-  return weight->in_by_out ? transpose(sum) : convolution ? reshape(sum, weight->shape) : sum;
+  Tensor sum = matmul(factor(lora->second()) * lora->scale, factor(lora->first()));
+  if (weight->in_by_out) sum = transpose(sum);
+  if (lora->magnitude == nullptr) return convolution ? reshape(sum, weight->shape) : sum;
+  const Tensor gain = expand_dims(gains(), weight->in_by_out ? 0 : 1);
+  return weight->as_float() * (gain - 1) + sum * gain;
 }
 
 }  // namespace proa

@@ -4,22 +4,17 @@
 #include <functional>
 
 #include "engine/ops/conv_params.h"
-#include "nn/parameter.h"
+#include "nn/lora.h"
 
 namespace proa {
-
-// A low-rank update, scale * b a, that is never formed. A stack has one for each expert.
-struct Lora {
-  const Parameter* a;  // [rank, in]
-  const Parameter* b;  // [out, rank]
-  double scale;
-  double dropout;
-};
 
 // Rows that are sorted by expert.
 struct ExpertRows {
   Tensor offsets;  // As in ops/grouped.h.
   Tensor experts;  // Of each row.
+  Tensor tokens;   // Of each row. They rise within an expert's rows.
+  int64_t token_count = 0;
+  Tensor noise;  // For dropout, of each token.
 };
 
 // x [tokens, in] times a weight, which may be quantized.
@@ -30,9 +25,11 @@ struct Linear {
   // How PEFT adapts the layer.
   enum class Kind {
     module,
-    stack,   // A matrix for each expert, along a first axis.
-    router,  // Adapted only on request, and exact under mixed precision.
-    fixed,   // Never adapted.
+    stack,      // A matrix for each expert, along a first axis.
+    router,     // Adapted only on request, and exact under mixed precision.
+    fixed,      // Never adapted.
+    embedding,  // These two are token tables, which are adapted only on request.
+    head,
   };
 
   std::string name;
@@ -52,6 +49,7 @@ struct Linear {
   // The weight's shape as matrices, [..., out, in].
   Shape matrix_shape() const;
 
+  bool is_table() const { return kind == Kind::embedding || kind == Kind::head; }
   bool is_adaptable() const { return kind != Kind::fixed && weight->replacement == nullptr; }
 
   // `noise` is as for dropout.
@@ -66,6 +64,9 @@ struct Linear {
 
   // The transpose of that map.
   Tensor from_heads(const Tensor& y) const;
+
+  // What DoRA multiplies each output by, for the factors as they are now.
+  Tensor gains() const;
 
   // What the adapter adds to the weight, or to one expert's.
   Tensor update(std::optional<int64_t> expert = {}) const;

@@ -71,7 +71,11 @@ struct Parameter {
   int64_t bytes() const;
 
   // As in transformers, norm scales and all that is named a bias are exempt from weight decay.
-  bool decays() const { return shape.size() > 1 && name.find("bias") == std::string::npos; }
+  // DoRA's lora_magnitude_vector is not.
+  bool decays() const {
+    return (shape.size() > 1 || name.ends_with("_vector")) &&
+           name.find("bias") == std::string::npos;
+  }
 
   // Moves the value into a State that the user's own optimizer assigns, and returns that. From then
   // on value() reads the State, so transforms see it.

@@ -60,6 +60,8 @@ constexpr std::string_view kInertKeys =
     // overwrites lora from fine_tuning. dataset_name is left only where train_dataset_path replaces
     // it.
     "eval_dataset_prob lora dataset_name "
+    // A PiSSA adapter is always saved as plain LoRA on the original base.
+    "pissa_convert "
     // Quantization scales keep the weights' own 16 bits, which is exact and nearly as small.
     "double_quantization qlora_weight_double_quant use_bnb_nested_quant bnb_4bit_quant_storage "
     "qlora_weight_double_quant_block_size "
@@ -147,7 +149,7 @@ constexpr std::string_view kInertKeys =
     "galore_layerwise apollo_target apollo_rank apollo_update_interval apollo_scale apollo_proj "
     "apollo_proj_type apollo_scale_type apollo_layerwise apollo_scale_front badam_mode "
     "badam_start_block badam_switch_mode badam_switch_interval badam_update_ratio badam_mask_mode "
-    "badam_verbose oft_rank oft_block_size oft_target module_dropout pissa_iter "
+    "badam_verbose oft_rank oft_block_size oft_target module_dropout "
     "loraplus_lr_embedding asft_alpha eaft_alpha ssa_group_size_ratio kt_lora_expert_num "
     "kt_lora_expert_intermediate_size ppo_buffer_size "
     "ppo_epochs ppo_score_norm ppo_target ppo_whiten_rewards reward_model reward_model_adapters "

@@ -45,8 +45,6 @@ constexpr auto kMissingFeatures = std::to_array<MissingFeature>({
     {"a separate reference model", "ref_model ref_model_adapters ref_model_quantization_bit"},
     {"a moving reference model", "ref_model_update_steps=-1 sync_ref_model=false"},
     // Methods.
-    {"DoRA", "use_dora=false"},
-    {"PiSSA", "pissa_init=false pissa=false pissa_convert=false"},
     {"OFT", "fine_tuning:oft"},
     {"LoRA-Pro", "lorapro=false"},
     {"VeRA", "vera=false"},
@@ -57,7 +55,6 @@ constexpr auto kMissingFeatures = std::to_array<MissingFeature>({
     {"MoRA", "use_mora=false"},
     {"MoSLoRA", "lora_use_mixer=false"},
     {"LoRA on named parameters", "lora_target_parameters", "lora_target"},
-    {"a second adapter", "create_new_adapter=false"},
     {"an adapter in a subfolder", "adapter_folder", "that folder as lora_path"},
     {"an adapter to merge by this name", "lora_model_path", "proa export with lora_path"},
     {"LLaMA Pro", "use_llama_pro=false"},

@@ -55,6 +55,7 @@ constexpr auto kSynonyms = std::to_array<Synonym>({
     {"peft_config.r", "lora_rank"},
     {"peft_config.target_modules", "lora_target"},
     {"pipeline_parallel_degree", "pipeline_model_parallel_size"},
+    {"pissa", "pissa_init"},
     {"pref_beta", "beta"},
     {"pref_ftx", "sft_loss_ratio"},
     {"pref_loss", "loss_type"},

@@ -65,7 +65,11 @@ struct Recipe {
   std::vector<std::string> lora_target;  // Empty: every linear layer but the head.
   double lora_dropout = 0;
   bool rslora = false;
+  bool use_dora = false;
+  bool pissa_init = false;
+  int64_t pissa_iter = 16;
   std::string lora_path;
+  bool create_new_adapter = false;
   double lora_plus_scale = 1;
   bool rslora_plus = false;  // Parsing has set rslora, lora_alpha and lora_plus_scale from it.
   std::vector<std::string> additional_target;

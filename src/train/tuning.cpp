@@ -1,9 +1,11 @@
 // Which parameters a recipe trains.
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/log.h"
 #include "models/adapter.h"
+#include "train/checkpoint/run_folder.h"
 #include "train/freezing.h"
 #include "train/job.h"
 
@@ -53,20 +55,38 @@ void check_tuning(const Model& model, const Recipe& recipe) {
   }
 }
 
-LoraSettings lora_settings(const Recipe& recipe, const Model& model) {
-  LoraSettings settings{.rank = recipe.lora_rank,
-                        .alpha = recipe.lora_alpha,
-                        .dropout = recipe.lora_dropout,
-                        .rank_stabilized = recipe.rslora,
-                        .targets = recipe.lora_target,
-                        .whole_modules = recipe.additional_target,
-                        .left_out = frozen_parts(recipe)};
-  if (model.source.new_tokens.empty()) return settings;
-  inform("the adapter holds and trains the whole embedding and head, for the new tokens");
-  for (const Parameter* table : model.network.token_tables()) {
-    settings.whole_modules.push_back(module_of(table->name));
+// New tokens train only their own rows, except in a table that the adapter holds whole: on request,
+// where it starts at random, or because the run that is resumed did so.
+void add_new_adapter(Model& model, const Recipe& recipe) {
+  LoraSettings settings{
+      .rank = recipe.lora_rank,
+      .alpha = recipe.lora_alpha,
+      .dropout = recipe.lora_dropout,
+      .rank_stabilized = recipe.rslora,
+      .targets = recipe.lora_target,
+      .whole_modules = recipe.additional_target,
+      .left_out = frozen_parts(recipe),
+      .dora = recipe.use_dora,
+      .pissa_iterations = recipe.pissa_init ? std::optional(recipe.pissa_iter) : std::nullopt,
+      .seed = static_cast<uint64_t>(recipe.seed)};
+  const TokenRange added = model.source.new_tokens;
+  if (added.empty()) return add_adapter(model, settings);
+  const std::optional<Identity> earlier = resumed_identity(recipe);
+  if (!recipe.continue_training || (earlier && !earlier->contains(kTrainedRows))) {
+    for (const Parameter* table : model.network.token_tables())
+      settings.whole_modules.push_back(module_of(table->name));
   }
-  return settings;
+  add_adapter(model, settings);
+  std::vector<int32_t> ids(added.end - added.begin);
+  std::iota(ids.begin(), ids.end(), added.begin);
+  for (Table& table : model.network.tables) {
+    if (table.lora) {
+      throw InputError(
+          "lora_target: PEFT cannot give {} both LoRA and the rows of new tokens; leave it out",
+          table.name);
+    }
+    if (table.weight->replacement == nullptr && !table.rows) train_rows(model, table, ids);
+  }
 }
 
 }  // namespace
@@ -88,7 +108,7 @@ std::unique_ptr<Model> Job::open_for_training(Weights weights) const {
     inform("continuing the adapter in {}, with its own rank, alpha, dropout and targets",
            source.adapter.string());
   } else if (wants_lora) {
-    add_adapter(*model, lora_settings(recipe, *model));
+    add_new_adapter(*model, recipe);
   }
   model->make_trainable({.indexers = recipe.dsa_indexer_loss_coeff > 0,
                          .router_biases = recipe.moe_router_bias_update_rate > 0,
