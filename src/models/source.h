@@ -30,6 +30,8 @@ struct ModelSource {
   std::shared_ptr<const fs::path> extended_tokenizer;  // If set, replaces the model's tokenizer.
   int64_t most_image_pixels = 0;   // If set, it lowers the limit of the model's preprocessing.
   int64_t least_image_pixels = 0;  // If set, it raises the lower limit.
+  // A model that is also for text alone has its tower only with this, or for an adapter on it.
+  bool shows_images = false;
 
   // The base's config.json and its tensors, both as transformers would have saved them.
   Config config() const;

@@ -174,11 +174,16 @@ int64_t Linear::outputs() const {
   return matrix_shape().end()[-2];
 }
 
-Tensor Linear::operator()(const Tensor& x, const Tensor& noise) const {
-  if (convolution) return convolve(*this, x, noise);
+Tensor Linear::operator()(const Tensor& input, const Tensor& noise) const {
+  if (convolution) return convolve(*this, input, noise);
+  const auto clamped = [&](const Tensor& value, size_t first) {
+    if (!bounds) return value;
+    return minimum(maximum(value, (*bounds)[first]->as_float()), (*bounds)[first + 1]->as_float());
+  };
+  const Tensor x = clamped(input, 0);
   if (on_input) on_input(x);
-  Tensor y = lora ? adapted_product(*this, x, noise) : base_product(*this, x);
-  return bias != nullptr ? y + cast(bias->value(), y.dtype()) : y;
+  const Tensor y = lora ? adapted_product(*this, x, noise) : base_product(*this, x);
+  return clamped(bias != nullptr ? y + cast(bias->value(), y.dtype()) : y, 2);
 }
 
 Tensor Linear::operator()(const Tensor& x, const ExpertRows& rows) const {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import trl
-from commands import copy, edit_json, eval_loss, printed, succeed, write_rows
+from commands import copy, edit_json, eval_loss, printed, refusal, succeed, write_rows
 from model_cases import TOLERANCE, assert_close
 from PIL import Image
 from reference_vision import encode, load, mean_loss, rows_for, run_reference, write_case
@@ -15,6 +15,7 @@ from vision_cases import (
     CONFIGS,
     FIXTURES,
     LETTERS,
+    PREPROCESSORS,
     RUNS,
     SPECIAL,
     check_generation,
@@ -44,6 +45,9 @@ def test_transformers_loads_the_result_and_has_the_same_weights(case, run, tmp_p
     before = load(case, case / "adapter" if run == "lora" else None).state_dict()
     ours = (load(case, tmp_path) if run == "lora" else load(tmp_path)).state_dict()
     for name, theirs in run_reference(case, run)[2].state_dict().items():
+        if not theirs.is_floating_point():
+            assert ours[name].equal(theirs)
+            continue
         last_bit = theirs.norm() * torch.finfo().eps
         assert (ours[name] - theirs).norm() <= TOLERANCE * (theirs - before[name]).norm() + last_bit
 
@@ -65,16 +69,36 @@ def test_transformers_loads_what_proa_starts_itself(case, keys, tmp_path):
     assert_close(eval_loss(tmp_path, ROWS), mean_loss(model, rows_for(tmp_path)).item())
 
 
-def test_a_checkpoint_as_transformers_saves_it(case, tmp_path):
+@pytest.mark.parametrize("as_published", [True, False])
+def test_a_checkpoint_as_transformers_saves_it(case, as_published, tmp_path):
     saved = copy(case, tmp_path)
-    load(case).save_pretrained(saved)
-    check_losses(saved)
+    load(case).save_pretrained(saved, save_original_format=as_published)
+    if case.name == "ernie4_5_vl_moe" and not as_published:  # Its routers' biases lie apart.
+        assert "moe_statics" in refusal("eval", model_name_or_path=saved, eval_dataset_path=ROWS)
+    else:
+        check_losses(saved)
+
+
+def test_mistral3_with_ministral3_as_its_decoder(monkeypatch, tmp_path):
+    rope = dict(rope_type="yarn", factor=4.0, rope_theta=900.0, llama_4_scaling_beta=0.7)
+    rope |= dict(original_max_position_embeddings=8)
+    text = dict(model_type="ministral3", head_dim=8, rope_parameters=rope)
+    config = CONFIGS["mistral3"] | dict(tie_word_embeddings=True)
+    monkeypatch.setitem(
+        CONFIGS, "mistral3", config | dict(text_config=config["text_config"] | text)
+    )
+    case = write_case(tmp_path / "mistral3", "mistral3", seed=102)
+    check_losses(case)
+    check_generation(case)
 
 
 def test_photographs_at_the_makers_sizes(case, tmp_path):
     model, random = copy(case, tmp_path), np.random.default_rng(0)
     limits = dict(shortest_edge=3136, longest_edge=20000)
-    edit_json(model / "preprocessor_config.json", size=limits, min_pixels=None, max_pixels=None)
+    changes = dict(size=limits, min_pixels=None, max_pixels=None)
+    if case.name in PREPROCESSORS:
+        changes = {} if case.name.startswith("gemma") else dict(size=dict(longest_edge=40))
+    edit_json(model / "preprocessor_config.json", **changes)
     for index, size in enumerate([(1600, 1200), (333, 2011), (40, 31), (2000, 90)]):
         path = tmp_path / f"{index}.{['jpg', 'webp', 'png'][index % 3]}"
         Image.fromarray(random.integers(0, 256, (30, 30, 3), "u1")).resize(size).save(path)

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "io/hub/gguf_files.h"
 #include "io/hub/repository.h"
 #include "io/weights/safetensors.h"
 
@@ -59,6 +60,10 @@ std::optional<std::string> gather(const fs::path& folder, ModelParts parts,
         "processor_config.json", "video_preprocessor_config.json", "tokenizer.model",
         "additional_chat_templates/tool_use.jinja"}) {
     fetch(file);
+  }
+  if (model && read_file(folder / "config.json").find("deepseek_v") != std::string::npos) {
+    fetch("encoding/encoding_dsv32.py");  // These are read for their chat format, and never run.
+    fetch("encoding/encoding_dsv4.py");
   }
   if (adapter) fetch("base_fingerprint.json");
   fetch("columns.json");
@@ -157,6 +162,7 @@ std::optional<fs::path> find_cached_model(const std::string& id) {
 fs::path resolve_model(const std::string& folder_or_id, ModelParts parts) {
   std::error_code unreadable;
   if (fs::is_directory(folder_or_id, unreadable)) return folder_or_id;
+  if (names_gguf_file(folder_or_id)) return resolve_gguf(folder_or_id);
   if (fs::exists(folder_or_id, unreadable)) {
     throw InputError("{}: this is a file; name the folder that holds config.json", folder_or_id);
   }
