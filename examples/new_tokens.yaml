@@ -1,4 +1,4 @@
-# LoRA with two new special tokens. The adapter also holds the embedding.
+# LoRA with two new special tokens. The adapter also holds their rows of the embedding.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 fine_tuning: lora
 add_special_tokens: <think>,</think>

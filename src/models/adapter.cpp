@@ -76,7 +76,9 @@ std::vector<std::string> copy_modules(Model& model, const std::vector<std::strin
     copy.quantized.reset();
     parameter.replacement = &copy;
   }
-  if (model.network.spec().tied_head && model.network.lm_head().replacement != nullptr) {
+  if (!modules.empty() && model.network.spec().tied_head &&
+      model.network.lm_head().replacement != nullptr &&
+      model.network.lm_head().replacement->role != Role::fixed) {
     modules.push_back(module_of(model.network.spec().names.lm_head));
   }
   return modules;

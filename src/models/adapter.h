@@ -18,6 +18,7 @@ inline constexpr std::string_view kFirstTableFactor = "lora_embedding_A";
 inline constexpr std::string_view kSecondTableFactor = "lora_embedding_B";
 inline constexpr std::string_view kMagnitude = "lora_magnitude_vector";
 inline constexpr std::string_view kTokenRows = "token_adapter.trainable_tokens_delta";
+inline constexpr const char* kRowsKey = "trainable_token_indices";
 // PEFT's names for a frozen table that it has wrapped.
 inline constexpr std::string_view kTableUnderFactors = "base_layer.weight";
 inline constexpr std::string_view kTableUnderRows = "token_adapter.base_layer.weight";
@@ -114,7 +115,7 @@ void write_fingerprint(const std::string& fingerprint, const fs::path& folder);
 // Refuses a base with another fingerprint than the adapter's, unless the user named it.
 void check_base(const Model& model);
 
-// The rows of the adapter's embedding and head; 0 if it has neither.
+// The rows that the adapter needs in the embedding and the head; 0 if it changes neither.
 int64_t adapted_vocabulary(const ModelSpec& spec, const fs::path& folder);
 
 // Whether the adapter changes a vision tower, or what joins it to the language model.

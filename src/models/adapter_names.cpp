@@ -1,6 +1,7 @@
 #include "models/adapter_names.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "engine/compiler/evaluate.h"
 #include "engine/ops/ops.h"
@@ -71,7 +72,16 @@ int64_t adapted_vocabulary(const ModelSpec& spec, const fs::path& folder) {
     if (member == ".weight" || member.ends_with(kSecondFactor)) return tensor.type.shape[0];
     if (member.ends_with(kFirstTableFactor)) return tensor.type.shape[1];
   }
-  return 0;
+  // The tables need not be saved if all their new rows are trained.
+  const Config config = Config::read(folder / kAdapterConfigFile);
+  if (!config.is_set(kRowsKey)) return 0;
+  const Json& lists = config.json().at(kRowsKey);
+  const Shape ids = lists.is_object() ? config.object(kRowsKey).counts(lists.begin().key())
+                                      : config.counts(kRowsKey);
+  const std::set<int64_t> trained(ids.begin(), ids.end());
+  int64_t count = spec.vocabulary;
+  while (trained.contains(count)) ++count;
+  return count;
 }
 
 bool adapts_tower(const ModelSpec& spec, const fs::path& folder) {

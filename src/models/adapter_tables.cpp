@@ -9,8 +9,6 @@
 namespace proa {
 namespace {
 
-constexpr const char* kRowsKey = "trainable_token_indices";
-
 std::string key_of(const Table& table, std::string_view member) {
   return adapter_prefix(table.name).append(member);
 }
@@ -49,6 +47,14 @@ bool drop_tied_factors(const Network& network, const Config& config, TensorMap& 
   return true;
 }
 
+// When PEFT saves tied tables, it also repeats the embedding's trained rows under the head's name.
+void drop_tied_rows(const Network& network, TensorMap& tensors) {
+  const auto own = tensors.find(key_of(network.tables.back(), kTokenRows));
+  const auto other = tensors.find(key_of(network.tables.front(), kTokenRows));
+  if (own != tensors.end() && other != tensors.end() && own->second.bytes == other->second.bytes)
+    tensors.erase(own);
+}
+
 // PEFT also saves the table under a layer that it has wrapped, although that was frozen. Most such
 // copies are the base's own table.
 void hold_frozen_tables(Model& model, const Config& config, TensorMap& tensors) {
@@ -65,6 +71,7 @@ void hold_frozen_tables(Model& model, const Config& config, TensorMap& tensors) 
                       tensors.at(key_of(network.tables[i], "weight")));
     }
     const Table& head = network.tables.back();
+    drop_tied_rows(network, tensors);
     if (!drop_tied_factors(network, config, tensors) &&
         (has_factors(network.tables.front(), tensors) || has_factors(head, tensors) ||
          has_rows(head, tensors))) {
@@ -80,11 +87,13 @@ void hold_frozen_tables(Model& model, const Config& config, TensorMap& tensors) 
         are_equal(values_in(*copy), table.weight->as_float())) {
       copy->second.file->release(copy->second.bytes);
       tensors.erase(copy);
-    } else if (has_factors(table, tensors) || has_rows(table, tensors)) {
+    } else {
       copy_modules(model, {module_of(table.weight->name)});
       Parameter& held = model.lora_parameters.back();
       held.role = Role::fixed;
-      held.name = key_of(table, has_rows(table, tensors) ? kTableUnderRows : kTableUnderFactors);
+      held.name = key_of(table, has_rows(table, tensors)      ? kTableUnderRows
+                                : has_factors(table, tensors) ? kTableUnderFactors
+                                                              : "weight");
       auto node = tensors.extract(copy);
       node.key() = held.name;
       tensors.insert(std::move(node));
@@ -166,7 +175,7 @@ std::vector<std::string> load_whole_modules(Model& model, const Config& config,
   std::vector<TensorMap::iterator> tables;
   for (const Table& table : network.tables) {
     const auto found = tensors.find(key_of(table, "weight"));
-    if (found == tensors.end()) continue;
+    if (found == tensors.end() || table.weight->replacement != nullptr) continue;
     tables.push_back(found);
     endings.push_back(table.name);
   }

@@ -121,7 +121,9 @@ void Model::apply_adapters(Weights weights) {
     }
     if (weights == Weights::random)
       throw InputError("continue_training is false, so there is nothing to merge adapters into");
-    network.add_tokens(own.added_tokens());
+    TokenRange added = own.added_tokens();
+    if (own.new_tokens.empty()) added.begin = network.spec().vocabulary;
+    network.add_tokens(added);
     load_adapter(*this, folder);
     merge_adapter(*this);
   }

@@ -242,9 +242,9 @@ bool Network::uses_batch_statistics() const {
 }
 
 std::vector<const Parameter*> Network::token_tables() const {
-  std::vector<const Parameter*> tables{embedding_, lm_head_};
-  std::erase(tables, nullptr);
-  return tables;
+  std::vector<const Parameter*> weights;
+  for (const Table& table : tables) weights.push_back(table.weight);
+  return weights;
 }
 
 Tensor Network::run_mtp_head(size_t depth, const Tensor& states, const Tokens& tokens,

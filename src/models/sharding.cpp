@@ -94,7 +94,7 @@ class Annotator {
     }
   }
 
-  void annotate(Parameter& parameter) {
+  void annotate(Parameter& parameter, bool is_of_adapter) {
     // Each rank moves batch norm's statistics by its own rows, and a step then averages them.
     if (parameter.replacement != nullptr || parameter.role == Role::statistic) return;
     const bool is_sharded = group_.layout.sharding == Sharding::weights;
@@ -110,7 +110,8 @@ class Annotator {
       }
       return;
     }
-    const bool is_in_file = !parameter.is_edited && !model_.stored.entries().empty();
+    const bool is_in_file =
+        !is_of_adapter && !parameter.is_edited && !model_.stored.entries().empty();
     shard_tensor(leaf_under(parameter.stored), annotations(parameter, parameter.shape, is_sharded),
                  is_in_file ? bytes_in(pieces_of(model_.stored.entries_of(parameter)))
                             : std::vector<std::string_view>());
@@ -223,7 +224,8 @@ void parallelize(Model& model, const Optimizer* optimizer, const ProcessGroup& g
   model.network.quantized_head.reset();  // The ranks share out the stored one.
   Annotator annotator(model, group);
   for (Parameters* list : {&model.network.parameters, &model.lora_parameters}) {
-    for (Parameter& parameter : *list) annotator.annotate(parameter);
+    for (Parameter& parameter : *list)
+      annotator.annotate(parameter, list == &model.lora_parameters);
   }
   if (optimizer != nullptr) annotator.annotate(*optimizer);
 }

@@ -165,16 +165,22 @@ ModelSpec ModelSource::base_spec() const {
 ModelSpec ModelSource::spec() const {
   ModelSpec result = base_spec();
   result.vocabulary = std::max(result.vocabulary, added_tokens().end);
-  for (const fs::path& merged : merged_adapters)
-    result.vocabulary = std::max(result.vocabulary, with_adapter(merged).added_tokens().end);
+  if (!merged_adapters.empty())
+    result.vocabulary = std::max(result.vocabulary, merged_vocabulary());
   return result;
+}
+
+int64_t ModelSource::merged_vocabulary() const {
+  int64_t count = describe(config()).vocabulary;
+  for (const fs::path& merged : merged_adapters)
+    count = std::max(count, with_adapter(merged).added_tokens().end);
+  return count;
 }
 
 // An adapter that PEFT wrote has no record of its new tokens, but may have larger tables.
 TokenRange ModelSource::added_tokens() const {
   if (!new_tokens.empty() || adapter.empty()) return new_tokens;
-  const ModelSpec body = describe(config());
-  return {body.vocabulary, adapted_vocabulary(body, adapter)};
+  return {merged_vocabulary(), adapted_vocabulary(describe(config()), adapter)};
 }
 
 ModelSource ModelSource::without_adapter() const {

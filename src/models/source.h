@@ -67,6 +67,9 @@ struct ModelSource {
   // Whether both make the same changes to the base's weights as they load.
   bool edits_like(const ModelSource& other) const;
 
+  // The number of tokens that the base has once adapters have been merged.
+  int64_t merged_vocabulary() const;
+
   // The tokens that the model has beyond those of its base and of merged adapters.
   TokenRange added_tokens() const;
 };

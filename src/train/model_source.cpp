@@ -87,9 +87,7 @@ void fit_tokenizer(ModelSource& source, const std::string& named_tokenizer) {
       Tokenizer::load(is_own ? source.tokenizer_folder()
                              : resolve_model(named_tokenizer, ModelParts::tokenizer))
           .size();
-  int64_t rows = describe(Config::read(source.folder / "config.json")).vocabulary;
-  for (const fs::path& merged : source.merged_adapters)
-    rows = std::max(rows, source.with_adapter(merged).added_tokens().end);
+  const int64_t rows = source.merged_vocabulary();
   if (tokens <= (source.adapter.empty() ? rows : source.spec().vocabulary)) return;
   if (!source.adapter.empty()) {
     throw InputError(
@@ -138,7 +136,7 @@ ModelSource model_source(const Recipe& recipe, ModelParts parts, std::string_vie
     parts = ModelParts::tokenizer;
   ModelSource source = locate_model(recipe.model_name_or_path, recipe.lora_path, parts, job);
   check_model_config(source, recipe);
-  if (recipe.create_new_adapter) merge_as_it_loads(source);
+  if (recipe.create_new_adapter && recipe.do_train) merge_as_it_loads(source);
   source.least_image_pixels = recipe.image_min_pixels;
   apply_quantization_keys(source, recipe);
   source.most_image_pixels = recipe.image_max_pixels;

@@ -279,7 +279,7 @@ def test_a_bad_tensor(name, tensor, value, cause, tmp_path):
     ("name", "keys", "cause"),
     [
         ("glm4_moe", dict(moe_router_bias_update_rate=0.1), "cannot hold the routers' biases"),
-        ("qwen3_moe", dict(lora_dropout=0.1), "no dropout for experts"),
+        ("qwen3_moe", dict(use_dora=True), "DoRA is not implemented for experts"),
         ("qwen3_moe", dict(lora_target="up_proj"), '"up_proj" is not a layer'),
         ("deepseek_v32", dict(lora_target="wk"), "only layers that this run freezes"),
         ("deepseek_v4", dict(num_nextn_predict_layers=1), "multi-token prediction is implemented"),

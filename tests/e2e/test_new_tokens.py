@@ -39,10 +39,11 @@ def make_base(folder, rows=KNOWN, tied=True):
 def test_new_rows_start_as_the_mean_and_padding_stays(tuning, rows, tmp_path):
     keys = make_base(tmp_path, rows, tied=False) | dict(fine_tuning=tuning, learning_rate=0)
     succeed("train", **keys, add_special_tokens=TOKENS)
+    succeed("export", tmp_path / "out", export_path=tmp_path / "whole")
     for name in (EMBEDDING, HEAD):
         old = weights(tmp_path / "base")[name]
         wanted = np.concatenate([old[:KNOWN], [old[:KNOWN].mean(0)] * 2, old[KNOWN + 2 :]])
-        new = weights(tmp_path / "out")[PEFT_ROOT * (tuning == "lora") + name]
+        new = weights(tmp_path / "whole")[name]
         np.testing.assert_allclose(new, wanted, atol=1e-7)
     added = read_json(tmp_path / "out/tokenizer.json")["added_tokens"]
     found = [(token["id"], token["content"], token["special"]) for token in added[2:]]
@@ -82,6 +83,27 @@ def test_they_are_learned_and_survive_resuming_and_export(method, tied, tmp_path
             assert eval_loss(model, rows, **again) == pytest.approx(line["eval_loss"], abs=1e-5)
 
 
+@pytest.mark.parametrize("whole", ["", "lm_head"])
+def test_an_adapter_trains_only_the_new_rows_of_a_table_that_it_does_not_hold(whole, tmp_path):
+    keys = make_base(tmp_path, tied=False) | dict(learning_rate=0.05, additional_target=whole)
+    succeed("train", **keys, add_special_tokens=TOKENS)
+    succeed("export", tmp_path / "out", export_path=tmp_path / "merged")
+    for name in (EMBEDDING, HEAD):
+        old, new = weights(tmp_path / "base")[name], weights(tmp_path / "merged")[name]
+        is_whole = name == f"{whole}.weight"
+        assert (PEFT_ROOT + name in weights(tmp_path / "out")) == is_whole
+        assert np.array_equal(new[:KNOWN], old) != is_whole
+        assert (np.abs(new[KNOWN:] - old.mean(0)).max(1) > 0.01).all()
+
+
+def test_a_run_that_held_its_tables_whole_resumes_so(tmp_path):
+    keys = make_base(tmp_path) | dict(add_special_tokens=TOKENS, max_steps=3, save_steps=2)
+    out, rest = tmp_path / "out", tmp_path / "rest"
+    succeed("train", **keys, additional_target="embed_tokens")
+    succeed("train", **keys | dict(output_dir=rest), resume_from_checkpoint=out / "checkpoint-2")
+    assert weights_file(rest).read_bytes() == weights_file(out).read_bytes()
+
+
 def test_the_reference_of_a_pair_has_the_new_rows(tmp_path):
     pair = dict(prompt=CHAT[:1], chosen=CHAT[1:], rejected=[dict(role="assistant", content="<a>")])
     pairs = write_rows(tmp_path / "pairs.jsonl", [pair])
@@ -99,6 +121,8 @@ def test_refusals(tmp_path):
     for text, cause in ((b"\n", "has no tokens"), (b"<a>\n\xff", "token 2 is not UTF-8")):
         listed.write_bytes(text)
         assert cause in refusal("train", **keys, new_special_tokens_path=listed)
+    both = dict(add_special_tokens="<a>", lora_target="lm_head")
+    assert "both LoRA and the rows" in refusal("train", **keys | both)
     succeed("train", **keys)
     more = dict(lora_path=tmp_path / "out", output_dir=tmp_path / "more", add_special_tokens="<a>")
     assert "merge it first" in refusal("train", **keys | more)

@@ -1,5 +1,6 @@
 #include "generate/runner.h"
 
+#include "models/adapter.h"
 #include "support/model_fixtures.h"
 
 namespace proa {
@@ -57,6 +58,29 @@ TEST_P(RunnerTest, ReadsALongPromptInChunksOverAnOldOne) {
   const Logits logits = runner.run(
       {.batch_slots = {slot_of(runner, 1, all, size - 2, size)}, .outputs = 2, .is_long = is_long});
   EXPECT_THAT(copy_of(logits.of(0, 1)), are_logits(expected<float>("long_logits")));
+}
+
+// The base's sequence gets transformers' logits, and the adapter's two those of the adapter alone.
+TEST_P(RunnerTest, RunsAnAdapterAndItsBaseInOnePass) {
+  const Model base({.folder = folder}, Weights::stored);
+  const Model adapted({.folder = folder, .adapter = folder / "adapter"}, Weights::stored);
+  ASSERT_TRUE(can_mix(adapted, false));
+  Model both({.folder = folder}, Weights::stored);
+  const Variable shares = mix_adapters(both, {&base, &base, &adapted});
+  Runner runner({.variants = {&base.network, &base.network, &adapted.network},
+                 .mixtures = {{&both.network, {0, 1, 2}, shares}},
+                 .cache_tokens = 4096,
+                 .state_slots = 3});
+  Runner alone({.variants = {&adapted.network}, .cache_tokens = 4096, .state_slots = 3});
+  for (int32_t begin = 0, end = 5; end < 10; begin = end++) {
+    Pass pass;
+    for (const int32_t i : {0, 1, 2})
+      pass.batch_slots.emplace_back(slot_of(runner, i, ids, begin, end)).variant = i > 0 ? 2 : 0;
+    const Logits logits = runner.run(pass);
+    const auto wanted = copy_of(alone.run({{slot_of(alone, 0, ids, begin, end)}}).of(0));
+    EXPECT_THAT(copy_of(logits.of(0)), are_logits(logits_after(end))) << end;
+    for (const int32_t i : {1, 2}) EXPECT_THAT(copy_of(logits.of(i)), are_logits(wanted)) << end;
+  }
 }
 
 // Rounding may flip a choice of experts or entries, so the bound is on the typical token.

@@ -192,7 +192,7 @@ TEST(Dialect, ValuesAndSectionsMeanOurs) {
       {"compute_type: wint8", {"weight_quantize_algo=weight_only_int8"}},
   };
   for (const auto& [yaml, ours] : cases) EXPECT_EQ(parse_yaml(yaml), parse(ours)) << yaml;
-  EXPECT_EQ(parse_yaml("own_note: 1\nuse_dora: true", {"own_note=", "use_dora="}), Recipe());
+  EXPECT_EQ(parse_yaml("own_note: 1\nuse_mora: true", {"own_note=", "use_mora="}), Recipe());
 }
 
 TEST(Dialect, LlamaFactorysSecondDialectHasSections) {
@@ -299,8 +299,8 @@ TEST(Recipe, ErrorsGiveThePlaceTheCauseAndTheRemedy) {
       {"stage: PTT", "stage is \"PTT\"; expected SFT, DPO, PT, GRPO, RM, KTO or KD"},
       {"stage: PPO",
        "PPO asks for PPO, which is not implemented; choose SFT, DPO, PT, GRPO, RM, KTO or KD"},
-      {"use_dora: true",
-       ":1: use_dora: true asks for DoRA, which is not implemented; remove it or set it to false"},
+      {"use_mora: true",
+       ":1: use_mora: true asks for MoRA, which is not implemented; remove it or set it to false"},
       {"use_kt: true\nkt_novelty: 1",
        "KTransformers, which is not implemented; remove it or set it to false"},
       {"hf_hub_token: secret",

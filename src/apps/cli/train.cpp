@@ -36,6 +36,7 @@ void print_predictions(Recipe recipe, bool as_json) {
     for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_DFL);  // Nothing is unsaved.
     recipe.model_name_or_path = recipe.output_dir;
     recipe.lora_path.clear();
+    recipe.create_new_adapter = false;
     recipe.continue_training = true;
   }
   Evaluation result;

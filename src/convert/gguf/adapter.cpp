@@ -57,6 +57,10 @@ void add_factors(std::vector<GgufSource>& tensors, const GgufPlace& place) {
 fs::path export_gguf_adapter(const ModelSource& source, const fs::path& path) {
   if (source.adapter.empty())
     throw InputError("export_format=gguf_lora writes an adapter; set lora_path");
+  if (!source.merged_adapters.empty()) {
+    throw InputError("{} needs {} merged into its base; merge them all with export_format=gguf",
+                     source.adapter.string(), source.merged_adapters.back().string());
+  }
   const NewOutput::Kind kind = kind_of_output(path, ".gguf");
   NewOutput staged("export_path", path, kind);
   const Model model(source, Weights::stored);
