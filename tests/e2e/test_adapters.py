@@ -1,4 +1,4 @@
-"""Adapters on token tables, DoRA, PiSSA, older names and several adapters, against PEFT's results."""
+"""Adapters on token tables, DoRA, PiSSA, older names and several adapters, against PEFT."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
