@@ -114,8 +114,15 @@ std::vector<std::string> listed_targets(const Config& config, bool is_renamed) {
   return is_listed ? config.texts("target_modules") : std::vector<std::string>();
 }
 
-// Returns the layers to adapt, and sets `targets` to names that select them. PEFT builds no MTP
-// heads, and a text model's class no tower, so there the tensors decide.
+// Whether the config says if a layer is adapted. For any other, the tensors do: PEFT builds no MTP
+// heads, a text model's class has no tower, tied tables follow each other, and routers were
+// modules.
+bool must_be_listed(const Linear& layer, const ModelSpec& spec, bool has_list) {
+  if (layer.kind != Linear::Kind::module) return layer.kind == Linear::Kind::stack;
+  return has_list && !layer.weight->in_mtp_head && part_of(spec, layer.name) == ModelPart::language;
+}
+
+// Returns the layers to adapt. `targets` are the listed ones, and become names that select them.
 std::vector<Linear*> targeted_layers(Network& network, const Config& config,
                                      const TensorMap& tensors, const StackFactors& stacks,
                                      std::vector<std::string>& targets) {
@@ -140,12 +147,10 @@ std::vector<Linear*> targeted_layers(Network& network, const Config& config,
     }
     const bool has_factor =
         tensors.contains(adapter_prefix(peft_name(*layer, spec)).append(factor_names(*layer)[0]));
-    const bool follows_tensors =
-        layer->kind != Linear::Kind::stack &&
-        (is_module(*layer) ? listed.empty() || is_in_mtp_head || layer->is_table() ||
-                                 part_of(spec, name) != ModelPart::language
-                           : target == nullptr);
-    if (follows_tensors ? !has_factor : target == nullptr && !stacks.contains(layer)) continue;
+    const bool is_adapted = must_be_listed(*layer, spec, !listed.empty())
+                                ? target != nullptr || stacks.contains(layer)
+                                : has_factor || (!is_module(*layer) && target != nullptr);
+    if (!is_adapted) continue;
     if (!layer->is_table() && !layer->is_adaptable()) continue;
     layers.push_back(layer);
     const std::string& own = target != nullptr ? *target : name;

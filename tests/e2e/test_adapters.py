@@ -308,8 +308,8 @@ def test_layers_that_a_method_lacks_are_refused(method, tmp_path):
         assert "name only other layers" in refusal("train", **keys)
 
 
-def assert_served(base, adapters, wanted, **keys):
-    options = [f"--adapter={name}={folder}" for name, folder in adapters.items()]
+def assert_served(base, adapters, wanted, *options, **keys):
+    options += tuple(f"--adapter={name}={folder}" for name, folder in adapters.items())
     with serving(base, "--name", "base", *options, **keys) as server:
 
         def ask(name):
@@ -347,3 +347,31 @@ def test_ranks_serve_each_adapter_as_one_rank_does(layout, tmp_path):
     wanted = {name: reply_of(base, folder) for name, folder in (adapters | dict(base="")).items()}
     assert wanted["a"] != wanted["base"] != wanted["b"]
     assert_served(base, adapters, wanted, **{layout: 2})
+
+
+@pytest.mark.parametrize("source", ["mtp", "ngram"])
+def test_adapters_in_one_batch_may_speculate(source, tmp_path):
+    names = ["dora_by_heads", "pissa_dora"]
+    case = with_tokenizer(base_of(names[0]), tmp_path)
+    wanted = {name: expected(name)["reply"] for name in names}
+    assert_served(case, {name: ADAPTERS / name for name in names}, wanted, f"--speculate={source}")
+
+
+def test_adapters_on_a_quantized_base_are_served_beside_the_plain_one(tmp_path):
+    case, adapters = with_tokenizer(LLAMA, tmp_path), {}
+    for name in ("dora", "pissa"):
+        adapters[name] = tmp_path / name
+        keys = adapter_recipe("tables", adapters[name]) | NEW | METHODS[name]
+        succeed("train", **keys | dict(model_name_or_path=case), weight_quantize_algo="nf4")
+    wanted = {name: reply_of(case, folder) for name, folder in (adapters | dict(base="")).items()}
+    assert_served(case, adapters, wanted)
+
+
+@pytest.mark.parametrize(
+    "ids", [[9, 3], [9, 9, 3], [9, 3, 99], [9, 3, -1], "all", {"wte": [1]}, {}]
+)
+def test_token_ids_that_do_not_fit_the_rows_are_refused(ids, tmp_path):
+    adapter = copy(ADAPTERS / "rows_tied", tmp_path)
+    edit_json(adapter / "adapter_config.json", trainable_token_indices=ids)
+    keys = dict(model_name_or_path=base_of("rows_tied"), eval_dataset_path=ROWS)
+    assert "trainable_token" in refusal("eval", **keys, lora_path=adapter)

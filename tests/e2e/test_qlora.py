@@ -114,7 +114,7 @@ def test_an_adapter_records_its_base(tmp_path):
     assert read_json(output / "adapter_config.json")["proa_base"] == record
     scored = dict(model_name_or_path=output, eval_dataset_path=case / "rows.jsonl")
     assert "on a base in nf4" in refusal("eval", **scored, weight_quantize_algo="weight_only_int8")
-    for key, value in dict(version=2, block_size=32, weight_quantize_algo="fp4").items():
+    for key, value in dict(version=3, block_size=32, weight_quantize_algo="fp4").items():
         edit_json(output / "adapter_config.json", proa_base=record | {key: value})
         assert f"adapter_config.json: proa_base.{key}" in refusal("eval", **scored)
 
