@@ -120,14 +120,6 @@ void write_limits(Json& settings, const ImageProcessor& processor) {
   }
 }
 
-bool adapts_tower(const fs::path& adapter, const ModelSpec& spec) {
-  if (adapter.empty() || !fs::exists(adapter_weights_file(adapter))) return false;
-  const auto is_beside = [&](const auto& tensor) {
-    return part_of(spec, tensor.first) != ModelPart::language;
-  };
-  return std::ranges::any_of(read_weights_file(adapter_weights_file(adapter)), is_beside);
-}
-
 // A plan needs only config.json, so missing settings are an error only once a file is read.
 MediaSpec without_settings(Shape shape, const fs::path& folder) {
   return {std::move(shape), [folder](auto&&...) -> std::vector<float> {
@@ -169,8 +161,9 @@ MediaSpec media_spec(const StemSpec& stem, const fs::path& folder) {
 ModelSpec with_processor(ModelSpec spec, const ModelSource& source) {
   if (spec.encoder) spec.media = media_spec(*spec.encoder->stem, source.folder);
   if (!spec.vision) return spec;
+  const auto needs_tower = [&](const fs::path& adapter) { return adapts_tower(spec, adapter); };
   if (spec.vision->processor.is_optional && !source.shows_images &&
-      !adapts_tower(source.adapter, spec))
+      std::ranges::none_of(source.adapters(), needs_tower))
     return without_tower(std::move(spec));
   VisionSpec vision = *spec.vision;
   ImageProcessor& processor = vision.processor;

@@ -13,7 +13,6 @@
 #include "models/vision/spec.h"
 
 namespace proa {
-namespace {
 
 std::string transformers_name(std::string name, const ModelSpec& spec) {
   const std::string& body = spec.names.body;
@@ -29,6 +28,8 @@ std::string transformers_name(std::string name, const ModelSpec& spec) {
                                                                   : body) +
          name;
 }
+
+namespace {
 
 // Whether a tensor lies outside the body of a classifier or an embedder.
 bool is_head_tensor(const std::string& name, const ModelSpec& spec, bool has_prefix) {
