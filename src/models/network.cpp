@@ -11,10 +11,6 @@
 namespace proa {
 namespace {
 
-Tensor look_up(const Parameter& table, const Tensor& ids) {
-  return cast(gather(table.value(), ids), DType::f32);
-}
-
 Tensor first_row(const Parameter& table) {
   return cast(slice(table.value(), 0, 0, 1), DType::f32);
 }
@@ -145,8 +141,7 @@ Tensor Network::noise_for(const Tokens& tokens) const {
 }
 
 Tensor Network::embed(const Tensor& ids) const {
-  const auto frozen_id = spec_.freezes_padding_row ? spec_.padding_id : std::nullopt;
-  return tables.front().look_up(ids, frozen_id) * spec_.embedding_scale;
+  return tables.front().look_up(ids, spec_.frozen_id()) * spec_.embedding_scale;
 }
 
 Tensor Network::embed_inputs(Forward& pass) const {
@@ -155,9 +150,9 @@ Tensor Network::embed_inputs(Forward& pass) const {
   if (embedding_noise > 0 && tokens.noise) x = x + noise_for(tokens);
   if (!tokens.image_states.empty()) x = from_images(tokens, 0, x);
   if (token_types_ != nullptr)
-    x = x + (tokens.types && spec_.token_types > 1 ? look_up(*token_types_, tokens.types)
+    x = x + (tokens.types && spec_.token_types > 1 ? rows_of(*token_types_, tokens.types)
                                                    : first_row(*token_types_));
-  if (positions_ != nullptr) x = x + look_up(*positions_, tokens.positions);
+  if (positions_ != nullptr) x = x + rows_of(*positions_, tokens.positions);
   if (task_types_ != nullptr) x = x + first_row(*task_types_);
   if (embedding_norm_) x = (*embedding_norm_)(x);
   x = dropout(x, dropout_rates().embedding, tokens.noise, "embedding");

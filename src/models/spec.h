@@ -387,6 +387,9 @@ struct ModelSpec {
   std::optional<StemSpec> stem;  // Only an encoder has one.
   MediaSpec media;               // Only a model with an encoder has one.
 
+  std::optional<int64_t> frozen_id() const {
+    return freezes_padding_row ? padding_id : std::nullopt;
+  }
   bool takes_tokens() const { return vocabulary > 0; }
   int64_t first_position() const { return positions_follow_padding ? *padding_id + 1 : 0; }
 };

@@ -36,19 +36,30 @@ Tensor with_trained_rows(const Table& table, const Tensor& matrix) {
 
 }  // namespace
 
+Tensor rows_of(const Parameter& table, const Tensor& ids) {
+  if (!table.is_quantized()) return cast(gather(table.value(), ids), DType::f32);
+  Quantized rows = *table.quantized;
+  for (Tensor* part : {&rows.codes, &rows.scales, &rows.offsets}) {
+    if (*part) *part = gather(*part, ids);
+  }
+  return cast(dequantize(rows), DType::f32);
+}
+
+Tensor without_gradient_of(std::optional<int64_t> id, const Tensor& ids, const Tensor& rows) {
+  return id ? where(expand_dims(equal(ids, *id), 1), stop_gradient(rows), rows) : rows;
+}
+
 Tensor Table::look_up(const Tensor& ids, std::optional<int64_t> padding_id) const {
-  const auto rows_of = [&](const Tensor& matrix, const Tensor& indices) {
-    Tensor x = cast(gather(matrix, indices), DType::f32);
-    return padding_id ? where(expand_dims(equal(ids, *padding_id), 1), stop_gradient(x), x) : x;
-  };
-  Tensor x = rows_of(weight->value(), ids);
+  Tensor x = rows_of(*weight, ids);
   if (rows) {
     const Tensor places = gather(places_of_tokens(*this), ids);
-    x = where(expand_dims(less(places, 0), 1), x,
-              rows_of(rows->values->value(), maximum(places, 0)));
+    x = where(expand_dims(less(places, 0), 1), x, rows_of(*rows->values, maximum(places, 0)));
   }
+  x = without_gradient_of(padding_id, ids, x);
   if (!lora) return x;
-  return x + matmul(rows_of(factor_by_token(*this), ids) * lora->scale, factor_by_channel(*this));
+  const Tensor thin = cast(gather(factor_by_token(*this), ids), DType::f32);
+  return x +
+         matmul(without_gradient_of(padding_id, ids, thin) * lora->scale, factor_by_channel(*this));
 }
 
 Tensor Table::adapted_logits(const Tensor& logits, const Tensor& states,

@@ -5,6 +5,12 @@
 
 namespace proa {
 
+// A table's rows in float32. Of a quantized table, only these are decoded.
+Tensor rows_of(const Parameter& table, const Tensor& ids);
+
+// The `rows` of these ids, where those of `id` pass no gradient back.
+Tensor without_gradient_of(std::optional<int64_t> id, const Tensor& ids, const Tensor& rows);
+
 // The rows of some tokens, which an adapter holds in place of a table's own.
 struct TrainedRows {
   const Parameter* values;  // [ids, width]

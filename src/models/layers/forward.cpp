@@ -25,16 +25,6 @@ Attended merged(const Attended& a, const Attended& b) {
           maximum(a.log_sum, b.log_sum) - log(sigmoid(abs(lead)))};
 }
 
-// Of a quantized table, only these rows are decoded.
-Tensor rows_of_table(const Parameter& table, const Tensor& ids) {
-  if (!table.is_quantized()) return gather(table.value(), ids);
-  Quantized rows = *table.quantized;
-  for (Tensor* part : {&rows.codes, &rows.scales, &rows.offsets}) {
-    if (*part) *part = gather(*part, ids);
-  }
-  return dequantize(rows);
-}
-
 }  // namespace
 
 Tensor Tokens::presence() const {
@@ -170,12 +160,6 @@ Tensor Forward::with_last(int64_t count, const std::string& name, const Tensor& 
 
 Tensor Forward::start_of_last(int64_t count, const Tensor& places) const {
   return batch_slots() == 1 ? places : places + quotient(places, slot_length()) * count;
-}
-
-Tensor look_up_tokens(const Parameter& table, const Tensor& ids, const ModelSpec& spec) {
-  Tensor x = cast(rows_of_table(table, ids), DType::f32);
-  if (!spec.padding_id || !spec.freezes_padding_row) return x;
-  return where(expand_dims(equal(ids, *spec.padding_id), 1), stop_gradient(x), x);
 }
 
 // Rounding to the nearest gives the result or one more, whatever the last bits of the division.

@@ -205,9 +205,6 @@ Sublayer build_cross_attention(const AttentionSpec& spec, const Scope& layer);
 // An MLP whose projections lie directly in `scope`. It adds itself to `channels`, if given.
 Sublayer build_mlp(const MlpSpec& spec, const Scope& scope, Units* channels = nullptr);
 
-// Returns the float32 rows of a table of tokens. The padding token's row may take no gradient.
-Tensor look_up_tokens(const Parameter& table, const Tensor& ids, const ModelSpec& spec);
-
 // x / divisor, rounded down, for int32 x that is not negative.
 Tensor quotient(const Tensor& x, int64_t divisor);
 

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "engine/ops/ops.h"
+#include "nn/table.h"
 
 namespace proa {
 namespace {
@@ -28,8 +29,9 @@ void LayerInputs::pass_on(const Tensor& x, Forward& pass) const {
   const Tensor ids =
       tokens.image_rows ? where(less(tokens.image_rows, 0), tokens.ids, padding) : tokens.ids;
   const Tensor projected = (*projection_)(x, tokens.noise) / std::sqrt(spec_->width);
-  const Tensor both = reshape(norm_(reshape(projected, {-1, width})), projected.shape()) +
-                      look_up_tokens(*table_, ids, *spec_) * std::sqrt(width);
+  const Tensor both =
+      reshape(norm_(reshape(projected, {-1, width})), projected.shape()) +
+      without_gradient_of(spec_->frozen_id(), ids, rows_of(*table_, ids)) * std::sqrt(width);
   pass.passed_on[kLayerInputs] =
       split(both / std::numbers::sqrt2, 1, Shape(spec_->layers.size(), width));
 }

@@ -6,6 +6,7 @@
 #include "engine/ops/ops.h"
 #include "models/layers/short_convolution.h"
 #include "models/layers/streams.h"
+#include "nn/table.h"
 
 namespace proa {
 namespace {
@@ -48,7 +49,7 @@ class NgramEmbedding {
     const int64_t tokens = streams.extent(0);
     const Tensor& noise = pass.tokens.noise;
     // The default spec has no padding id, and this table has no row for one.
-    const Tensor found = reshape(look_up_tokens(*table_, rows(pass), {}), {tokens, -1});
+    const Tensor found = reshape(rows_of(*table_, rows(pass)), {tokens, -1});
     const Tensor keys = norm_by_stream(key_norm_, reshape((*key_)(found, noise), streams.shape()));
     const Tensor match =
         sum(keys * norm_by_stream(query_norm_, streams), {2}) / std::sqrt(streams.extent(2));
