@@ -292,6 +292,9 @@ def test_a_new_adapter_on_merged_ones_records_them(tmp_path):
     assert_same_run(out, tmp_path / "wanted")
     loss = metrics(out, "eval_loss")[-1]["eval_loss"]
     assert_close(eval_loss(out, ROWS), loss)
+    record = read_json(ROOT / "tests/fixtures/methods/proa_base_2.json")
+    record["merged_adapters"] = [str(first)]
+    assert read_json(out / "adapter_config.json")["proa_base"] == record
     assert "choose another folder" in refusal("train", **keys | dict(output_dir=first))
     assert "quantized as it loads" in refusal("train", **keys, weight_quantize_algo="nf4")
     assert "merged into its base" in refusal("export", out, export_format="gguf_lora")

@@ -11,7 +11,8 @@ CASES += [(family, {TENSOR: 2, EXPERT: 2}) for family in SPARSE] + [("qwen3_moe"
 def speaking(family, folder):
     model = make_model(folder, family)["model_name_or_path"]
     (model / "tokenizer.json").symlink_to(ROOT / "examples/demo/tiny/tokenizer.json")
-    edit_json(model / "config.json", eos_token_id=None)
+    if not family.startswith("qwen4"):  # Its n-gram embeddings need the token.
+        edit_json(model / "config.json", eos_token_id=None)
     return ["generate", model, "--prompt", ' !"#$%&' * 3, "--max-new-tokens", 12, "--device", "cpu"]
 
 

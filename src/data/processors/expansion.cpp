@@ -61,7 +61,7 @@ Expansion tiled_image(const MediaShape& shape, const ImageProcessor& processor,
   out.add_text(fmt::format("{}{}{}", tiles.area() > 0 ? "\n\n" : "", kTileFence, kWholeImage));
   out.add_run(grid, processor.token);
   out.add_text(kTileFence);
-  return std::move(out);
+  return out;
 }
 
 Expansion whole_image(const MediaShape& shape, const ImageProcessor& processor,
@@ -73,7 +73,7 @@ Expansion whole_image(const MediaShape& shape, const ImageProcessor& processor,
   out.add_run(processor.grid_for(shape.size, shape.name), processor.token, marks.row_break);
   out.add_text(marks.last_break);
   add_ids(out.ids, marks.closing);
-  return std::move(out);
+  return out;
 }
 
 // An odd frame at the end is shown twice.
@@ -109,7 +109,7 @@ Expansion video_frames(const MediaShape& shape, const ImageProcessor& processor,
     out.add_run(grid, video.token);
     out.ids.push_back(video.closing);
   }
-  return std::move(out);
+  return out;
 }
 
 int32_t placeholder_of(const Expansion& expansion) {
