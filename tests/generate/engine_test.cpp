@@ -158,7 +158,7 @@ TEST_P(WindowTest, ReusesASystemPromptThatTheWindowHasLeft) {
     while (!scheduler.is_idle()) scheduler.step();
     EXPECT_TRUE(is_greedy(request.prompt, reply_of(*handle)));
     // The second prompt shows where they branch.
-    if (i >= 2) EXPECT_EQ(handle->reused_tokens, 320);
+    EXPECT_TRUE(i < 2 || handle->reused_tokens == 320) << handle->reused_tokens;
   }
 }
 
