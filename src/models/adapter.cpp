@@ -121,6 +121,7 @@ std::array<std::string_view, 2> factor_names(const Linear& layer) {
 
 std::vector<Linear*> layers_of(Network& network) {
   std::vector<Linear*> layers;
+  layers.reserve(network.linears.size() + network.tables.size());
   for (Linear& layer : network.linears) layers.push_back(&layer);
   for (Table& layer : network.tables) layers.push_back(&layer);
   return layers;

@@ -237,8 +237,8 @@ bool Network::uses_batch_statistics() const {
 }
 
 std::vector<const Parameter*> Network::token_tables() const {
-  std::vector<const Parameter*> weights;
-  for (const Table& table : tables) weights.push_back(table.weight);
+  std::vector<const Parameter*> weights(tables.size());
+  std::ranges::transform(tables, weights.begin(), &Table::weight);
   return weights;
 }
 

@@ -1,5 +1,7 @@
 #include "text/deepseek_template.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 

@@ -49,6 +49,7 @@ std::vector<float> merged_values(const Model& model, const GgufPlace& place, int
 
 std::vector<GgufSource> tensors_of(const Model& model, const GgufModel& described, QuantType mix) {
   std::vector<GgufSource> tensors;
+  tensors.reserve(described.rope_tensors.size() + described.places.size());
   for (const auto& [name, values] : described.rope_tensors) {
     tensors.push_back({name, {std::ssize(values)}, GgufType::f32, 1, [values = values](int64_t) {
                          return values;

@@ -67,7 +67,8 @@ class HeaderReader {
   template <class T>
   T number() {
     T value{};
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    const std::string_view bytes = take(sizeof value);
+    std::memcpy(&value, bytes.data(), bytes.size());
     return value;
   }
 
@@ -95,7 +96,8 @@ class HeaderReader {
     const auto type = number<GgufValue>();
     const auto count = number<uint64_t>();
     if (count > rest_.size()) fail_as_short();
-    if ((listed_ += count) > kMostListed)
+    listed_ += count;
+    if (listed_ > kMostListed)
       throw InputError("{}: the metadata lists over {} values", path_, kMostListed);
     Json values = Json::array();
     for (uint64_t i = 0; i < count; ++i) values.push_back(value(type));
@@ -144,7 +146,8 @@ class HeaderReader {
     for (auto& [name, tensor] : file.tensors) {
       const uint64_t offset = offsets.at(name);
       const uint64_t size = tensor.format().bytes_for(element_count(tensor.shape));
-      if (offset > rest_.size() || size > rest_.size() - offset || (all += size) > rest_.size())
+      all += size;
+      if (offset > rest_.size() || size > rest_.size() - offset || all > rest_.size())
         fail_as_short();
       tensor.bytes = rest_.substr(offset, size);
     }
@@ -167,6 +170,7 @@ double shortest_real(float value) {
 
 std::vector<float> GgufTensor::values() const {
   std::vector<float> all(element_count(shape));
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the blocks are counted.
   format().decode(bytes.data(), std::ssize(all) / format().elements, all.data());
   return all;
 }

@@ -68,14 +68,14 @@ std::string latin1_bytes(std::string_view text) {
 }
 
 // A training loop's checkpoint has the weights under a key, beside the optimizer's state.
-const PickleValue& weights_in(const PickleValue& root) {
+const PickleValue* weights_in(const PickleValue& root) {
   for (size_t i = 0; root.kind == PickleValue::Kind::dict && i < root.items.size(); i += 2) {
     constexpr std::array kKeys{"state_dict", "model_state_dict", "model", "module"};
     if (std::ranges::count(kKeys, root.items[i]->text) > 0 &&
         root.items[i + 1]->kind == PickleValue::Kind::dict)
-      return *root.items[i + 1];
+      return &*root.items[i + 1];
   }
-  return root;
+  return &root;
 }
 
 // DistributedDataParallel and torch.compile put their own names into a model's.
@@ -142,7 +142,7 @@ class PickledFile {
   }
 
   TensorMap tensors_in(const PickleValue& root) {
-    const PickleValue& dict = weights_in(root);
+    const PickleValue& dict = *weights_in(root);
     for (size_t i = 0; dict.kind == Kind::dict && i < dict.items.size(); i += 2) {
       name_ = without_wrappers(std::string(name_in(*dict.items[i])));
       if (name_ == "UnpackBigParamInfor@@") {

@@ -71,7 +71,7 @@ KeysAndValues Forward::keep(const std::string& name, const Tensor& k, const Tens
 
 Attended Forward::attend(const std::string& name, const Tensor& q, const KeysAndValues& kept,
                          const AttentionScores& scores) const {
-  const Attended earlier = attend_causally(name, q, kept, scores);
+  Attended earlier = attend_causally(name, q, kept, scores);
   if (!tokens.image_mask || (tokens.image_mask_needs_window && scores.window == 0)) return earlier;
   const AttentionDropout dropped =
       attention_dropout(dropout.attention, tokens.noise, tokens.positions, q.extent(1), name);

@@ -105,7 +105,7 @@ TEST(TensorRewriter, CopiesRandomViewsAsIndexingDoes) {
   std::iota(numbers.begin(), numbers.end(), 0);
   const auto file = std::make_shared<const WatchedFile>(folder.write(
       "a", {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int32_t)}));
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int trial = 0; trial < 40; ++trial) {
     StridedView view{trial};
     std::vector<int32_t> expected{trial};
